@@ -1,0 +1,1 @@
+"""The sensor side of edgepacb."""

@@ -1,0 +1,5 @@
+import sys
+
+from edgepacb.cli import main
+
+sys.exit(main())

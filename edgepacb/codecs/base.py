@@ -1,0 +1,68 @@
+"""What every codec offers: an encoder that meets falling σ² targets, and a decoder that follows it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from edgepacb.frames import Frame, FrameSpec
+
+
+class Piece(NamedTuple):
+    """What one round sends for one frame."""
+
+    payload: bytes
+    sigma2: float  # of the frame that the decoder holds once it has this piece
+    exact: bool  # the payload is the lossless encoding, and nothing follows it
+
+
+class Encoder(ABC):
+    """One frame on its way out."""
+
+    @abstractmethod
+    def advance(self, max_sigma2: float) -> Piece:
+        """The fewest further bytes found that bring σ_c² to `max_sigma2` or below.
+
+        The payload is empty when the bytes already sent do that. A target of 0, or one that the codec cannot
+        reach, gives the exact encoding. The same frame and the same targets always give the same pieces.
+        """
+
+
+class Decoder(ABC):
+    """One frame on its way in."""
+
+    @abstractmethod
+    def feed(self, payload: bytes, exact: bool) -> Frame:
+        """Take the next piece, which is untrusted, and give the frame so far as a new array, or a DecodeError."""
+
+
+class Codec(ABC):
+    """A codec set up for frames of one spec. It keeps no frame's state, and threads may share it."""
+
+    name: ClassVar[str]
+    embedded: ClassVar[bool]  # later pieces add to earlier ones; otherwise they replace them
+
+    def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
+        """Raises InputError for a spec that the codec cannot take, or for malformed `params` (they are untrusted)."""
+        self.spec = spec
+        self.params = params
+
+    @classmethod
+    def learn(cls, spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> bytes:
+        """The `params` that suit such frames, coded down to `max_sigma2`. Empty ones are always valid."""
+        return b""
+
+    @classmethod
+    @abstractmethod
+    def supports(cls, spec: FrameSpec) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def version(cls) -> str:
+        """Names all that shapes this codec's bytes. Two ends agree on frames only if they agree on this."""
+
+    @abstractmethod
+    def encoder(self, frame: Frame) -> Encoder:
+        """`frame` is plain, matches the spec, and does not change while the encoder lives."""
+
+    @abstractmethod
+    def decoder(self) -> Decoder: ...

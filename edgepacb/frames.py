@@ -1,0 +1,119 @@
+"""What a frame is: the shapes and types that edgepacb takes, and their limits."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb.errors import InputError
+
+Frame: TypeAlias = NDArray[Any]
+Kind: TypeAlias = Literal["image", "window"]
+
+DTYPES = ("uint8", "uint16", "int16", "int32", "float32", "float64")
+MAX_SAMPLES = 1 << 25  # holds a 4K colour image
+MAX_IMAGE_CHANNELS = 4
+MAX_WINDOW_CHANNELS = 1024
+
+_NATIVE = {np.dtype(name): name for name in DTYPES}  # `dtype.name` is too slow to call for each frame
+
+
+@dataclass(frozen=True)
+class FrameSpec:
+    """The layout that both ends agree on, so that no payload has to carry it.
+
+    An image is (height, width) or (height, width, channels); a window is (samples,) or (samples, channels).
+    `scales`, if given, has one divisor for each channel, and σ² is the mean of (error / scale)².
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    kind: Kind
+    scales: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise InputError(f"frames of type {self.dtype} are not supported; convert them to {_one_of(DTYPES)}")
+        if self.kind not in ("image", "window"):
+            raise InputError(f"{self.kind!r} is not a kind of frame; use 'image' or 'window'")
+        if len(self.shape) - self._axes not in (0, 1) or not all(type(side) is int for side in self.shape):
+            layout = "height, width" if self.kind == "image" else "samples"
+            raise InputError(f"shape {self.shape} is no {self.kind}; give one frame as ({layout}[, channels])")
+        if min(self.shape) < 1:
+            raise InputError(f"the frame is empty (shape {self.shape}); give at least one sample")
+        if self.size > MAX_SAMPLES:
+            raise InputError(f"shape {self.shape} is over the limit of {MAX_SAMPLES:,} samples; shrink or split it")
+        most = MAX_IMAGE_CHANNELS if self.kind == "image" else MAX_WINDOW_CHANNELS
+        if self.channels > most:
+            raise InputError(
+                f"shape {self.shape} has {self.channels} channels and the limit for a frame of kind {self.kind} is "
+                f"{most}; put the channels on the last axis, and give one frame at a time"
+            )
+        if self.scales and (len(self.scales) != self.channels or not all(0 < s < math.inf for s in self.scales)):
+            raise InputError(f"scales must be {self.channels} positive numbers, one for each channel")
+
+    @classmethod
+    def of(cls, frame: Frame, kind: Kind | None = None) -> Self:
+        """The spec of a plain frame. Without `kind`, vectors and long, narrow tables are windows."""
+        if kind is None:
+            narrow = frame.ndim == 2 and frame.shape[1] <= 16 and frame.shape[0] >= 4 * frame.shape[1]
+            kind = "window" if frame.ndim == 1 or narrow else "image"
+        return cls(frame.shape, _NATIVE.get(frame.dtype) or frame.dtype.name, kind)
+
+    @property
+    def _axes(self) -> int:
+        return 2 if self.kind == "image" else 1
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1] if len(self.shape) > self._axes else 1
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    def __str__(self) -> str:
+        return f"{'×'.join(map(str, self.shape))} {self.dtype} {self.kind}"
+
+    def pack(self) -> list[Any]:
+        """Plain values for msgpack or JSON."""
+        return [list(self.shape), self.dtype, self.kind, list(self.scales)]
+
+    @classmethod
+    def unpack(cls, packed: object) -> Self:
+        """The inverse of `pack`, for untrusted values."""
+        match packed:
+            case [[*shape], str(dtype), "image" | "window" as kind, [*scales]] if all(type(s) is float for s in scales):
+                return cls(tuple(shape), dtype, kind, tuple(scales))
+        raise InputError("the frame's description is malformed")
+
+
+def plain(frame: object) -> Frame:
+    """Check `frame` and give it as a C-ordered, native-endian, writable array. It is copied only if it must be."""
+    if frame is None:
+        raise InputError("the frame is None; check that the camera or the file gave an image")
+    try:
+        array = np.asarray(frame)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the frame is not an array of numbers ({error}); give a numpy array") from None
+    if array.dtype not in _NATIVE:
+        if array.dtype.name not in DTYPES:
+            raise InputError(f"frames of type {array.dtype} are not supported; convert them to {_one_of(DTYPES)}")
+        array = array.astype(array.dtype.name, order="C")
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"the frame is empty (shape {array.shape}); give an array with at least one sample")
+    if array.size > MAX_SAMPLES:
+        raise InputError(f"shape {array.shape} is over the limit of {MAX_SAMPLES:,} samples; shrink or split it")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError("the frame holds NaN or infinity; fill or drop the missing samples first")
+    return array if array.flags.carray else np.array(array, order="C")
+
+
+def _one_of(names: tuple[str, ...]) -> str:
+    return f"{', '.join(names[:-1])} or {names[-1]}"

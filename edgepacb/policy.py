@@ -1,0 +1,96 @@
+"""What the sensor is told: the frames' layout, the codec and the ladder of σ² targets. Nothing of the model."""
+
+import hashlib
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import msgpack
+import numpy as np
+
+from edgepacb.codecs import codec_class
+from edgepacb.codecs.base import Codec, Piece
+from edgepacb.errors import InputError
+from edgepacb.fitting import FIT_VERSION
+from edgepacb.frames import Frame, FrameSpec
+
+MAX_RUNGS = 32
+MAX_SIGMA_CODE = 0xFEFF
+
+_FLOAT32 = struct.Struct("<f")
+_BITS = struct.Struct("<I")
+_DROPPED_BITS = 15
+
+
+def sigma_code(sigma2: float) -> int:
+    """σ_c² as the wire carries it: a float32 without its sign, rounded up to 16 bits (by at most 0.4%)."""
+    bits: int = _BITS.unpack(_FLOAT32.pack(min(sigma2, 3e38)))[0]
+    return -(-bits >> _DROPPED_BITS)
+
+
+def carried_sigma2(code: int) -> float:
+    """The σ_c² that a code of at most MAX_SIGMA_CODE stands for."""
+    sigma2: float = _FLOAT32.unpack(_BITS.pack(code << _DROPPED_BITS))[0]
+    return sigma2
+
+
+def current_version(codec: str) -> str:
+    """The versions of all that shapes a frame's bytes in this installation."""
+    return f"fit {FIT_VERSION}; {codec_class(codec).version()}"
+
+
+@dataclass(frozen=True)
+class Policy:
+    spec: FrameSpec
+    codec_name: str
+    ladder: tuple[float, ...]  # falling σ² targets; a last target of 0 asks for the exact frame
+    version: str  # `current_version` where the policy was made
+    params: bytes = b""
+    relative: bool = False  # the targets are fractions of each frame's own variance
+
+    def __post_init__(self) -> None:
+        falling = all(a > b for a, b in pairwise((math.inf, *self.ladder)))
+        if not (0 < len(self.ladder) <= MAX_RUNGS and falling and self.ladder[-1] >= 0):
+            raise InputError(f"a ladder is 1 to {MAX_RUNGS} falling, finite σ² targets, not {self.ladder}")
+
+    @cached_property
+    def codec(self) -> Codec:
+        return codec_class(self.codec_name)(self.spec, self.params)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(msgpack.packb(self.pack())).hexdigest()
+
+    def pieces(self, frame: Frame) -> Iterator[Piece]:
+        """A fitted frame's piece for each rung, coded only when asked for. An exact piece ends them."""
+        encoder = self.codec.encoder(frame)
+        unit = self.variance(frame) if self.relative else 1.0
+        for target in self.ladder:
+            piece = encoder.advance(target * unit)
+            yield piece
+            if piece.exact:
+                return
+
+    def variance(self, frame: Frame) -> float:
+        """The mean over channels of a frame's variance, in the units of σ²."""
+        variances = frame.reshape(-1, self.spec.channels).var(axis=0, dtype=np.float64)
+        return float(np.mean(variances / np.square(self.spec.scales or 1.0)))
+
+    def pack(self) -> list[Any]:
+        """Plain values for msgpack."""
+        ladder = [float(target) for target in self.ladder]
+        return [self.spec.pack(), self.codec_name, ladder, self.version, self.params, self.relative]
+
+    @classmethod
+    def unpack(cls, packed: object) -> Self:
+        """The inverse of `pack`, for untrusted values."""
+        match packed:
+            case [spec, str(codec), [*ladder], str(version), bytes(params), bool(relative)] if all(
+                type(target) is float for target in ladder
+            ):
+                return cls(FrameSpec.unpack(spec), codec, tuple(ladder), version, params, relative)
+        raise InputError("the policy is malformed")

@@ -1,0 +1,66 @@
+"""Files that are never seen half-written, and the envelope of edgepacb's own formats."""
+
+import hashlib
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from edgepacb.errors import InputError
+
+_DIGEST_BYTES = 32
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """After a crash, `path` holds its old content or the new one, whole."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if partial.exists():
+            partial.unlink()
+        raise InputError(f"cannot write {path}: {error.strerror}. Check the folder and its free space") from None
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A line `edgepacb NAME VERSION`, a msgpack map, and the SHA-256 of both."""
+
+    name: str
+    version: int
+
+    @property
+    def _magic(self) -> bytes:
+        return f"edgepacb {self.name} ".encode()
+
+    def recognises(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(self._magic)) == self._magic
+
+    def save(self, path: Path, fields: dict[str, Any]) -> None:
+        content = self._magic + b"%d\n" % self.version + msgpack.packb(fields)
+        write_atomically(path, content + hashlib.sha256(content).digest())
+
+    def load(self, path: Path) -> dict[str, Any]:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read the {self.name} {path}: {error.strerror}. Check the path") from None
+        if not content.startswith(self._magic):
+            raise InputError(f"{path} is not an edgepacb {self.name}; give the file that edgepacb wrote")
+        version, _, body = content[len(self._magic) : -_DIGEST_BYTES].partition(b"\n")
+        if version.isdigit() and int(version) > self.version:
+            raise InputError(f"{path} is a version {int(version)} {self.name}; upgrade edgepacb to read it")
+        if hashlib.sha256(content[:-_DIGEST_BYTES]).digest() != content[-_DIGEST_BYTES:]:
+            raise InputError(f"{path} is cut short or damaged; copy it again")
+        fields: dict[str, Any] = msgpack.unpackb(body)
+        return fields

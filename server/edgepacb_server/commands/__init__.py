@@ -1,0 +1,1 @@
+"""The subcommands that need the `server` extra. Each module has `add_arguments` and `run`."""

@@ -1,0 +1,37 @@
+"""What edgepacb asks of a model, whatever runs it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb.frames import Frame, FrameSpec
+
+Label: TypeAlias = int | float | str | bool
+Scores: TypeAlias = NDArray[np.float64]
+Output: TypeAlias = Literal["logits", "probabilities", "margins"]
+
+
+class Model(ABC):
+    """Turns a batch of frames, in their own shape and type, into a row of scores for each. Threads may share it."""
+
+    classes: tuple[Label, ...] | None = None  # each class's own value, where the model names them
+    output: Output | None = None  # what the scores are, where the model says; margins have no probability
+
+    @abstractmethod
+    def scores(self, frames: Frame) -> Scores:
+        """Finite scores of shape (frames, classes), or (frames, 1) for one binary output; else a ModelError."""
+
+    @abstractmethod
+    def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
+        """The spec to which frames like `sample` are fitted. Without a sample, the model alone must tell."""
+
+    @property
+    @abstractmethod
+    def digest(self) -> str | None:
+        """SHA-256 of the model's content, or None where that cannot be read (callables, remote models)."""
+
+    @abstractmethod
+    def pack(self) -> dict[str, Any]:
+        """Plain values for msgpack, from which `unpack_model` makes the model again."""
