@@ -1,0 +1,125 @@
+"""Frames that Python or a file holds as arrays."""
+
+import logging
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from itertools import repeat
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from edgepacb.errors import InputError
+from edgepacb.fitting import is_channels_first, supported
+from edgepacb.frames import DTYPES, MAX_SAMPLES, Frame, FrameSpec
+from edgepacb.sources.base import Item, Label, Source
+from edgepacb.sources.options import SourceOptions
+
+_BLOCK_BYTES = 1 << 18
+_FRAME_TYPES = frozenset(map(np.dtype, DTYPES))
+
+logger = logging.getLogger(__name__)
+
+
+class Stack(NamedTuple):
+    """An array with frames along its first axis, read a block of frames at a time so that it need not fit in memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    blocks: Callable[[int], Iterator[Frame]]  # given the frames in a block
+
+    @classmethod
+    def of(cls, array: Frame) -> Self:
+        return cls(array.shape, array.dtype, lambda step: (array[at : at + step] for at in range(0, len(array), step)))
+
+
+class ArraySource(Source):
+    def __init__(self, stack: Stack, labels: Frame | None, path: Path | None, options: SourceOptions) -> None:
+        super().__init__(str(path or "the array"), options)
+        self._check(stack)
+        self._stack = stack
+        self._step = max(1, _BLOCK_BYTES // (math.prod(stack.shape[1:]) * stack.dtype.itemsize))
+        self._channels_first = is_channels_first(stack.shape[1:])
+        if self._channels_first:
+            logger.info("%s has its channels first; they are moved to the last axis", self.title)
+        self._dtype = self._frame_type()
+        self._labels = None if labels is None else self._label_list(labels)
+        self._version = self._version_of(path, path.stat()) if path else None
+        self._set_count(stack.shape[0], self._labels)
+
+    def _items(self) -> Generator[Item, None, None]:
+        labels = repeat(None) if self._labels is None else self._labels
+        for index, (frame, label) in enumerate(zip(self._frames(), labels, strict=False)):
+            yield Item(frame, index, None, None, label, (self._version, index) if self._version else None)
+
+    def _frames(self) -> Iterator[Frame]:
+        for block in self._stack.blocks(self._step):
+            yield from np.array(np.moveaxis(block, 1, 3) if self._channels_first else block, self._dtype, order="C")
+
+    def _check(self, stack: Stack) -> None:
+        if stack.dtype.kind not in "biuf" or stack.dtype.itemsize > 8:
+            raise InputError(f"{self.title} holds {stack.dtype}; save the frames as plain integers or floats")
+        if not 2 <= len(stack.shape) <= 4 or min(stack.shape) < 1:
+            raise InputError(
+                f"{self.title} has shape {stack.shape}; give one or more frames along the first axis, as (frames, "
+                "height, width[, channels]) or (frames, samples[, channels])"
+            )
+        if math.prod(stack.shape[1:]) > MAX_SAMPLES:
+            raise InputError(
+                f"{self.title} has frames of shape {stack.shape[1:]}, over the limit of {MAX_SAMPLES:,} samples; "
+                "shrink or split them"
+            )
+
+    def _frame_type(self) -> np.dtype[Any]:
+        """One type for all the frames, which holds every value."""
+        dtype = np.dtype(self._stack.dtype.name)
+        if dtype in _FRAME_TYPES:
+            return dtype
+        if dtype.itemsize < 4:
+            return np.asarray(supported(np.zeros(1, dtype))).dtype
+        low = high = 0
+        for block in self._stack.blocks(self._step):
+            low, high = min(low, int(block.min())), max(high, int(block.max()))
+        # Pixels from 0 to 255 are 8-bit however they were saved. A window keeps room for louder ones to come.
+        if low >= 0 and high <= 255 and self._holds_images():
+            return np.dtype(np.uint8)
+        if max(-low, high) > 2**53:
+            raise InputError(f"{self.title} holds integers beyond 2^53; scale them, or save them as floats")
+        return np.dtype(np.int32 if low >= -(2**31) and high < 2**31 else np.float64)
+
+    def _holds_images(self) -> bool:
+        shape = self._stack.shape[1:]
+        return len(shape) == 3 or FrameSpec.of(np.broadcast_to(np.uint8(0), shape), self.kind).kind == "image"
+
+    def _label_list(self, labels: Frame) -> list[Label]:
+        frames = self._stack.shape[0]
+        if labels.shape == (frames, 1):
+            labels = labels[:, 0]
+        elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+            labels = labels.argmax(axis=1)
+        if labels.shape != (frames,) or labels.dtype.kind not in "biufSU":
+            raise InputError(
+                f"{self.title} has {frames:,} frames and {labels.dtype} labels of shape {labels.shape}; give one "
+                "number or name for each frame"
+            )
+        values: list[Label] = (
+            np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+        ).tolist()
+        return values
+
+
+class IterableSource(Source):
+    """Any iterable of frames. What is no frame passes through, for `fit` to refuse with the reason."""
+
+    def __init__(self, frames: Iterable[object], options: SourceOptions) -> None:
+        super().__init__("the iterable", options)
+        self._frames = frames
+        self._set_count(len(frames) if isinstance(frames, Sized) else None)
+
+    def _items(self) -> Generator[Item, None, None]:
+        for index, given in enumerate(self._frames):
+            frame: Any = given if type(given) is np.ndarray and given.dtype in _FRAME_TYPES else supported(given)
+            if isinstance(frame, np.ndarray):
+                # A copy, because a camera's loop often fills one buffer again and again.
+                frame = np.array(np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame, order="C")
+            yield Item(frame, index)

@@ -1,0 +1,119 @@
+"""What every source gives, and the choice of frames by label and count that they all share."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from edgepacb.errors import InputError, UsageError
+from edgepacb.frames import Frame, Kind
+from edgepacb.sources.options import SourceOptions, flag
+
+Label: TypeAlias = int | float | str | bool
+
+_COMMON_OPTIONS = ("kind", "classes", "limit")
+_CHOOSING_OPTIONS = (*_COMMON_OPTIONS, "watch")  # these change neither a frame nor its position in its file
+
+
+class Item(NamedTuple):
+    frame: Frame
+    index: int  # type: ignore[assignment]  # position in the source, before --classes drops any
+    name: str | None = None
+    captured_at: float | None = None  # Unix seconds
+    label: Label | None = None
+    origin: tuple[str, int] | None = None  # the version of the file that it came from, and its position there
+
+
+class Source(ABC):
+    """Frames in order. Files, folders and arrays can be iterated again."""
+
+    takes: ClassVar[tuple[str, ...]] = ()  # the options that it reads besides the common ones
+
+    live = False  # frames come whether or not they are taken
+    overlapping = False  # neighbouring frames share samples
+    kind: Kind | None = None
+    count: int | None = None  # the frames to come, where known; unreadable files make them fewer
+    class_names: tuple[str, ...] | None = None
+    skipped = 0  # the unreadable files and rows of this pass, each logged
+
+    def __init__(self, title: str, options: SourceOptions) -> None:
+        for name in options.given():
+            if name not in _COMMON_OPTIONS + self.takes:
+                raise UsageError(f"{flag(name)} does not apply to {title}; leave it out")
+        self.title = title
+        self.options = options
+        self.kind = options.kind or self.kind
+        self._closed = threading.Event()
+        self._wanted = {form for name in options.classes or () for form in (str(name), parse_label(str(name)))}
+
+    @abstractmethod
+    def _items(self) -> Generator[Item, None, None]:
+        """Every frame, whatever its label. Any wait ends soon after `_closed` is set."""
+
+    def __iter__(self) -> Iterator[Item]:
+        self.skipped = taken = 0
+        with closing(self._items()) as items:
+            for item in items:
+                if self._closed.is_set():
+                    return
+                if self._wanted and not self._keeps(item.label):
+                    continue
+                yield item
+                taken += 1
+                if taken == self.options.limit:
+                    return
+        if not taken and not self._closed.is_set():
+            if self._wanted:
+                raise InputError(f"no frame of {self.title} has one of those labels; check --classes")
+            raise InputError(f"{self.title} gave no frames; {self._why_empty()}")
+
+    def close(self) -> None:
+        """Ends the iteration, also from another thread while it waits for a frame."""
+        self._closed.set()
+
+    def _why_empty(self) -> str:
+        return "check that it holds some that can be read"
+
+    def _keeps(self, label: Label | None) -> bool:
+        return label in self._wanted or str(label) in self._wanted
+
+    def _require_labels(self, present: bool) -> None:
+        if self._wanted and not present:
+            raise UsageError(f"--classes chooses by label and {self.title} has no labels; leave it out")
+
+    def _set_count(self, frames: int | None, labels: Sequence[Label | None] | None = None) -> None:
+        """For a source that knows, before it is read, all its labels or that it has none."""
+        self._require_labels(labels is not None)
+        if self._wanted and labels is not None:
+            present = set(labels) - {None}
+            spelt = present | {str(label) for label in present}
+            for name in map(str, self.options.classes or ()):
+                if name not in spelt and parse_label(name) not in spelt:
+                    known = ", ".join(sorted(map(str, present))[:20])
+                    raise UsageError(f"no frame of {self.title} has the label {name}; choose --classes from {known}")
+            frames = sum(map(self._keeps, labels))
+        self.count = None if frames is None else min(frames, self.options.limit or frames)
+
+    def _version_of(self, path: Path, status: os.stat_result) -> str:
+        """The key of `Item.origin`."""
+        shaping = (f"{name}={value}" for name, value in self.options.given().items() if name not in _CHOOSING_OPTIONS)
+        return "|".join([printable(path.absolute()), str(status.st_size), str(status.st_mtime_ns), *shaping])
+
+
+def parse_label(text: str) -> Label:
+    """The label that `text` spells, so that 3 in a table, a folder's name or a flag equals 3 in an array."""
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    if "_" in text or not abs(number) < 2**53:
+        return text
+    return int(number) if number.is_integer() else number
+
+
+def printable(path: Path | str) -> str:
+    """A file's name as valid Unicode, which msgpack, JSON and SQLite need, whatever bytes it is made of."""
+    return os.fsencode(path).decode(errors="backslashreplace")

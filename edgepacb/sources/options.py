@@ -1,0 +1,88 @@
+"""How a source is read. `train`, `calibrate`, `evaluate` and `agent` share these options."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from edgepacb.errors import UsageError
+from edgepacb.frames import Kind
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    """Each field is the flag of the same name; docs/sources.md describes them."""
+
+    kind: Kind | None = None
+    classes: Sequence[int | float | str] | None = None
+    limit: int | None = None
+    watch: bool = False
+    fps: float | None = None
+    window: int | None = None
+    stride: int | None = None
+    columns: Sequence[int | str] | None = None
+    label_column: int | str | None = None
+    time_column: int | str | None = None
+    time_format: str | None = None
+    header_line: int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("limit", 1), ("window", 1), ("stride", 1), ("header_line", 0)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise UsageError(f"{flag(name)} is {value}; give a whole number from {least} up")
+        for name in ("classes", "columns"):
+            if (value := getattr(self, name)) is not None and (isinstance(value, str) or len(value) == 0):
+                raise UsageError(f"{flag(name)} is {value!r}; give a list of one or more")
+        if self.kind not in (None, "image", "window"):
+            raise UsageError(f"--kind is {self.kind!r}; use image or window")
+        if self.fps is not None and not 0 < self.fps < math.inf:
+            raise UsageError(f"--fps is {self.fps}; give frames a second, above 0")
+        if self.stride is not None and self.window is None:
+            raise UsageError("--stride is the step between windows; give --window too")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise UsageError(f"--delimiter is {self.delimiter!r}; give one character, or tab or space")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal is {self.decimal!r}; give . or ,")
+
+    def given(self) -> dict[str, object]:
+        """The options that differ from their defaults."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) is not each.default}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading frames").add_argument
+    add("--kind", choices=("image", "window"), help="what the frames are, where their shape leaves doubt")
+    add("--classes", type=_names, metavar="A,B", help="keep only the frames with these labels")
+    add("--limit", type=int, metavar="N", help="stop after N frames")
+    add("--watch", action="store_true", help="folder: go on to take new images as they arrive")
+    add("--fps", type=float, metavar="RATE", help="video, camera: take at most RATE frames a second")
+
+    add = parser.add_argument_group("reading CSV (columns go by name, or by number from 1)").add_argument
+    add("--window", type=int, metavar="ROWS", help="make each frame of ROWS rows (default: each row is a frame)")
+    add("--stride", type=int, metavar="ROWS", help="start a window every ROWS rows (default: the window's length)")
+    add("--columns", type=_names, metavar="A,B,4-6", help="the channels (default: numbers, but for time and label)")
+    add("--label-column", metavar="COLUMN", help="the labels (default: found by its name)")
+    add("--time-column", metavar="COLUMN", help="the times (default: found by its name or its values)")
+    add("--time-format", metavar="FORMAT", help="a strptime format, such as '%%d/%%m/%%Y %%H:%%M', or s, ms, us or ns")
+    add("--header-line", type=int, metavar="N", help="the line that names the columns, 0 for none (default: found)")
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="a character, tab or space (default: found)")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or , (default: found)")
+
+
+def source_options(args: argparse.Namespace) -> SourceOptions:
+    given = {each.name: value for each in fields(SourceOptions) if (value := getattr(args, each.name)) is not None}
+    return SourceOptions(**given)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def _delimiter(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
