@@ -1,0 +1,127 @@
+"""scikit-learn classifiers, and whatever follows their conventions."""
+
+import copy
+import importlib
+import logging
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb.frames import Frame
+from edgepacb_server.errors import ModelError
+from edgepacb_server.models.base import Label, Scores
+from edgepacb_server.models.feed import FEED_OPTIONS, Feed
+from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.python import PythonModel
+
+logger = logging.getLogger(__name__)
+
+
+def is_estimator(target: object) -> bool:
+    """A Keras model has `predict` too, but it gives scores, and is called like a function."""
+    scoring = hasattr(target, "predict_proba") or hasattr(target, "decision_function")
+    return scoring or (hasattr(target, "predict") and not callable(target))
+
+
+class EstimatorModel(PythonModel):
+    """Gets float64 samples in the frames' own units, unless the options scale them."""
+
+    def __init__(self, estimator: Any, reference: str | None, options: ModelOptions) -> None:
+        options.allow_only((*FEED_OPTIONS, "model_batch"), "a scikit-learn estimator")
+        super().__init__(estimator, reference, options)
+        self.classes = self._read_classes()
+        self._features: int | None = getattr(estimator, "n_features_in_", None)
+        self._column_names = getattr(estimator, "feature_names_in_", None)
+        self._shaped = Feed(None, "float64", options, unit_range=False)
+        flat = replace(options, layout="nf")
+        self._flat = Feed((None, self._features), "float64", flat, unit_range=False)
+        self._wants_flat = False
+
+        self.output = "margins"
+        if hasattr(estimator, "predict_proba"):
+            self.output, self._method = "probabilities", estimator.predict_proba
+        elif hasattr(_last_step(estimator), "decision_function_shape") and len(self.classes or ()) > 2:
+            self._pairwise = copy.deepcopy(estimator)
+            _last_step(self._pairwise).decision_function_shape = "ovo"
+            self._method = self._worst_pairwise_margins
+        elif hasattr(estimator, "decision_function"):
+            self._method = estimator.decision_function
+        elif self.classes:
+            logger.warning(
+                "%s gives labels but no scores, so doubtful frames look like sure ones and more bytes are needed; "
+                "a classifier with predict_proba or decision_function does better",
+                self.name,
+            )
+            self._method = self._hard_scores
+        else:
+            raise ModelError(f"{self.name} has no classes_; give a classifier, and fit it first")
+
+    def scores(self, frames: Frame) -> Scores:
+        """An estimator that does not count its features is tried with whole frames, and then with flat ones."""
+        try:
+            return super().scores(frames)
+        except ModelError as error:
+            if self._features or self.options.layout or self._columns or self._wants_flat:
+                raise
+            self._wants_flat = True
+            try:
+                return super().scores(frames)
+            except ModelError:
+                self._wants_flat = False
+                raise error from error.__cause__
+
+    def _read_classes(self) -> tuple[Label, ...] | None:
+        classes = getattr(self._target, "classes_", None)
+        if classes is None:
+            return None
+        if np.ndim(classes[0]):
+            raise ModelError(f"{self.name} predicts several outputs; wrap it in a function that gives one's scores")
+        values = (value.item() if isinstance(value, np.generic) else value for value in classes)
+        return tuple(value if isinstance(value, int | float | str) else str(value) for value in values)
+
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+        if self.options.layout not in (None, "nf"):
+            return self._shaped
+        if self._wants_flat or self.options.layout or not shape:
+            return self._flat
+        # An estimator fitted on whole frames counts their first axis as its features.
+        whole = self._features is None or self._features == shape[0] != math.prod(shape)
+        return self._shaped if whole else self._flat
+
+    def _run(self, tensor: NDArray[Any]) -> object:
+        inputs = tensor
+        if self._column_names is not None:  # it was fitted on a table, and may pick columns by name
+            inputs = importlib.import_module("pandas").DataFrame(tensor, columns=self._column_names)
+        with self._lock:
+            return self._method(inputs)
+
+    def _hard_scores(self, inputs: Any) -> Scores:
+        chosen: NDArray[np.bool_] = np.reshape(self._target.predict(inputs), (-1, 1)) == self._target.classes_
+        if not chosen.any(axis=1).all():
+            raise ModelError(f"{self.name} predicted a value that is not in its classes_; it must be a classifier")
+        return chosen.astype(np.float64)
+
+    def _worst_pairwise_margins(self, inputs: Any) -> Scores:
+        """Each class's smallest margin against another. Unlike a count of votes, it shrinks near a boundary."""
+        margins = self._pairwise.decision_function(inputs)
+        count = len(self._target.classes_)
+        first, second = np.triu_indices(count, 1)
+        duels = np.full((len(margins), count, count), np.inf)
+        duels[:, first, second], duels[:, second, first] = margins, -margins
+        scores: Scores = duels.min(axis=2)
+        # Where no class wins all its duels, the estimator's own choice leads, by a margin that calls for refinement.
+        undecided = scores.max(axis=1) <= 0
+        if undecided.any():
+            chosen = self._hard_scores(inputs[undecided]).argmax(axis=1)
+            scores[undecided, chosen] = scores[undecided].max(axis=1) + 1e-6
+        return scores
+
+
+def _last_step(estimator: Any) -> Any:
+    """The classifier itself, inside any pipelines and parameter searches."""
+    if hasattr(estimator, "best_estimator_"):
+        return _last_step(estimator.best_estimator_)
+    return _last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator

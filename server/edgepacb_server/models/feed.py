@@ -1,0 +1,104 @@
+"""Turns frames into the tensor that a model takes: axes, channel order, scaling and type."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb.errors import UsageError
+from edgepacb.frames import DTYPES, Frame, FrameSpec, Kind
+from edgepacb_server.errors import ModelError
+from edgepacb_server.models.layouts import Dims, InputShape, Layout, Shape
+from edgepacb_server.models.options import ModelOptions
+
+logger = logging.getLogger(__name__)
+
+FEED_OPTIONS = ("shape", "dtype", "layout", "input_divisor", "input_mean", "input_std", "input_bgr")
+
+
+class Feed:
+    """The way into one input, which takes frames in their own type if `input_type` is None.
+
+    With `unit_range`, 8-bit frames become floats in [0, 1], as networks expect.
+    """
+
+    def __init__(self, dims: Dims | None, input_type: str | None, options: ModelOptions, *, unit_range: bool) -> None:
+        self._shape = InputShape(dims, options.layout)
+        self.layout_for: Callable[[Shape], Layout] = cache(self._shape.layout_for)
+        self._converts = input_type is not None
+        self._type = np.dtype(input_type or "float32")
+        self._options = options
+        self._unit_range = unit_range and self._type.kind == "f"
+        self._rescaled = bool(options.input_divisor or options.input_mean or options.input_std)
+        self._working_type = np.dtype("float32" if input_type in ("float16", "float32") else "float64")
+        self._warned = False
+
+    def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
+        shape, kind = self._shape.frame_for(sample, self._options.shape)
+        spec = FrameSpec(shape, self._frame_type(sample, kind), kind)
+        self._check(spec)
+        return replace(spec, scales=sample.scales) if sample and sample.channels == spec.channels else spec
+
+    def tensor(self, frames: Frame) -> NDArray[Any]:
+        """A new, C-ordered array. Its first axis is the batch, even where the model's input has none."""
+        layout = self.layout_for(frames.shape[1:])
+        if self._options.input_bgr:
+            frames = frames[..., ::-1]
+        divisor = self._options.input_divisor or (255 if self._unit_range and frames.dtype == np.uint8 else 1)
+        if divisor == 1 and not self._rescaled:
+            return _arranged(frames, layout).astype(self._type if self._converts else frames.dtype, order="C")
+        # Arranging the small 8-bit samples first, and the constants alike, leaves only contiguous passes over floats.
+        flat = "f" in layout.axes
+        tensor = np.divide(frames if flat else _arranged(frames, layout), divisor, dtype=self._working_type, order="C")
+        for operation, values in ((np.subtract, self._options.input_mean), (np.divide, self._options.input_std)):
+            if values:
+                constants = np.array(values, self._working_type, ndmin=frames.ndim)
+                operation(tensor, constants if flat else _arranged(constants, layout), out=tensor)
+        if self._type.kind != "f":
+            tensor = np.rint(tensor).clip(np.iinfo(self._type).min, np.iinfo(self._type).max)
+        return (_arranged(tensor, layout) if flat else tensor).astype(self._type, copy=False)
+
+    def _frame_type(self, sample: FrameSpec | None, kind: Kind) -> str:
+        if self._options.dtype:
+            return self._options.dtype
+        if sample and self._holds(sample.dtype):
+            return sample.dtype
+        if self._type.name in DTYPES and (kind == "window" or self._type.kind != "f"):
+            return self._type.name
+        return "uint8" if kind == "image" else "float32" if self._type.kind == "f" else "int32"
+
+    def _holds(self, frame_type: str) -> bool:
+        return self._type.kind == "f" or self._rescaled or np.can_cast(frame_type, self._type)
+
+    def _check(self, spec: FrameSpec) -> None:
+        options = self._options
+        if not self._holds(spec.dtype):
+            raise ModelError(
+                f"the model's input is {self._type}, which cannot hold {spec.dtype} samples; "
+                "bring them into its range with --input-divisor or --input-mean"
+            )
+        for flag, values in (("--input-mean", options.input_mean), ("--input-std", options.input_std)):
+            if values and len(values) not in (1, spec.channels):
+                raise UsageError(f"{flag} has {len(values)} numbers and frames are {spec}; give one for each channel")
+        if options.input_bgr and (spec.kind, spec.channels) != ("image", 3):
+            raise UsageError(f"--input-bgr is for colour images and frames are {spec}; leave it out")
+        deep = spec.kind == "image" and spec.dtype == "uint16"
+        if deep and self._unit_range and not options.input_divisor and not self._warned:
+            self._warned = True
+            logger.warning(
+                "16-bit images reach the model unscaled. Give --input-divisor 65535 if it expects [0, 1], "
+                "or --input-divisor 1 to confirm raw counts"
+            )
+
+
+def _arranged(frames: NDArray[Any], layout: Layout) -> NDArray[Any]:
+    """A batch of frames with its axes in the layout's order."""
+    named = "n" + layout.frame_axes
+    batch = frames.reshape(len(frames), *layout.sizes_of(frames.shape[1:]))
+    if "c" in named and "c" not in layout.axes:
+        return batch[..., 0]
+    return batch.transpose(0, *(named.index(axis) for axis in layout.axes.removeprefix("n")))

@@ -1,0 +1,121 @@
+"""Tells what kind of model the user gave. Each kind's libraries are imported only when it is used."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from edgepacb.errors import UsageError
+from edgepacb.frames import FrameSpec
+from edgepacb_server.errors import ModelError
+from edgepacb_server.models.base import Model
+from edgepacb_server.models.estimator import EstimatorModel, is_estimator
+from edgepacb_server.models.feed import Feed
+from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.python import CallableModel, import_object
+from edgepacb_server.models.remote import RemoteModel
+
+_NO_OPTIONS = ModelOptions()
+_REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_KINDS = "an .onnx file, a file from `edgepacb train`, package.module:name, or an Open Inference Protocol URL"
+_ADVICE = {
+    (".pkl", ".pickle", ".joblib", ".sav"): (
+        "is a pickle, and edgepacb opens none. Export the model with skl2onnx, or write my_model.py with "
+        "`model = joblib.load(...)` and give my_model:model"
+    ),
+    (".pt", ".pth", ".ckpt", ".safetensors", ".pt2"): (
+        "holds PyTorch weights. Export the model with torch.onnx.export, or wrap it in a function and give module:name"
+    ),
+    (".h5", ".hdf5", ".keras", ".tflite", ".pb"): (
+        "is a Keras or TensorFlow model. Export it to ONNX with tf2onnx, or wrap it in a function and give module:name"
+    ),
+    (".py",): "is a Python file. Give it as module:name, without .py, where name is a function or an estimator in it",
+}
+
+
+def load_model(model: object, options: ModelOptions = _NO_OPTIONS, *, sample: FrameSpec | None = None) -> Model:
+    """From a path, `package.module:name`, a URL, or an estimator or function itself.
+
+    `sample` tells a MinCq or GaussianProcess object what its frames are, since it knows only their size.
+    """
+    if not isinstance(model, str | os.PathLike):
+        return _wrap(model, None, options, sample)
+    text = os.fsdecode(model)
+    if "://" in text:
+        return RemoteModel.connect(text, options)
+    if _REFERENCE.fullmatch(text) and ".py:" not in text and not Path(text).exists():
+        return _wrap(import_object(text), text, options, sample)
+    return _load_file(Path(text).expanduser(), options)
+
+
+def unpack_model(packed: dict[str, Any]) -> Model:
+    """The inverse of `Model.pack`."""
+    match packed:
+        case {"type": "onnx", "name": str(name), "content": bytes(content), "options": dict(options)}:
+            from edgepacb_server.models.onnx import OnnxModel
+
+            return OnnxModel(content, name, ModelOptions.unpack(options))
+        case {"type": "python", "reference": str(reference), "options": dict(options)}:
+            return _wrap(import_object(reference), reference, ModelOptions.unpack(options), None)
+        case {"type": "remote", "url": str(url), "signature": list(signature), "options": dict(options)}:
+            return RemoteModel.unpack(url, signature, ModelOptions.unpack(options))
+        case {"type": "trained"}:
+            from edgepacb_server.learners.trained import TrainedModel
+
+            return TrainedModel.unpack(packed)
+    raise ModelError("the bundle holds a kind of model that this version does not know; upgrade edgepacb")
+
+
+def _load_file(path: Path, options: ModelOptions) -> Model:
+    suffix = path.suffix.lower().partition(":")[0]
+    head = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(64)
+    if head.startswith(b"edgepacb "):
+        from edgepacb_server.learners.trained import TrainedModel
+
+        options.allow_only((), "a file from `edgepacb train`, which knows its frames")
+        return TrainedModel.load(path)
+    if head.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model itself; run `git lfs pull`")
+    for suffixes, advice in _ADVICE.items():
+        if suffix in suffixes and (head or suffix == ".py"):
+            raise ModelError(f"{path} {advice}")
+    if not head:
+        state = "is a folder" if path.is_dir() else "is empty" if path.exists() else "does not exist"
+        raise ModelError(f"the model {path} {state}; give {_KINDS}")
+    if suffix != ".onnx" and not head.startswith(b"\x08"):  # an ONNX file opens with the tag of its version
+        raise ModelError(f"{path} is no model that edgepacb knows; give {_KINDS}")
+    from edgepacb_server.models.onnx import OnnxModel
+
+    return OnnxModel.load(path, options)
+
+
+def _wrap(target: object, reference: str | None, options: ModelOptions, sample: FrameSpec | None) -> Model:
+    if isinstance(target, Model):
+        options.allow_only((), "a model that is already loaded")
+        return target
+    name = reference or "the model"
+    if isinstance(target, type):
+        raise ModelError(f"{name} is the class {target.__name__}; give a fitted instance of it")
+    if type(target).__module__.startswith("edgepacb_server.learners"):
+        return _trained(target, options, sample)
+    if is_estimator(target):
+        return EstimatorModel(target, reference, options)
+    if callable(target):
+        return CallableModel(target, reference, options)
+    raise ModelError(f"{name} is of type {type(target).__name__}; give a function or a scikit-learn classifier")
+
+
+def _trained(estimator: Any, options: ModelOptions, sample: FrameSpec | None) -> Model:
+    from edgepacb_server.learners.trained import TrainedModel
+
+    name = type(estimator).__name__
+    options.allow_only(("shape", "dtype"), f"a {name}")
+    if not hasattr(estimator, "n_features_in_"):
+        raise ModelError(f"the {name} is not fitted; call its fit method first")
+    if not (sample or options.shape):
+        raise UsageError(f"a {name} does not know its frames' shape; give --shape, and --dtype unless 8-bit images")
+    feed = Feed((None, estimator.n_features_in_), None, options, unit_range=False)
+    return TrainedModel(estimator, feed.spec_for(sample))

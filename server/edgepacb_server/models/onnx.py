@@ -1,0 +1,138 @@
+"""ONNX models, run by onnxruntime on the CPU."""
+
+import hashlib
+import logging
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import external_data_helper, helper, numpy_helper
+
+from edgepacb.frames import FrameSpec
+from edgepacb_server.errors import ModelError
+from edgepacb_server.models.adapter import Adapter, choose_output, describe
+from edgepacb_server.models.base import Label, Output
+from edgepacb_server.models.feed import FEED_OPTIONS, Feed
+from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
+
+logger = logging.getLogger(__name__)
+
+_TYPES = {f"tensor({name})": name for name in INPUT_TYPES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
+_LAST_STEPS: dict[str, Output] = {"Softmax": "probabilities", "Sigmoid": "probabilities", "LogSoftmax": "logits"}
+_RESHAPES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "ZipMap")
+_FATAL_ONLY = 4  # onnxruntime would log each error that it also raises
+
+
+class OnnxModel(Adapter):
+    """`content` is a whole model, weights included."""
+
+    def __init__(self, content: bytes, name: str, options: ModelOptions) -> None:
+        super().__init__(name, options)
+        options.allow_only((*FEED_OPTIONS, "model_output", "model_batch"), "an ONNX model")
+        self._content = content
+        try:
+            self._session = _session(content)
+            model = onnx.load_model_from_string(content)
+        except Exception as error:
+            raise ModelError(f"onnxruntime cannot load {name} ({describe(error)}); export it again") from error
+        self._input, self._feed = self._read_input()
+        outputs = {
+            output.name: "float" in output.type or "double" in output.type for output in self._session.get_outputs()
+        }
+        self._output = choose_output(name, outputs, options.model_output)
+        self.classes = _classes(model.graph)
+        self.output = _kind_of_output(model.graph, self._output)
+        self._doubt_scaling = model.producer_name == "skl2onnx" and not options.input_divisor
+
+    @classmethod
+    def load(cls, path: Path, options: ModelOptions) -> Self:
+        """Weights that lie in files beside the model are taken in, so that a bundle needs none of them."""
+        try:
+            content = path.read_bytes()
+            model = onnx.load_model_from_string(content)
+        except Exception as error:
+            raise ModelError(f"cannot read {path} as ONNX ({describe(error)}); copy or export it again") from error
+        size = model.ByteSize()
+        try:
+            external_data_helper.load_external_data_for_model(model, str(path.parent))
+            if model.ByteSize() != size:
+                content = model.SerializeToString()
+        except Exception as error:
+            raise ModelError(
+                f"cannot take in the weights that {path} keeps in other files ({describe(error)}); "
+                "put those files beside it. With them, a model must be under 2 GB"
+            ) from error
+        return cls(content, path.name, options)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self._content).hexdigest()
+
+    def pack(self) -> dict[str, Any]:
+        return {"type": "onnx", "name": self.name, "content": self._content, "options": self.options.pack()}
+
+    def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
+        spec = super().spec_for(sample)
+        if self._doubt_scaling and spec.dtype == "uint8":
+            self._doubt_scaling = False
+            logger.warning("%s gets pixels in [0, 1]. If it was fitted on 0 to 255, give --input-divisor 1", self.name)
+        return spec
+
+    def _read_input(self) -> tuple[str, Feed]:
+        inputs = self._session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type not in _TYPES:
+            found = ", ".join(f"{each.name}: {each.type}" for each in inputs) or "none"
+            raise ModelError(
+                f"{self.name} must have one input, of numbers, and has {found}; "
+                "export it with the frame as its only input, or wrap it in a function"
+            )
+        dims = tuple(size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape)
+        return inputs[0].name, Feed(dims or None, _TYPES[inputs[0].type], self.options, unit_range=True)
+
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+        return self._feed
+
+    def _run(self, tensor: NDArray[Any]) -> object:
+        answer = self._session.run([self._output], {self._input: tensor})[0]
+        if isinstance(answer, list) and self.classes:  # ZipMap gives a dictionary for each frame
+            return [[row[value] for value in self.classes] for row in answer]
+        return answer
+
+
+def _session(content: bytes) -> Any:
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = _FATAL_ONLY
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    settings.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        settings.intra_op_num_threads = int(threads)
+    return onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
+
+
+def _classes(graph: onnx.GraphProto) -> tuple[Label, ...] | None:
+    """The class values of a classical model, from the last node that turns columns into them."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in reversed(graph.node):
+        values: list[Any] = []
+        if node.op_type == "ArrayFeatureExtractor" and node.input[0].startswith("classes"):
+            values = (
+                numpy_helper.to_array(constants[node.input[0]]).ravel().tolist() if node.input[0] in constants else []
+            )
+        for attribute in node.attribute:
+            if attribute.name.startswith("classlabels_"):
+                values = values or helper.get_attribute_value(attribute)
+        if values:
+            return tuple(value.decode() if isinstance(value, bytes) else value for value in values)
+    return None
+
+
+def _kind_of_output(graph: onnx.GraphProto, output: str) -> Output | None:
+    """What the last step that changes values proves of them. An output's name proves nothing."""
+    makers = {name: node for node in graph.node for name in node.output}
+    while output in makers and makers[output].op_type in _RESHAPES:
+        output = makers[output].input[0]
+    return _LAST_STEPS.get(makers[output].op_type) if output in makers else None

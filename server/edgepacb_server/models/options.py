@@ -1,0 +1,130 @@
+"""What a user may say about a model that the model does not say itself."""
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+from edgepacb.errors import UsageError
+from edgepacb.frames import DTYPES
+
+# n: batch, h and w: height and width, t: time, c: channels, f: the whole frame, flattened
+LAYOUTS = ("nchw", "nhwc", "nhw", "ntc", "nct", "nf", "chw", "hwc", "hw", "tc", "ct", "f")
+INPUT_TYPES = ("float32", "float64", "float16", "uint8", "int8", "uint16", "int16", "int32", "int64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """Each field is the flag of the same name. docs/models.md describes them."""
+
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    input_divisor: float | None = None
+    input_mean: tuple[float, ...] | None = None
+    input_std: tuple[float, ...] | None = None
+    input_bgr: bool = False
+    input_type: str | None = None
+    model_output: str | None = None
+    model_batch: int | None = None
+    model_timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, convert in _CONVERTERS.items():
+            if (value := getattr(self, name)) is not None:
+                try:
+                    object.__setattr__(self, name, convert(value))
+                except (TypeError, ValueError) as error:
+                    raise UsageError(f"{_flag(name)} cannot be {value!r}: {error}") from None
+
+    def allow_only(self, names: tuple[str, ...], kind_of_model: str) -> None:
+        """An option that a model would ignore is refused, since the user believes that it acts."""
+        for field in fields(self):
+            if field.name not in names and getattr(self, field.name) != field.default:
+                raise UsageError(f"{_flag(field.name)} does not apply to {kind_of_model}; leave it out")
+
+    def pack(self) -> dict[str, Any]:
+        """Only what is set, so that a later option leaves the identity of older bundles alone."""
+        given = {name: value for name, value in asdict(self).items() if value is not None and value is not False}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any]) -> Self:
+        return cls(**packed)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the model", "needed only where the model itself does not say").add_argument
+    add("--shape", metavar="H,W[,C]", help="shape of a frame, channels last; for windows, SAMPLES[,CHANNELS]")
+    add("--dtype", metavar="TYPE", help=f"type in which frames travel: {', '.join(DTYPES)}")
+    add("--layout", metavar="AXES", help=f"axes of the model's input: {', '.join(LAYOUTS)}")
+    add(
+        "--input-divisor",
+        metavar="D",
+        help="divide samples by this first (default: 255 for 8-bit frames and a network's float input, else 1)",
+    )
+    add("--input-mean", metavar="M,M,M", help="then subtract this: one number, or one for each channel")
+    add("--input-std", metavar="S,S,S", help="then divide by this: one number, or one for each channel")
+    add("--input-bgr", action="store_true", help="the model expects blue, green, red; mean and std follow that order")
+    add("--input-type", metavar="TYPE", help="type of a remote model's input, if it publishes none (default: float32)")
+    add("--model-output", metavar="NAME", help="the output that holds the scores, where there are several")
+    add("--model-batch", metavar="N", help="the most frames to give the model in one call")
+    add("--model-timeout", metavar="SECONDS", help="how long to wait for a remote model's answer (default: 30)")
+
+
+def model_options(args: argparse.Namespace) -> ModelOptions:
+    return ModelOptions(**{field.name: getattr(args, field.name) for field in fields(ModelOptions)})
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    """From a number, a sequence of them, or text such as `0.5,0.5` or `28x28`."""
+    if isinstance(value, str):
+        value = value.strip("()[] ,").replace("x", ",").replace("×", ",").split(",")
+    try:
+        numbers = tuple(map(float, value if hasattr(value, "__len__") else [value]))
+    except ValueError:
+        raise ValueError("give numbers with commas between them") from None
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise ValueError("give finite numbers")
+    return numbers
+
+
+def _positives(value: Any, most: float = math.inf) -> tuple[float, ...]:
+    numbers = _numbers(value)
+    if len(numbers) > most:
+        raise ValueError("give one number" if most == 1 else f"give at most {most} numbers")
+    if min(numbers) <= 0:
+        raise ValueError("it must be above 0")
+    return numbers
+
+
+def _counts(value: Any, most: int) -> tuple[int, ...]:
+    numbers = _positives(value, most)
+    if not all(number.is_integer() for number in numbers):
+        raise ValueError("it must be whole")
+    return tuple(map(int, numbers))
+
+
+def _choice(value: Any, choices: tuple[str, ...]) -> str:
+    name = str(getattr(value, "__name__", value)).lower()  # `numpy.uint8` is as good as "uint8"
+    if name not in choices:
+        raise ValueError(f"choose from {', '.join(choices)}")
+    return name
+
+
+_CONVERTERS: dict[str, Callable[[Any], object]] = {
+    "shape": lambda value: _counts(value, 3),
+    "dtype": lambda value: _choice(value, DTYPES),
+    "layout": lambda value: _choice(value, LAYOUTS),
+    "input_divisor": lambda value: _positives(value, 1)[0],
+    "input_mean": _numbers,
+    "input_std": _positives,
+    "input_type": lambda value: _choice(value, INPUT_TYPES),
+    "model_batch": lambda value: _counts(value, 1)[0],
+    "model_timeout": lambda value: _positives(value, 1)[0],
+}

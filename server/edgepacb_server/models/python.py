@@ -1,0 +1,79 @@
+"""Models that are Python objects: finding them by name, and calling plain functions."""
+
+import contextlib
+import importlib
+import sys
+import threading
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from edgepacb_server.errors import ModelError
+from edgepacb_server.models.adapter import Adapter, describe
+from edgepacb_server.models.feed import Feed
+from edgepacb_server.models.options import ModelOptions
+
+
+def import_object(reference: str) -> object:
+    """The object that `package.module:name` names. The current directory is searched first, as by `python -m`."""
+    module_name, _, name = reference.partition(":")
+    if not {"", str(Path.cwd())} & set(sys.path):
+        sys.path.insert(0, str(Path.cwd()))
+    importlib.invalidate_caches()
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # standard output may be carrying JSON
+            module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        absent = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
+        mend = "run in the folder that holds it, or install it, or set PYTHONPATH" if absent else "mend that module"
+        raise ModelError(f"cannot import the model {reference} ({describe(error)}); {mend}") from error
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        origin = getattr(module, "__file__", None) or module_name
+        raise ModelError(f"cannot find the model {reference}: {origin} defines no {name}; check the name") from None
+
+
+class PythonModel(Adapter):
+    """An object in this process. A bundle holds only its `reference`, where it has one."""
+
+    def __init__(self, target: Any, reference: str | None, options: ModelOptions) -> None:
+        self._reference = reference or _reference_to(target)
+        super().__init__(self._reference or getattr(target, "__name__", type(target).__name__), options)
+        self._target = target
+        self._lock = threading.Lock()  # the user's code need not be safe for threads
+
+    def pack(self) -> dict[str, Any]:
+        if self._reference is None:
+            raise ModelError(
+                f"{self.name} cannot be saved, because a bundle holds no pickle and a server could not import it. "
+                "Put it in a module (not the main script) and give it as 'module:name', or export it to ONNX"
+            )
+        return {"type": "python", "reference": self._reference, "options": self.options.pack()}
+
+
+class CallableModel(PythonModel):
+    """A function from a batch of frames, in their own shape and type, to a row of scores for each."""
+
+    def __init__(self, function: Any, reference: str | None, options: ModelOptions) -> None:
+        options.allow_only(("shape", "dtype", "model_batch"), "a function, which prepares its own input")
+        super().__init__(function, reference, options)
+        self._feed = Feed(None, None, options, unit_range=False)
+
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+        return self._feed
+
+    def _run(self, tensor: NDArray[Any]) -> object:
+        with self._lock:
+            return self._target(tensor)
+
+
+def _reference_to(target: object) -> str | None:
+    """The name under which another process can import `target`."""
+    module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", "")
+    if module is None or module == "__main__":
+        return None
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+    return f"{module}:{name}" if found is target else None
