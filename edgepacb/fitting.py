@@ -76,7 +76,7 @@ def _fit_image(frame: Frame, spec: FrameSpec, bgr: bool) -> Frame:
     image = _convert_pixels(image, spec.dtype)
     if image.shape[2] == 3 and spec.channels < 3:
         image = _grey(image)
-    image = _resize(image, *spec.shape[:2])
+    image = resize(image, *spec.shape[:2])
     if image.shape[2] == 1 and spec.channels >= 3:
         image = image.repeat(3, axis=2)
     if image.shape[2] < spec.channels:
@@ -154,8 +154,8 @@ def _grey(image: Frame) -> Frame:
     return _rounded(red + green + blue, image)
 
 
-def _resize(image: Frame, height: int, width: int) -> Frame:
-    """Pillow's antialiased bilinear filter, which is also torchvision's default. It never overshoots."""
+def resize(image: Frame, height: int, width: int) -> Frame:
+    """(height, width, channels) by Pillow's antialiased bilinear filter, which is also torchvision's default."""
     if image.shape[:2] == (height, width):
         return image
     from PIL import Image

@@ -1,19 +1,25 @@
 """Where frames come from. Each reader is imported only when it is needed, so that a sensor starts quickly."""
 
+import importlib.util
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from edgepacb.errors import InputError
+from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.arrays import ArraySource, IterableSource, Stack
 from edgepacb.sources.base import Item, Source
+from edgepacb.sources.formats import format_of
 from edgepacb.sources.options import SourceOptions
 
 __all__ = ["Item", "Source", "SourceOptions", "open_source"]
 
 _DEFAULTS = SourceOptions()
+_URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
+_CAMERA_SCHEMES = ("rtsp", "rtsps", "http", "https")
+_CAMERA_DEVICES = ("/dev/video", "/dev/v4l/")
 
 
 def open_source(source: str | os.PathLike[str] | Iterable[object], options: SourceOptions = _DEFAULTS) -> Source:
@@ -21,7 +27,7 @@ def open_source(source: str | os.PathLike[str] | Iterable[object], options: Sour
     if isinstance(source, Source):
         return source
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser(), options)
+        return _open_named(os.fspath(source), options)
     if isinstance(source, np.ndarray) and source.dtype != object:
         return ArraySource(Stack.of(source), None, None, options)
     if not isinstance(source, Iterable):
@@ -29,15 +35,57 @@ def open_source(source: str | os.PathLike[str] | Iterable[object], options: Sour
     return IterableSource(source, options)
 
 
-def _open_path(path: Path, options: SourceOptions) -> Source:
-    from edgepacb.sources import array_files, folders, images
+def _open_named(name: str, options: SourceOptions) -> Source:
+    if url := _URL.fullmatch(name):
+        scheme = url[1].lower()
+        if scheme not in _CAMERA_SCHEMES:
+            raise UsageError(f"{scheme}:// is not read; give a path, or a camera's {', '.join(_CAMERA_SCHEMES)} URL")
+        return _open_camera(f"{scheme}://{url[2]}", options)
+    if name.startswith(_CAMERA_DEVICES):
+        return _open_camera(name, options)
+    if name == "-":
+        from edgepacb.sources.tables import Table
 
-    if not path.exists():
-        raise InputError(f"{path} does not exist; check the path")
-    if path.is_dir():
-        return folders.Folder(path, options)
-    suffix = path.suffix.lower()
-    if suffix in images.SUFFIXES:
-        return folders.ImageFile(path, options)
-    read = {".npy": array_files.read_npy, ".npz": array_files.read_npz}.get(suffix, array_files.read_idx)
-    return ArraySource(*read(path), path, options)
+        return Table(None, options)
+    if not name:
+        raise UsageError("the source's name is empty; give a file, a folder or a camera")
+    return _open_path(Path(name).expanduser(), options)
+
+
+def _open_path(path: Path, options: SourceOptions) -> Source:
+    match format_of(path):
+        case "folder":
+            from edgepacb.sources import folders, watching
+
+            return (watching.WatchedFolder if options.watch else folders.Folder)(path, options)
+        case "image":
+            from edgepacb.sources.folders import ImageFile
+
+            return ImageFile(path, options)
+        case "table":
+            from edgepacb.sources.tables import Table
+
+            return Table(path, options)
+        case "video":
+            _require_pyav()
+            from edgepacb.sources.video import VideoFile
+
+            return VideoFile(path, options)
+        case array_format:
+            from edgepacb.sources.array_files import READERS
+
+            return ArraySource(*READERS[array_format](path), path, options)
+
+
+def _open_camera(address: str, options: SourceOptions) -> Source:
+    _require_pyav()
+    from edgepacb.sources.cameras import Camera
+
+    return Camera(address, options)
+
+
+def _require_pyav() -> None:
+    if importlib.util.find_spec("av") is None:
+        raise InputError(
+            'video and cameras need PyAV, which is not installed. In edgepacb\'s folder, run: pip install ".[video]"'
+        )

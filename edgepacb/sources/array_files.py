@@ -1,6 +1,5 @@
 """NumPy's .npy and .npz, and IDX as MNIST is published. None is loaded whole, and none may hold a pickle."""
 
-import gzip
 import math
 import re
 import struct
@@ -17,11 +16,11 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame
 from edgepacb.sources.arrays import Stack
+from edgepacb.sources.formats import format_of, open_unzipped
 
 MAX_LOADED_BYTES = 1 << 28  # for what cannot be read in blocks: labels, and Fortran order inside an .npz
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_GZIP = b"\x1f\x8b"
 _DAMAGE = (ValueError, EOFError, OSError, RuntimeError, SyntaxError, TypeError, OverflowError)
 _LIBRARY_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError)
 
@@ -64,35 +63,25 @@ def read_npz(path: Path) -> tuple[Stack, Frame | None]:
     return _stream(opener(frames), path), _load(opener(labels), path) if labels else None
 
 
-def is_idx(path: Path) -> bool:
-    with _reading(path), _unzipped(path) as file:
-        magic = file.read(4)
-    return len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in _IDX_TYPES and 1 <= magic[3] <= 4
-
-
 def read_idx(path: Path) -> tuple[Stack, Frame | None]:
     """The labels of train-images-idx3-ubyte are in train-labels-idx1-ubyte, either one gzipped or not."""
     stem = re.sub(r"idx\d", "idx1", path.name.removesuffix(".gz").replace("images", "labels"))
     beside = [path.with_name(name) for name in (stem, f"{stem}.gz") if "images" in path.name]
-    labels = next((each for each in beside if each.is_file() and is_idx(each)), None)
+    labels = next((each for each in beside if each.is_file() and format_of(each) == "idx"), None)
     return _stream(_idx_opener(path), path), _load(_idx_opener(labels), labels) if labels else None
+
+
+READERS = {"npy": read_npy, "npz": read_npz, "idx": read_idx}
 
 
 def _idx_opener(path: Path) -> _Opener:
     @contextmanager
     def open_idx() -> Iterator[tuple[IO[bytes], _Header]]:
-        with _reading(path), _unzipped(path) as file:
+        with _reading(path), open_unzipped(path) as file:
             code, axes = struct.unpack("2xBB", file.read(4))
             yield file, _Header(struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code]))
 
     return open_idx
-
-
-def _unzipped(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        zipped = file.read(len(_GZIP)) == _GZIP
-    opened: Any = gzip.open(path) if zipped else path.open("rb")  # noqa: SIM115
-    return opened  # type: ignore[no-any-return]
 
 
 def _npy_header(file: IO[bytes], title: object) -> _Header:

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.sources import images
 from edgepacb.sources.base import Item, Label, Source, parse_label, printable
+from edgepacb.sources.formats import IMAGE_SUFFIXES
 from edgepacb.sources.options import SourceOptions
 
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -53,10 +54,10 @@ class Folder(Source):
         self._survey()
 
     def _survey(self) -> None:
-        self._names = sorted((name for name, _ in image_entries(self._root)), key=natural_order)
+        self._names = sorted((name for name, _ in image_entries(self._root, logger.warning)), key=natural_order)
         if not self._names:
             raise InputError(
-                f"{self.title} holds no images ({' '.join(images.SUFFIXES)}); name one file to read another format, "
+                f"{self.title} holds no images ({' '.join(IMAGE_SUFFIXES)}); name one file to read another format, "
                 "or wait for images with --watch"
             )
         self.class_names = tuple(dict.fromkeys(filter(None, map(_subfolder, self._names)))) or None
@@ -97,7 +98,7 @@ class Folder(Source):
             return False  # reported when its turn comes
 
 
-def image_entries(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def image_entries(root: Path, report: Callable[[str], None]) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Each image under `root`, with its name from there. Hidden files are passed over, and links are followed once."""
     pending, seen = [""], set()
     while pending:
@@ -113,10 +114,10 @@ def image_entries(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
                         continue
                     if entry.is_dir():
                         pending.append(f"{prefix}{entry.name}/")
-                    elif entry.name.lower().endswith(images.SUFFIXES) and entry.is_file():
+                    elif entry.name.lower().endswith(IMAGE_SUFFIXES) and entry.is_file():
                         yield prefix + entry.name, entry
         except OSError as error:
-            logger.warning("cannot list %s: %s", root / prefix, error.strerror)
+            report(f"{root / prefix} cannot be listed ({error.strerror})")
 
 
 def natural_order(name: str) -> tuple[list[int | str], str]:

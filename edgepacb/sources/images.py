@@ -1,5 +1,6 @@
 """One image file as a person sees it: upright, grey or RGB, at its own depth, with transparency on white."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,10 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from edgepacb.errors import InputError
-from edgepacb.fitting import without_alpha
-from edgepacb.frames import Frame
+from edgepacb.fitting import resize, without_alpha
+from edgepacb.frames import MAX_SAMPLES, Frame
 
 MAX_PIXELS = 1 << 26  # holds a 64-megapixel photo
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm")
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _GREY_MODES = ("1", "L", "LA", "La")
@@ -45,7 +45,16 @@ def read_page(image: Image.Image, path: Path) -> Frame:
 
 
 def pixels(image: Image.Image) -> Frame:
-    """(height, width) or (height, width, 3)."""
+    """(height, width) or (height, width, 3), shrunk by a whole factor if that is over the limit for a frame."""
+    frame = _upright_pixels(image)
+    factor = math.ceil(math.sqrt(frame.size / MAX_SAMPLES))
+    if factor <= 1:
+        return frame
+    height, width = (max(1, side // factor) for side in frame.shape[:2])
+    return resize(np.atleast_3d(frame), height, width).reshape(height, width, *frame.shape[2:])
+
+
+def _upright_pixels(image: Image.Image) -> Frame:
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)

@@ -1,0 +1,111 @@
+"""CSV from a file or a pipe, as rows or as sliding windows.
+
+Frames are always float64: a type guessed from the first rows could differ between calibration and the sensor.
+"""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from edgepacb.errors import InputError, UsageError
+from edgepacb.frames import Frame, FrameSpec
+from edgepacb.sources.base import Item, Label, Source
+from edgepacb.sources.options import SourceOptions
+from edgepacb.sources.tables import text
+from edgepacb.sources.tables.rows import Gap, Rows, Sample
+
+_REPORTED_IN_FULL = 20
+_REPORT_SECONDS = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+class Table(Source):
+    """A file, a named pipe or a serial port at `path`, or with None standard input."""
+
+    takes = (
+        *("window", "stride", "columns", "label_column", "time_column", "time_format"),
+        *("header_line", "delimiter", "decimal"),
+    )
+    kind = "window"
+
+    def __init__(self, path: Path | None, options: SourceOptions) -> None:
+        super().__init__(str(path or "standard input"), options)
+        self._path = path
+        self._file = path if path and path.is_file() else None
+        self._length = options.window or 1
+        self._stride = options.stride or self._length
+        self.overlapping = self._stride < self._length
+        self._described = False
+        self._next_report = 0.0
+        self._last_gap: Gap | None = None
+        self._rows_read = 0
+
+    def _items(self) -> Generator[Item, None, None]:
+        version = self._version_of(self._file, self._file.stat()) if self._file else None
+        try:
+            rows = self._open()
+        except InputError:
+            if self._closed.is_set():
+                return
+            raise
+        for index, first, frame, label in self._windows(rows):
+            moment = rows.time_of(first.line, first.time)
+            yield Item(frame, index, None, moment, label, (version, index) if version else None)
+        if self.skipped > _REPORTED_IN_FULL:
+            logger.warning("skipped %d rows of %s in all", self.skipped, self.title)
+
+    def _open(self) -> Rows:
+        chunks = text.file_chunks(self._file) if self._file else text.pipe_chunks(self._path, self._closed)
+        rows = Rows(text.lines(chunks, self.title), self.title, self.options, piped=not self._file)
+        if self.options.window:
+            FrameSpec((self._length, len(rows.columns.channels)), "float64", "window")  # refuses what is too large
+        if self._wanted and rows.columns.label is None:
+            raise UsageError(f"--classes chooses by label and {self.title} shows none; give --label-column")
+        if not self._described:
+            self._described = True
+            logger.info("%s: %s", self.title, rows.columns)
+        return rows
+
+    def _windows(self, rows: Rows) -> Iterator[tuple[int, Sample, Frame, Label | None]]:
+        """Window k begins at row k × stride, whatever is skipped. Its label is the commonest among its rows."""
+        ring = np.empty((self._length, len(rows.columns.channels)))
+        run: deque[Sample] = deque(maxlen=self._length)  # the latest rows with no gap among them
+        self._rows_read = 0
+        for row in rows:
+            self._rows_read += 1
+            if isinstance(row, Gap):
+                self._report(row)
+                run.clear()
+                continue
+            ring[(self._rows_read - 1) % self._length] = row.values
+            row.values.clear()
+            run.append(row)
+            start = self._rows_read - self._length
+            if len(run) == self._length and start % self._stride == 0:
+                frame = np.concatenate([ring[start % self._length :], ring[: start % self._length]])
+                labels = Counter(each.label for each in run if each.label is not None)
+                label = max(labels, key=labels.__getitem__, default=None)
+                flat = not self.options.window or frame.shape[1] == 1
+                yield start // self._stride, run[0], frame.ravel() if flat else frame, label
+
+    def _report(self, gap: Gap) -> None:
+        """A sensor that fails for a week must not fill the disk with its log."""
+        self.skipped += 1
+        self._last_gap = gap
+        if self.skipped <= _REPORTED_IN_FULL or time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT_SECONDS
+            windows = " and the windows that hold it" if self.options.window else ""
+            count = f" ({self.skipped} rows so far)" if self.skipped > _REPORTED_IN_FULL else ""
+            logger.warning("skipped line %d of %s%s%s: %s", gap.line, self.title, windows, count, gap.reason)
+
+    def _why_empty(self) -> str:
+        if self._last_gap and self._rows_read >= self._length:
+            return (
+                f"{self.skipped} row(s) were skipped, the last at line {self._last_gap.line}: {self._last_gap.reason}"
+            )
+        return f"it has {self._rows_read} row(s) and a frame needs {self._length}; give more rows or a shorter --window"

@@ -1,0 +1,174 @@
+"""Finds, from a table's first lines, its delimiter, its header and where its rows begin."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from edgepacb.errors import InputError
+from edgepacb.sources.options import SourceOptions
+from edgepacb.sources.tables import cells
+from edgepacb.sources.tables.text import Line
+
+Content: TypeAlias = Literal["number", "time", "text", "empty"]
+
+_DELIMITERS = "\t;,| \n"  # the likeliest first; no cell is split at the last, which leaves one column
+_VOTING_LINES = 60
+_COMMENT = re.compile(r"\s*(```|#(?![A-Z/0]+[!?]|N/A))")
+
+logger = logging.getLogger(__name__)
+
+
+class Row(NamedTuple):
+    number: int
+    cells: list[str]  # tidied, without the empty ones at the end
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    names: list[str] | None
+    contents: list[Content]  # one for each column
+    rows: list[Row]  # the rows of data among the first lines
+
+
+def is_comment(text: str) -> bool:
+    return _COMMENT.match(text) is not None
+
+
+def holds_number(text: str, options: SourceOptions) -> bool:
+    """Whether a line could be a row of data."""
+    splits = (cells.split(text, delimiter) for delimiter in options.delimiter or _DELIMITERS)
+    return not is_comment(text) and any(2 * sum(map(cells.is_number, row)) >= min(len(row), 4) for row in splits)
+
+
+def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> Layout:
+    below = [line for line in sample if line.number > (options.header_line or 0) and not is_comment(line.text)]
+    delimiter = options.delimiter or _delimiter(below[-_VOTING_LINES:])
+    rows = [row for line in below if (row := _row(line, delimiter)).cells]
+    body = _body(rows)
+    if not body:
+        raise InputError(f"{title} has no rows of numbers; give CSV, or see docs/sources.md for the other formats")
+    contents = [_content([row.cells[column] for row in body]) for column in range(len(body[0].cells))]
+    first = next((row for row in rows if _is_data(row, contents)), body[0])
+
+    if options.header_line is None:
+        above = [row for line in sample if line.number < first.number and (row := _row(line, delimiter)).cells]
+        header = _header(above, contents) or _numbered_header(first, body, title)
+        if header is None and above and options.delimiter is None:
+            _check_not_a_header(above[-1], first, delimiter, title)
+    else:
+        header = next((_row(line, delimiter) for line in sample if line.number == options.header_line), None)
+    if header:
+        rows = [row for row in rows if row.number > header.number]
+        contents += [
+            _content([cell for row in rows for cell in row.cells[column : column + 1]])
+            for column in range(len(contents), len(header.cells))
+        ]
+    # Under a header only a row of units is passed over. With none, so are titles, but not a row with a bad cell.
+    start = next((at for at, row in enumerate(rows) if _matches(row, contents, whole=not header)), 0)
+    names = header.cells + [""] * (len(contents) - len(header.cells)) if header else None
+    return Layout(delimiter, names, contents, rows[start:])
+
+
+def _row(line: Line, delimiter: str) -> Row:
+    text = line.text.lstrip("# ") if is_comment(line.text) else line.text  # as numpy.savetxt writes a header
+    row = [cells.tidy(cell) for cell in cells.split(text, delimiter)]
+    while row and not row[-1]:
+        row.pop()
+    return Row(line.number, row)
+
+
+def _body(rows: Sequence[Row]) -> list[Row]:
+    """The rows that hold a number and have the commonest width."""
+    numeric = [row for row in rows if any(map(cells.is_number, row.cells))]
+    widths = Counter(len(row.cells) for row in numeric)
+    width = max(widths, key=lambda each: (widths[each], each), default=0)
+    return [row for row in numeric if len(row.cells) == width]
+
+
+def _delimiter(lines: Sequence[Line]) -> str:
+    """Of those that split most lines alike, one that leaves nothing but numbers, or else the likeliest."""
+    bodies = {
+        delimiter: _body([_row(line, delimiter) for line in lines if delimiter in f"{line.text}\n"])
+        for delimiter in _DELIMITERS
+    }
+    if all(len(row.cells) == 1 for row in bodies[" "]):
+        del bodies[" "]  # padding around one column
+    most = max(map(len, bodies.values()))
+    likely = [delimiter for delimiter, body in bodies.items() if 2 * len(body) > most] or [","]
+    clean = (each for each in likely if all(cells.is_number(cell) for row in bodies[each] for cell in row.cells))
+    return next(clean, likely[0])
+
+
+def _content(column: Sequence[str]) -> Content:
+    votes = Counter(_kind(cell) for cell in column if not cells.is_missing(cell))
+    if not votes:
+        return "number" if any(column) else "empty"  # NaN marks a gap in numbers
+    return max(("number", "time", "text"), key=votes.__getitem__)
+
+
+def _kind(cell: str) -> Content:
+    return "number" if cells.is_number(cell) else "time" if cells.is_time(cell) else "text"
+
+
+def _typed(row: Row, contents: Sequence[Content]) -> list[tuple[str, Content]]:
+    """A row's cells in the columns of numbers and times."""
+    return [pair for pair in zip(row.cells, contents, strict=False) if pair[1] in ("number", "time")]
+
+
+def _matches(row: Row, contents: Sequence[Content], *, whole: bool) -> bool:
+    if whole and len(row.cells) < len(contents) - 1:
+        return False
+    return any(_kind(cell) == content for cell, content in _typed(row, contents))
+
+
+def _is_data(row: Row, contents: Sequence[Content]) -> bool:
+    fitting = all(
+        _kind(cell) == content or (cell and cells.is_missing(cell)) for cell, content in _typed(row, contents)
+    )
+    return fitting and len(row.cells) >= len(contents)
+
+
+def _header(above: Sequence[Row], contents: Sequence[Content]) -> Row | None:
+    """Of the rows as wide as the table, the one with the most different names: not a title, groups or units."""
+
+    def names(row: Row) -> int:
+        return len({cell for cell in row.cells if cell and _kind(cell) == "text" and not cells.is_missing(cell)})
+
+    wide = [row for row in above if len(row.cells) >= len(contents) and (names(row) or _counts_up(row.cells[1:]))]
+    exact = [row for row in wide if len(row.cells) == len(contents)]
+    if len(contents) <= 2:  # as narrow as a title or a "key,value" line, which stand before the header
+        return max(reversed(exact or wide), key=names, default=None)
+    return max(exact or wide, key=names, default=None)
+
+
+def _numbered_header(first: Row, body: Sequence[Row], title: str) -> Row | None:
+    """pandas names columns 0, 1, 2 and so on, which could as well be data."""
+    numbers = [cell for cell in first.cells if cells.is_number(cell)]
+    if not _counts_up(numbers):
+        return None
+    others = [row.cells for row in body if row.number > first.number]
+    if others and not any(row[first.cells.index("0")].lstrip("-").isdecimal() for row in others):
+        return first
+    logger.warning(
+        "line %d of %s counts 0, 1, 2 and is read as data; if it names the columns, give --header-line %d",
+        *(first.number, title, first.number),
+    )
+    return None
+
+
+def _counts_up(row: Sequence[str]) -> bool:
+    return len(row) > 1 and all(cell == str(at) for at, cell in enumerate(row))
+
+
+def _check_not_a_header(row: Row, first: Row, delimiter: str, title: str) -> None:
+    """Too few names above the rows suggest that decimal commas have split each number in two."""
+    halves = delimiter == "," and len(first.cells) == 2 and re.fullmatch(r"-?\d+,\d+", ",".join(first.cells))
+    named = not any(map(cells.is_number, row.cells)) and row.number == first.number - 1
+    if named and delimiter != " " and (len(row.cells) > 1 or halves):
+        raise InputError(
+            f"line {row.number} of {title} names {len(row.cells)} column(s) but line {first.number} has "
+            f"{len(first.cells)}: {delimiter.join(first.cells)[:60]!r}. If those commas are decimal marks, separate "
+            f"the columns with semicolons and give --delimiter ';'. If line {row.number} is a title, give --header-line 0"
+        )

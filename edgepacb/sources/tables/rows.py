@@ -1,0 +1,156 @@
+"""A table's rows as numbers, each with its time and label, or with the reason why it has none."""
+
+import logging
+import time
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from edgepacb.errors import InputError
+from edgepacb.sources.base import Label, parse_label
+from edgepacb.sources.options import SourceOptions
+from edgepacb.sources.tables import cells
+from edgepacb.sources.tables.columns import Columns
+from edgepacb.sources.tables.layout import find_layout, holds_number, is_comment
+from edgepacb.sources.tables.text import Line
+
+SAMPLE_LINES = 1000
+MAX_MISSHAPEN_RUN = 1000
+
+_SAMPLE_CHARACTERS = 1 << 17
+_SAMPLE_SECONDS = 0.3  # how long a pipe's first row waits for others to show the layout
+_SUMS = ("total", "totals", "sum", "grand total")
+
+logger = logging.getLogger(__name__)
+
+
+class Sample(NamedTuple):
+    line: int
+    values: list[float]
+    time: str
+    label: Label | None
+
+
+class Gap(NamedTuple):
+    """A row that cannot be used. It keeps its place, so that no window closes over it."""
+
+    line: int
+    reason: str
+
+
+class Rows:
+    """Reads the first lines at once, to learn the layout, and the others as it is iterated."""
+
+    def __init__(self, lines: Iterator[Line | None], title: str, options: SourceOptions, *, piped: bool) -> None:
+        self._title, self._piped = title, piped
+        sample = _first_lines(lines, options, piped)
+        layout = find_layout(sample, title, options)
+        self.columns = Columns(layout, title, options)
+        self._delimiter = layout.delimiter
+        start = layout.rows[0].number if layout.rows else sample[-1].number + 1
+        self._lines = chain((line for line in sample if line.number >= start), lines)
+
+        numeric = [*self.columns.channels, *self.columns.time]
+        shown = (row.cells[column] for row in layout.rows for column in numeric if column < len(row.cells))
+        self._numbers = cells.Numbers(options.decimal, layout.delimiter, shown)
+        self._times = cells.Times(
+            options.time_format, " ".join(map(self.columns.name, self.columns.time)), self._numbers
+        )
+        self._misshapen = 0
+        self._began = self._told_of_time = self._told_of_blank = False
+
+    def __iter__(self) -> Iterator[Sample | Gap]:
+        blank = None
+        for line in filter(None, self._lines):
+            if is_comment(line.text):
+                continue
+            if not line.text.strip(f"{self._delimiter} \t\0\x1a"):
+                if self._delimiter in line.text or self.columns.width == 1:
+                    blank = line.number
+                continue
+            if blank and not self._told_of_blank:
+                self._told_of_blank = True
+                logger.warning(
+                    "line %d of %s is empty, and such lines are passed over; write NaN where a sample is missing",
+                    *(blank, self._title),
+                )
+            yield self._read(line)
+
+    def time_of(self, line: int, text: str) -> float | None:
+        """A time that cannot be read costs no frame. Only the rows that begin one are asked for theirs."""
+        try:
+            return self._times.read(text) if self.columns.time else None
+        except (ValueError, OverflowError):
+            if not self._told_of_time:
+                self._told_of_time = True
+                logger.warning(
+                    "line %d of %s: the time %r is unclear, so frames with such times have none; give --time-format, "
+                    "such as '%%d/%%m/%%Y %%H:%%M:%%S'",
+                    *(line, self._title, text[:40]),
+                )
+            return None
+
+    def _read(self, line: Line) -> Sample | Gap:
+        columns = self.columns
+        row = cells.split(line.text, self._delimiter)
+        if len(row) < columns.width or any(map(cells.tidy, row[columns.width :])):
+            return self._misshapen_row(line.number, len(row))
+        self._misshapen = 0
+        if columns.label != 0 and row[0].strip(" :").casefold() in _SUMS:
+            return Gap(line.number, "it holds totals")
+        self._check_unfilled(line.number, row)
+        values = []
+        for column in columns.channels:
+            try:
+                values.append(self._numbers.read(row[column]))
+            except ValueError as error:
+                return self._bad_cell(line.number, f"{columns.name(column)} is {row[column][:40]!r}", error)
+        self._began = True
+        unlabelled = columns.label is None or not (label := cells.tidy(row[columns.label]))
+        moment = " ".join(row[column].strip() for column in columns.time)
+        return Sample(line.number, values, moment, None if unlabelled else parse_label(label))
+
+    def _bad_cell(self, line: int, cell: str, error: ValueError) -> Gap:
+        if not isinstance(error, cells.AmbiguousNumber):
+            return Gap(line, f"{cell}, not a number; mend it, or choose other --columns")
+        reason = f"{cell}, where the mark may set off decimals or thousands; give --decimal . or --decimal ,"
+        if self._piped and self._began:  # noise on a line must not end a stream that has run for months
+            return Gap(line, reason)
+        raise InputError(f"line {line} of {self._title}: {reason}")
+
+    def _misshapen_row(self, line: int, width: int) -> Gap:
+        reason = f"it has {width} cell(s) and the table has {self.columns.width}"
+        self._misshapen += 1
+        if self._misshapen >= MAX_MISSHAPEN_RUN:
+            raise InputError(
+                f"line {line} of {self._title}: {reason}, and {MAX_MISSHAPEN_RUN:,} lines in a row have not fitted; "
+                "give one table, and check --delimiter and --header-line"
+            )
+        return Gap(line, f"{reason}; mend it, or check --delimiter")
+
+    def _check_unfilled(self, line: int, row: list[str]) -> None:
+        for column in self.columns.unfilled:
+            if cells.is_number(row[column]):
+                raise InputError(
+                    f"line {line} of {self._title}: {self.columns.name(column)} is {row[column][:40]!r} but was empty "
+                    "in the first rows; give --columns to say whether it is a channel"
+                )
+
+
+def _first_lines(lines: Iterator[Line | None], options: SourceOptions, piped: bool) -> list[Line]:
+    sample: list[Line] = []
+    characters, deadline = 0, None
+    for line in lines:
+        if line is not None:
+            sample.append(line)
+            if line.number <= (options.header_line or 0):
+                del sample[:-1]
+                continue
+            characters += len(line.text)
+            if len(sample) >= SAMPLE_LINES or (characters > _SAMPLE_CHARACTERS and len(sample) > 3):
+                break
+            if piped and deadline is None and holds_number(line.text, options):
+                deadline = time.monotonic() + _SAMPLE_SECONDS
+        if deadline is not None and time.monotonic() > deadline:
+            break
+    return sample

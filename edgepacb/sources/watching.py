@@ -1,0 +1,126 @@
+"""A folder that other programs keep adding images to.
+
+It is polled, because change notices are lost on network file systems and when their queue overflows.
+"""
+
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgepacb.errors import InputError
+from edgepacb.sources.base import Item
+from edgepacb.sources.folders import Folder, image_entries, natural_order
+
+SETTLE_SECONDS = 0.5  # a file is read only once it has not changed for this long
+PATIENCE_SECONDS = 60.0  # and is given this long if it still looks unfinished
+POLL_SECONDS = 0.25
+
+_REST_PER_SCAN = 10  # so that listing a huge folder takes at most a tenth of a core
+_END_MARKS = {b"\x89P": b"IEND\xaeB`\x82", b"\xff\xd8": b"\xff\xd9"}  # PNG and JPEG, by their first two bytes
+_TAIL_BYTES = 1024
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Known:
+    version: int
+    since: float
+    failed: bool = False  # this version did not decode
+    done: bool = False
+
+
+class WatchedFolder(Folder):
+    """What is there at the start, then each image that is added or rewritten. It remembers only files that remain."""
+
+    takes = ("watch",)
+
+    def _survey(self) -> None:
+        self._known: dict[str, _Known] = {}
+        self._trouble: list[str] = []
+
+    def _items(self) -> Generator[Item, None, None]:
+        self._known.clear()
+        index = 0
+        while not self._closed.is_set():
+            began = time.monotonic()
+            settled = sorted(self._scan(), key=natural_order)
+            rest = max(POLL_SECONDS, _REST_PER_SCAN * (time.monotonic() - began))
+            for name in settled:
+                if item := self._take(name, index):
+                    yield item
+                    index += 1
+            self._closed.wait(began + rest - time.monotonic())
+
+    def _scan(self) -> Iterator[str]:
+        """The names that are due to be read."""
+        present: dict[str, _Known] = {}
+        trouble: list[str] = []
+        for name, entry in image_entries(self._root, trouble.append):
+            with suppress(OSError):  # gone since it was listed
+                version, known = _version(entry.stat()), self._known.get(name)
+                if known is None or known.version != version:
+                    known = _Known(version, time.monotonic())
+                present[name] = known
+                wait = PATIENCE_SECONDS if known.failed else SETTLE_SECONDS
+                if not known.done and time.monotonic() - known.since >= wait:
+                    yield name
+        if trouble and trouble != self._trouble:
+            logger.warning("%s; trying again until it can be", trouble[0])
+        # Files that were only out of reach must not be taken again.
+        self._known = self._known | present if trouble and not present else present
+        self._trouble = trouble
+
+    def _take(self, name: str, index: int) -> Item | None:
+        known, path = self._known[name], self._root / name
+        patient = time.monotonic() - known.since < PATIENCE_SECONDS
+        if patient and _looks_unfinished(path):
+            return None
+        item = failure = None
+        try:
+            item = self._read(name, index)
+        except InputError as error:
+            failure = error
+        with suppress(OSError):  # a file that was read and then removed still counts
+            if _version(path.stat()) != known.version:
+                return None
+        known.failed = failure is not None
+        known.done = not (known.failed and patient)
+        if failure and known.done:
+            self._skip(failure)
+        return item
+
+
+def _version(status: os.stat_result) -> int:
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+def _looks_unfinished(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            end_mark = _END_MARKS.get(file.read(2), b"")
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return end_mark not in file.read() or _is_open_for_writing(file.fileno())
+    except OSError:
+        return False  # reading it will say why
+
+
+def _is_open_for_writing(descriptor: int) -> bool:
+    """Linux refuses a read lease on such a file. It tells only the file's owner; for others, waiting has to do."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        # A writer that opens the file during the lease sends a signal. The default one would end this process.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)  # ends when the file is closed
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
