@@ -159,7 +159,7 @@ class InputShape:
         dims = self._layouts[0].dims
         if None in dims[1:]:
             return None
-        short = tuple((size or 1) <= _FEW for size in dims[1:])
+        short = ((dims[1] or 1) <= _FEW, (dims[2] or 1) <= _FEW)
         if dims[0] in (None, 1):
             name = {(False, True): "ntc", (True, False): "nct", (False, False): "nhw"}.get(short)
         else:

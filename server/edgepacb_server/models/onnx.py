@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
@@ -43,9 +44,18 @@ class OnnxModel(Adapter):
         outputs = {
             output.name: "float" in output.type or "double" in output.type for output in self._session.get_outputs()
         }
-        self._output = choose_output(name, outputs, options.model_output)
+        self._outputs = [choose_output(name, outputs, options.model_output)]
         self.classes = _classes(model.graph)
-        self.output = _kind_of_output(model.graph, self._output)
+        maker = _maker(model.graph, self._outputs[0])
+        self.output = _LAST_STEPS.get(maker.op_type)
+        if maker.op_type == "SVMClassifier" and not any(each.name == "prob_a" for each in maker.attribute):
+            self._outputs += [output for output, is_real in outputs.items() if not is_real][:1]
+            self.output = "margins"
+            if len(self._outputs) != 2 or len(self.classes or ()) != 2:
+                raise ModelError(
+                    f"{name} scores pairs of classes; export it with its label output and "
+                    "decision_function_shape='ovr', or give the estimator itself as module:name"
+                )
         self._doubt_scaling = model.producer_name == "skl2onnx" and not options.input_divisor
 
     @classmethod
@@ -97,10 +107,13 @@ class OnnxModel(Adapter):
         return self._feed
 
     def _run(self, tensor: NDArray[Any]) -> object:
-        answer = self._session.run([self._output], {self._input: tensor})[0]
-        if isinstance(answer, list) and self.classes:  # ZipMap gives a dictionary for each frame
-            return [[row[value] for value in self.classes] for row in answer]
-        return answer
+        scores, *labels = self._session.run(self._outputs, {self._input: tensor})
+        if isinstance(scores, list) and self.classes:  # ZipMap gives a dictionary for each frame
+            scores = [[row[value] for value in self.classes] for row in scores]
+        if labels and self.classes:
+            # onnxruntime gives a binary SVM's margin to the class that lost, so only the label is trusted for the sign.
+            return np.where(np.ravel(labels[0]) == self.classes[1], 1, -1) * np.abs(scores)[:, 0]
+        return scores
 
 
 def _session(content: bytes) -> Any:
@@ -118,10 +131,9 @@ def _classes(graph: onnx.GraphProto) -> tuple[Label, ...] | None:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in reversed(graph.node):
         values: list[Any] = []
-        if node.op_type == "ArrayFeatureExtractor" and node.input[0].startswith("classes"):
-            values = (
-                numpy_helper.to_array(constants[node.input[0]]).ravel().tolist() if node.input[0] in constants else []
-            )
+        lookup = node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants
+        if lookup and _maker(graph, node.input[1]).op_type == "ArgMax":
+            values = numpy_helper.to_array(constants[node.input[0]]).ravel().tolist()
         for attribute in node.attribute:
             if attribute.name.startswith("classlabels_"):
                 values = values or helper.get_attribute_value(attribute)
@@ -130,9 +142,11 @@ def _classes(graph: onnx.GraphProto) -> tuple[Label, ...] | None:
     return None
 
 
-def _kind_of_output(graph: onnx.GraphProto, output: str) -> Output | None:
-    """What the last step that changes values proves of them. An output's name proves nothing."""
-    makers = {name: node for node in graph.node for name in node.output}
-    while output in makers and makers[output].op_type in _RESHAPES:
-        output = makers[output].input[0]
-    return _LAST_STEPS.get(makers[output].op_type) if output in makers else None
+def _maker(graph: onnx.GraphProto, tensor: str) -> onnx.NodeProto:
+    """The last node to change a tensor's values, or an empty one. It proves what they are; a name proves nothing."""
+    for node in reversed(graph.node):
+        if tensor in node.output:
+            if node.op_type not in _RESHAPES:
+                return node
+            tensor = node.input[0]
+    return onnx.NodeProto()

@@ -1,0 +1,39 @@
+"""Small ONNX graphs and random frames for the models' tests."""
+
+import msgpack
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edgepacb_server.models import unpack_model
+
+
+def save_graph(path, nodes, dims, dtype="float32", *, constants=None, outputs=("y",), inputs=("x",), **saving):
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(name, kind, dims) for name in inputs],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
+        [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path, **saving)
+    return path
+
+
+def save_echo(path, dims, dtype="float32", *, batched=True):
+    """A model whose scores are its input, so that a test sees just what it was fed."""
+    nodes = [
+        helper.make_node("Cast", ["x"], ["floats"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Flatten", ["floats"], ["y"], axis=int(batched)),
+    ]
+    return save_graph(path, nodes, dims, dtype)
+
+
+def random_frames(count, shape, dtype="uint8"):
+    return np.random.default_rng(0).integers(0, 256, (count, *shape)).astype(dtype)
+
+
+def repacked(model):
+    """The model as a server gets it from a bundle."""
+    return unpack_model(msgpack.unpackb(msgpack.packb(model.pack())))
