@@ -15,3 +15,27 @@ class UsageError(InputError):
 
 class DecodeError(EdgepacbError, ValueError):
     """Bytes that are not a valid code for the frame they claim to be."""
+
+
+class StorageError(EdgepacbError):
+    """A spool, results file or folder cannot be opened or written."""
+
+
+class ProtocolError(EdgepacbError):
+    """The peer broke the protocol. Our own misuse of a state machine is a bug, and is never this."""
+
+
+class AgentTimeoutError(EdgepacbError, TimeoutError):
+    """No label came in time. An accepted frame stays queued."""
+
+
+class RejectedError(EdgepacbError):
+    """The server will not serve this sensor until someone changes a key or a version."""
+
+
+class FrameError(EdgepacbError):
+    """This frame gets no label: it does not fit the policy, the model failed on it, or the agent closed first."""
+
+
+class FrameDroppedError(FrameError):
+    """The spool was full, and the agent was told to drop rather than wait."""

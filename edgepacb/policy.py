@@ -24,11 +24,12 @@ MAX_SIGMA_CODE = 0xFEFF
 _FLOAT32 = struct.Struct("<f")
 _BITS = struct.Struct("<I")
 _DROPPED_BITS = 15
+_HUGE = 3e38  # just within float32
 
 
 def sigma_code(sigma2: float) -> int:
     """σ_c² as the wire carries it: a float32 without its sign, rounded up to 16 bits (by at most 0.4%)."""
-    bits: int = _BITS.unpack(_FLOAT32.pack(min(sigma2, 3e38)))[0]
+    bits: int = _BITS.unpack(_FLOAT32.pack(min(sigma2, _HUGE)))[0]
     return -(-bits >> _DROPPED_BITS)
 
 
@@ -68,7 +69,7 @@ class Policy:
     def pieces(self, frame: Frame) -> Iterator[Piece]:
         """A fitted frame's piece for each rung, coded only when asked for. An exact piece ends them."""
         encoder = self.codec.encoder(frame)
-        unit = self.variance(frame) if self.relative else 1.0
+        unit = min(self.variance(frame), _HUGE) if self.relative else 1.0
         for target in self.ladder:
             piece = encoder.advance(target * unit)
             yield piece

@@ -1,0 +1,215 @@
+"""The sensor, for programs that bring their own frames."""
+
+import contextlib
+import itertools
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from types import TracebackType
+from typing import Self, TypeAlias
+
+from edgepacb.endpoints import DEFAULT_SERVER
+from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, RejectedError, UsageError
+from edgepacb.frames import Frame
+from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, dropped, failure
+from edgepacb.result import Result
+from edgepacb.spool import Entry, charge
+
+logger = logging.getLogger(__name__)
+
+_Path: TypeAlias = str | PathLike[str] | None
+
+
+class _Pending(Future[Result]):
+    def __init__(self, position: int, name: str | None) -> None:
+        super().__init__()
+        self.position, self.name = position, name
+        self.set_running_or_notify_cancel()  # an accepted frame cannot be called back
+
+    def settle(self, outcome: Result | FrameError) -> None:
+        if isinstance(outcome, Result):
+            self.set_result(outcome)
+        else:
+            self.set_exception(outcome)
+
+
+@dataclass
+class _Feed:
+    """What the reader of one stream has submitted and its caller has not yet been given."""
+
+    futures: deque[tuple[Future[Result], int]] = field(default_factory=deque)
+    size: int = 0
+    ended: bool = False
+
+
+class Agent:
+    """Sends frames to an edgepacb server and gets their labels. It reconnects by itself, and threads may share it.
+
+    >>> with Agent("tcp://127.0.0.1:5555") as agent:  # doctest: +SKIP
+    ...     print(agent.classify(frame).label)
+
+    key, server_key: the sensor's .key file and the server's .pub file, from `edgepacb keygen`.
+    spool: a folder. A frame is on disk before `submit` returns, and a later agent on that folder sends what is left.
+    timeout: seconds that a call waits while no label comes, before an AgentTimeoutError. None waits for ever.
+    spool_limit: bytes of frames held; 1 GiB on disk, 64 MiB in memory.
+    when_full: "wait" for room, or "drop" the oldest frame not yet sent.
+    name: what a server without keys calls this sensor; the host's name by default.
+    bgr: colour frames are in OpenCV's order.
+    on_result: called on the agent's own thread with each result, those of an earlier run's spooled frames too.
+    """
+
+    def __init__(
+        self,
+        server: str = DEFAULT_SERVER,
+        *,
+        key: _Path = None,
+        server_key: _Path = None,
+        spool: _Path = None,
+        timeout: float | None = 60.0,
+        spool_limit: int | None = None,
+        when_full: WhenFull = "wait",
+        name: str | None = None,
+        bgr: bool = False,
+        on_result: Callable[[Result], object] | None = None,
+    ) -> None:
+        if when_full not in ("wait", "drop"):
+            raise UsageError(f"when_full is {when_full!r}; use 'wait' or 'drop'")
+        if timeout is not None and not timeout > 0:
+            raise UsageError(f"the timeout is {timeout}; give a positive number of seconds, or None")
+        self._timeout, self._when_full, self._on_result = timeout, when_full, on_result
+        self._positions = itertools.count()
+        self._futures: dict[int, _Pending] = {}
+        key, server_key, spool = (None if path is None else Path(path) for path in (key, server_key, spool))
+        self._outbox = Outbox(
+            server, self._resolve, key=key, server_key=server_key, spool=spool, limit=spool_limit, name=name, bgr=bgr
+        )
+        self._lock = self._outbox.backlog.changed
+        self._outbox.courier.start()
+
+    def submit(
+        self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
+    ) -> Future[Result]:
+        """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
+        return self._submit(self._outbox.prepare(frame), next(self._positions), name, captured_at)
+
+    def classify(self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None) -> Result:
+        """Send one frame and wait for its label."""
+        return self._await(self.submit(frame, name=name, captured_at=captured_at))
+
+    def stream(self, frames: Iterable[object]) -> Iterator[Result]:
+        """The frames' results, in order, with many in flight. Dropped frames are left out.
+
+        `frames` is read on another thread, so that a slow camera does not hold back the last frame's label.
+        """
+        feed = _Feed()
+        threading.Thread(target=self._read, args=(iter(frames), feed), name="edgepacb-reader", daemon=True).start()
+        try:
+            while True:
+                with self._lock:
+                    self._lock.wait_for(lambda: feed.futures or feed.ended)
+                    if not feed.futures:
+                        return
+                    future, size = feed.futures.popleft()
+                    feed.size -= size
+                    if feed.size <= READ_AHEAD // 2 < feed.size + size:
+                        self._lock.notify_all()
+                with contextlib.suppress(FrameDroppedError):
+                    yield self._await(future)
+        finally:
+            feed.ended = True
+
+    def close(self) -> None:
+        """Wait for the labels still owed, while they keep coming within the timeout, and disconnect."""
+        backlog, courier = self._outbox.backlog, self._outbox.courier
+
+        def finished() -> bool:
+            return not backlog.unsettled or bool(backlog.spool.durable and courier.trouble)
+
+        try:
+            with contextlib.suppress(AgentTimeoutError, RejectedError):
+                self._outbox.wait(finished, self._timeout)
+        finally:
+            self._abandon()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt | AgentTimeoutError):
+            self._abandon()
+        else:
+            self.close()
+
+    def _submit(
+        self, frame: Frame, position: int, name: str | None, captured_at: float | datetime | None
+    ) -> Future[Result]:
+        future = _Pending(position, name)
+
+        def accepted() -> bool:
+            if entry := self._outbox.put(frame, position, name, captured_at, self._when_full):
+                self._futures[entry.seq] = future
+            elif self._when_full == "drop":
+                future.set_exception(dropped(position, name))
+            return bool(entry) or future.done()
+
+        self._outbox.wait(accepted, self._timeout)
+        return future
+
+    def _await(self, future: Future[Result]) -> Result:
+        if not future.done():
+            self._outbox.wait(future.done, self._timeout)
+        return future.result()
+
+    def _read(self, frames: Iterator[object], feed: _Feed) -> None:
+        try:
+            for position, raw in enumerate(frames):
+                frame = self._outbox.prepare(raw)
+                with self._lock:
+                    if feed.size > READ_AHEAD and len(feed.futures) > 1:
+                        while feed.size > READ_AHEAD // 2 and not (feed.ended or self._outbox.backlog.closed):
+                            self._lock.wait(0.1)
+                    if feed.ended:
+                        return
+                    feed.futures.append((self._submit(frame, position, None, None), charge(frame)))
+                    feed.size += charge(frame)
+                    if len(feed.futures) == 1:
+                        self._lock.notify_all()
+        except BaseException as error:  # raised to the caller, after the results that come before it
+            failed: Future[Result] = Future()
+            failed.set_exception(error)
+            feed.futures.append((failed, 0))
+        finally:
+            with self._lock:
+                feed.ended = True
+                self._lock.notify_all()
+
+    def _resolve(self, outcomes: list[tuple[Entry, Result | FrameError]]) -> None:
+        with self._lock:
+            futures = [self._futures.pop(entry.seq, None) for entry, _ in outcomes]
+        for future, (_, outcome) in zip(futures, outcomes, strict=True):
+            if self._on_result and isinstance(outcome, Result):
+                try:
+                    self._on_result(outcome)
+                except Exception:
+                    logger.exception("on_result raised")
+            if future:
+                future.settle(outcome)
+            elif isinstance(outcome, FrameError):
+                logger.warning("%s", outcome)
+
+    def _abandon(self) -> None:
+        self._outbox.close()
+        with self._lock:
+            futures, self._futures = self._futures, {}
+        durable = self._outbox.backlog.spool.durable
+        reason = "the agent closed first; " + ("the frame stays in the spool" if durable else "a spool would keep it")
+        for future in futures.values():
+            future.settle(failure(future.position, future.name, reason))

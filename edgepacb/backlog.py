@@ -1,0 +1,102 @@
+"""The spool within its limit, shared by the threads that bring frames and the one that sends them."""
+
+import contextlib
+import logging
+import socket
+import threading
+import time
+from collections.abc import Sequence
+
+from edgepacb.errors import EdgepacbError, StorageError
+from edgepacb.frames import Frame
+from edgepacb.spool import Entry, Origin, Spool, charge
+from edgepacb.text import Murmur
+
+logger = logging.getLogger(__name__)
+
+
+class Backlog:
+    """An empty backlog takes any frame, so that one larger than the limit still gets through."""
+
+    def __init__(self, spool: Spool, limit: int) -> None:
+        self.spool = spool
+        self.limit = limit
+        self.unsettled = spool.waiting  # accepted frames that have no outcome yet
+        self.settled_at = 0.0
+        self.dropped = 0
+        self.closed = False
+        self.changed = threading.Condition()  # guards all of this, the spool too
+        self.doorbell, self._bell_push = socket.socketpair()  # readable once the sender should look again
+        self.doorbell.setblocking(False)
+        self._bell_push.setblocking(False)
+        self._wanted = False
+        self._disk_trouble = Murmur(logger)
+
+    def offer(self, position: int, name: str | None, at: float, frame: Frame, origin: Origin | None) -> Entry | None:
+        """Accept the frame, or give None if there is no room. The caller holds `changed`."""
+        if self.closed:
+            raise EdgepacbError("the agent is closed; make a new one")
+        if not self.fits(frame, self.limit):
+            return None
+        entry = Entry(self.spool.next_seq, self.spool.stream, position, name, at, frame)
+        try:
+            self.spool.append(entry, origin)
+        except StorageError as error:
+            if not self.unsettled:
+                raise
+            self._disk_trouble.say(f"{error}. The spool counts as full until frames leave it")
+            return None
+        self.unsettled += 1
+        if self._wanted:
+            self._wanted = False
+            self.ring()
+        return entry
+
+    def fits(self, frame: Frame, limit: int) -> bool:
+        return not self.spool.size or self.spool.size + charge(frame) <= limit
+
+    def drop_oldest(self) -> Entry | None:
+        """Count one frame as dropped: the oldest not yet sent. None means the newcomer, as all others are in flight."""
+        self.dropped += 1
+        entries = self.spool.take(1)
+        self.unsettled -= len(entries)
+        self._remove(entries)
+        return entries[0] if entries else None
+
+    def take(self, count: int) -> list[Entry]:
+        """Up to `count` frames. If there are fewer, the next to come rings the doorbell."""
+        with self.changed:
+            entries = self.spool.take(count)
+            self._wanted = len(entries) < count
+            return entries
+
+    def settle(self, count: int, leaving: Sequence[Entry]) -> None:
+        """`count` more frames have their outcome. Those that are not `leaving` stay for the next run to try."""
+        with self.changed:
+            self.unsettled -= count
+            self.settled_at = time.monotonic()
+            self._remove(leaving)
+            self.changed.notify_all()
+
+    def ring(self) -> None:
+        with contextlib.suppress(OSError):
+            self._bell_push.send(b"!")
+
+    def hush(self) -> None:
+        with contextlib.suppress(OSError):
+            self.doorbell.recv(4096)
+
+    def close(self) -> None:
+        with self.changed:
+            self.closed = True
+            self.spool.close()
+            self.doorbell.close()
+            self._bell_push.close()
+            self.changed.notify_all()
+
+    def _remove(self, entries: Sequence[Entry]) -> None:
+        try:
+            if not self.closed:
+                self.spool.remove(entries)
+        except StorageError as error:
+            self._disk_trouble.say(str(error))

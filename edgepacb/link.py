@@ -1,0 +1,127 @@
+"""One connection to the server. It never reconnects: a new session gets a new link, with nothing stale queued."""
+
+import contextlib
+import secrets
+import socket
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from edgepacb.endpoints import Endpoint
+from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError
+from edgepacb.keys import KeyPair
+from edgepacb.protocol import messages as m
+from edgepacb.protocol import wire
+
+_HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_EVENTS = (
+    _HANDSHAKE_FAILED
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_SUCCEEDED
+    | zmq.EVENT_CONNECTED
+    | zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_CLOSED
+    | zmq.EVENT_CONNECT_RETRIED
+)
+_UNACKNOWLEDGED_MS = 120_000  # after this the kernel gives up on a link that swallows our bytes
+_GREETING = b"\xff" + bytes(8) + b"\x7f\x03"  # ZMTP 3's signature and version; a peer answers with all of its own
+_MECHANISM = slice(12, 32)
+_PROBE_SECONDS = 3.0
+
+
+class LinkError(EdgepacbError):
+    """The connection is gone, or was never made."""
+
+
+class HandshakeError(LinkError):
+    """The peer took the connection, and closed it during the handshake."""
+
+
+class Credentials(NamedTuple):
+    pair: KeyPair
+    server_key: bytes
+
+
+class Link:
+    """ZeroMQ's own heartbeats stay off: with a full queue they drop healthy connections, and can abort the process."""
+
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], server: Endpoint, keys: Credentials | None) -> None:
+        self._connected = self._shaken = False
+        self._socket = context.socket(zmq.DEALER)
+        self._monitor = self._socket.get_monitor_socket(_EVENTS, f"inproc://link-{secrets.token_hex(8)}")
+        options = {
+            zmq.LINGER: 0,
+            zmq.RECONNECT_IVL: -1,
+            zmq.IPV6: server.ipv6,
+            zmq.MAXMSGSIZE: m.MAX_SERVER_MESSAGE,
+            zmq.RCVHWM: 8,
+            zmq.SNDHWM: 4 * m.MAX_WINDOW,  # the protocol's window keeps the queue far below this
+            zmq.TCP_MAXRT: _UNACKNOWLEDGED_MS,
+        }
+        for option, value in options.items():
+            self._socket.set(option, value)
+        if keys:
+            self._socket.curve_publickey, self._socket.curve_secretkey = keys.pair
+            self._socket.curve_serverkey = keys.server_key
+        self._socket.connect(server.url)
+
+    def send(self, message: m.SensorMessage) -> int:
+        """Returns the size of the message."""
+        data = wire.encode(message)
+        with contextlib.suppress(zmq.Again):  # the connection has ended, which `receive` will tell and explain
+            self._socket.send(data, zmq.NOBLOCK)
+        return len(data)
+
+    def receive(self, seconds: float, doorbell: socket.socket) -> Iterator[m.ServerMessage]:
+        """The messages that have come, after waiting up to `seconds` for one or for the doorbell."""
+        watched = [(self._socket, zmq.POLLIN), (self._monitor, zmq.POLLIN), (doorbell, zmq.POLLIN)]
+        ready = dict(zmq.zmq_poll(watched, round(1000 * seconds)))
+        while True:  # a refusal must be read before the disconnection that follows it
+            try:
+                part = self._socket.recv(zmq.NOBLOCK, copy=False)
+            except zmq.Again:
+                break
+            if part.more:
+                raise ProtocolError("a message in several parts")
+            yield wire.decode_server_message(part.bytes)
+        while self._monitor in ready and self._monitor.poll(0):
+            self._note(recv_monitor_message(self._monitor)["event"])
+
+    def close(self) -> None:
+        self._socket.disable_monitor()
+        self._monitor.close(0)
+        self._socket.close()
+
+    def _note(self, event: int) -> None:
+        if event == zmq.EVENT_CONNECTED:
+            self._connected = True
+        elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            self._shaken = True
+        elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            raise RejectedError("the server does not allow this sensor's key; copy its .pub file to the --allow folder")
+        elif self._shaken:
+            raise LinkError("the connection was closed")
+        elif self._connected:
+            raise HandshakeError("the connection was closed during the handshake")
+        else:
+            raise LinkError("nothing answers there; check the address, and that `edgepacb serve` runs")
+
+
+def explain_handshakes(server: Endpoint, keys: Credentials | None) -> RejectedError | None:
+    """Why handshakes keep failing, if keys are the cause. ZeroMQ reports that like a proxy with no server behind it."""
+    try:
+        with socket.create_connection(server, _PROBE_SECONDS) as probe:
+            probe.sendall(_GREETING)
+            with probe.makefile("rb") as reader:
+                mechanism = reader.read(_MECHANISM.stop)[_MECHANISM].rstrip(b"\0")
+    except OSError:
+        return None
+    if mechanism == b"CURVE" and keys:
+        return RejectedError("the server does not hold the key in --server-key; give that server's own .pub file")
+    if mechanism == b"CURVE":
+        return RejectedError("the server admits only known keys; give --key and --server-key (see `edgepacb keygen`)")
+    if mechanism == b"NULL" and keys:
+        return RejectedError("the server runs without keys; start it with --key and --allow, or drop the agent's keys")
+    return None

@@ -1,0 +1,111 @@
+"""The messages of both ends, and the limits on what they hold."""
+
+from typing import NamedTuple, TypeAlias
+
+from edgepacb.policy import Policy
+
+VERSION = 1
+STREAM_ID_BYTES = 8
+POLICY_TAG_BYTES = 8
+MAX_WINDOW = 1024
+MAX_TEXT = 1024  # characters of a name or a reason
+MAX_SEQ = 1 << 62
+MAX_TIME_MS = 10**15
+BATCH_BYTES = 32 << 10  # a sensor adds no piece to a message that is this long already
+MAX_SERVER_MESSAGE = 4 << 20
+TYPICAL_WELCOME_BYTES = 32 << 10  # with a policy and its learned priors
+
+Label: TypeAlias = int | float | str | bool
+
+
+def policy_tag(policy: Policy) -> bytes:
+    return bytes.fromhex(policy.digest)[:POLICY_TAG_BYTES]
+
+
+class Part(NamedTuple):
+    """A piece of a frame as the wire carries it."""
+
+    payload: bytes
+    sigma_code: int
+    exact: bool
+
+
+class Opening(NamedTuple):
+    """The first piece of a frame."""
+
+    part: Part
+    captured_ms: int
+    name: str | None
+
+
+class Hello(NamedTuple):
+    stream: bytes
+    name: str
+    policy_tag: bytes  # of the policy that the sensor holds already, or empty
+
+
+class Pieces(NamedTuple):
+    refinements: list[Part]
+    first_seq: int  # of the openings, which are numbered consecutively
+    openings: list[Opening]
+
+
+class Audit(NamedTuple):
+    seq: int
+    payload: bytes  # the exact frame; empty if the server has it already
+
+
+class Ping(NamedTuple):
+    backlog: int
+    dropped: int
+
+
+class Welcome(NamedTuple):
+    window: int  # frames that may be open at once
+    policy: Policy | None  # None: the one that the hello named
+
+
+class Labelled(NamedTuple):
+    column: int
+    score: float
+    audit: bool  # the frame stays open until its audit is released
+
+
+class Class(NamedTuple):
+    column: int
+    label: Label
+    name: str
+
+
+Answer: TypeAlias = Labelled | str | None  # a label, why there is none, or "refine"
+
+
+class Answers(NamedTuple):
+    answers: list[Answer]
+    classes: list[Class]  # those that this session has not met before
+    certified: bool
+
+
+class Release(NamedTuple):
+    seqs: list[int]
+
+
+class Renew(NamedTuple):
+    """Open no more frames, finish the open ones, and say hello again."""
+
+
+class Notice(NamedTuple):
+    """The answer to a ping."""
+
+    trouble: str  # why frames are waiting, or empty
+
+
+class Refusal(NamedTuple):
+    """The session is over."""
+
+    reason: str
+    lasting: bool  # trying again will not help until someone acts
+
+
+SensorMessage: TypeAlias = Hello | Pieces | Audit | Ping
+ServerMessage: TypeAlias = Welcome | Answers | Release | Renew | Notice | Refusal

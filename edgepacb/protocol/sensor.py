@@ -1,0 +1,169 @@
+"""The sensor's end of a session."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edgepacb.codecs.base import Piece
+from edgepacb.codecs.exact import encode_exact
+from edgepacb.errors import InputError, ProtocolError, RejectedError
+from edgepacb.frames import Frame
+from edgepacb.policy import Policy, current_version, sigma_code
+from edgepacb.protocol import messages as m
+
+_BATCH_PIECES = 128  # less than a full window, so that both ends can work at once
+
+
+class Receipt(NamedTuple):
+    """The server has recorded this label, and needs the frame no longer."""
+
+    label: m.Label
+    class_name: str
+    score: float
+    code_length: int
+    sigma2: float
+    rounds: int
+    certified: bool
+
+
+@dataclass(slots=True)
+class _Open:
+    seq: int
+    frame: Frame
+    captured_ms: int
+    name: str | None
+    pieces: Iterator[Piece]
+    code_length: int = 0
+    sigma2: float = 0.0
+    rounds: int = 0
+    exact: bool = False
+
+    def next_part(self) -> m.Part:
+        payload, self.sigma2, self.exact = next(self.pieces)
+        self.code_length += len(payload)
+        self.rounds += 1
+        return m.Part(payload, sigma_code(self.sigma2), self.exact)
+
+
+class SensorEnd:
+    """Send `hello`, then pass each message to `receive`, `open` frames while there is `room`, and send `outgoing`."""
+
+    def __init__(self, stream: bytes, name: str, known: Policy | None = None) -> None:
+        self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"")
+        self.policy: Policy | None = None  # until the welcome
+        self.renewing = False
+        self._known = known
+        self._window = 0
+        self._classes: dict[int, m.Class] = {}
+        # Each open frame is in exactly one of the first four.
+        self._unsent: deque[_Open] = deque()
+        self._unanswered: deque[_Open] = deque()
+        self._to_refine: deque[_Open] = deque()
+        self._audited: dict[int, Receipt] = {}
+        self._to_audit: deque[_Open] = deque()
+
+    @property
+    def open_frames(self) -> int:
+        return len(self._unsent) + len(self._unanswered) + len(self._to_refine) + len(self._audited)
+
+    @property
+    def room(self) -> int:
+        return 0 if self.renewing else self._window - self.open_frames
+
+    @property
+    def owed(self) -> bool:
+        """Whether the server has yet to answer something."""
+        return self.policy is None or bool(self._unanswered or self._audited)
+
+    @property
+    def has_outgoing(self) -> bool:
+        return bool(self._unsent or self._to_refine or self._to_audit)
+
+    def open(self, seq: int, frame: Frame, captured_at: float, name: str | None) -> None:
+        """`frame` is fitted to the policy, and `seq` is higher than any before it."""
+        assert self.policy is not None and self.room > 0
+        self._unsent.append(_Open(seq, frame, round(captured_at * 1000), name, self.policy.pieces(frame)))
+
+    def outgoing(self) -> m.Pieces | m.Audit:
+        """Encode the next message. Call it only when `has_outgoing`."""
+        assert self.policy is not None
+        if self._to_audit:
+            frame = self._to_audit.popleft()
+            return m.Audit(frame.seq, b"" if frame.exact else encode_exact(frame.frame, self.policy.spec))
+        refinements: list[m.Part] = []
+        openings: list[m.Opening] = []
+        first_seq = self._unsent[0].seq if self._unsent else 0
+        size = 0
+        while size < m.BATCH_BYTES and len(refinements) + len(openings) < _BATCH_PIECES:
+            if self._to_refine:
+                frame = self._to_refine.popleft()
+                refinements.append(part := frame.next_part())
+            elif self._unsent and self._unsent[0].seq == first_seq + len(openings):
+                frame = self._unsent.popleft()
+                openings.append(m.Opening(part := frame.next_part(), frame.captured_ms, frame.name))
+                size += 4 * len(frame.name or "")
+            else:
+                break
+            size += len(part.payload)
+            self._unanswered.append(frame)
+        return m.Pieces(refinements, first_seq, openings)
+
+    def receive(self, message: m.Welcome | m.Answers | m.Release | m.Renew) -> dict[int, Receipt | str]:
+        """The frames that this message closes, by sequence number: each one's receipt, or why it has none."""
+        match message:
+            case m.Answers():
+                return self._take_answers(message)
+            case m.Release(seqs):
+                unsent = {frame.seq for frame in self._to_audit}
+                if len(set(seqs)) != len(seqs) or not self._audited.keys() - unsent >= set(seqs):
+                    raise ProtocolError("a release of a frame that was not audited")
+                return {seq: self._audited.pop(seq) for seq in seqs}
+            case m.Welcome():
+                self._take_welcome(message)
+            case m.Renew():
+                self.renewing = self.policy is not None  # else it crossed our hello, and was for the last session
+        return {}
+
+    def _take_welcome(self, welcome: m.Welcome) -> None:
+        policy = welcome.policy or self._known
+        if self.policy is not None or policy is None:
+            raise ProtocolError("a second welcome, or one without a policy")
+        try:
+            ours = current_version(policy.codec_name)
+            if ours != policy.version:
+                raise InputError(f"it was certified for '{policy.version}' and this sensor has '{ours}'")
+            _ = policy.codec
+        except InputError as error:
+            raise RejectedError(
+                f"cannot follow the server's policy: {error}. Install the same edgepacb and imagecodecs on both ends"
+            ) from None
+        self.policy, self._window = policy, welcome.window
+
+    def _take_answers(self, message: m.Answers) -> dict[int, Receipt | str]:
+        if self.policy is None or len(message.answers) > len(self._unanswered):
+            raise ProtocolError("an answer to a piece that was not sent")
+        used = {answer.column for answer in message.answers if isinstance(answer, m.Labelled)}
+        self._classes.update((each.column, each) for each in message.classes if each.column in used)
+        if not used <= self._classes.keys():
+            raise ProtocolError("a label of a class that was never named")
+        closed: dict[int, Receipt | str] = {}
+        for answer in message.answers:
+            frame = self._unanswered.popleft()
+            if answer is None:
+                if frame.exact or frame.rounds == len(self.policy.ladder):
+                    raise ProtocolError("a request to refine past the last rung")
+                self._to_refine.append(frame)
+            elif isinstance(answer, str):
+                closed[frame.seq] = answer
+            else:
+                _, label, name = self._classes[answer.column]
+                receipt = Receipt(
+                    label, name, answer.score, frame.code_length, frame.sigma2, frame.rounds, message.certified
+                )
+                if answer.audit:
+                    self._audited[frame.seq] = receipt
+                    self._to_audit.append(frame)
+                else:
+                    closed[frame.seq] = receipt
+        return closed

@@ -1,0 +1,100 @@
+"""The server's end of a session."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from edgepacb.codecs.exact import max_payload
+from edgepacb.errors import ProtocolError
+from edgepacb.policy import Policy
+from edgepacb.protocol import messages as m
+
+
+class Turn(NamedTuple):
+    """A piece that awaits its answer."""
+
+    seq: int
+    part: m.Part
+    opening: m.Opening | None  # of a frame's first piece
+
+
+class ServerEnd:
+    """Send `welcome`, then pass pieces to `receive`, and `answer` the `turns` from the oldest on."""
+
+    def __init__(self, hello: m.Hello, policy: Policy, window: int, classes: Sequence[m.Class]) -> None:
+        self.welcome = m.Welcome(window, None if hello.policy_tag == m.policy_tag(policy) else policy)
+        self._max_payload = max_payload(policy.spec)
+        self._classes = classes
+        self._named: set[int] = set()
+        self._next_seq = 0
+        self._openings_left: int | None = None  # set once the sensor is asked to renew
+        # Each open frame is in exactly one of these.
+        self.turns: deque[Turn] = deque()
+        self._refining: deque[int] = deque()
+        self._audit_due: set[int] = set()
+        self._audit_taken: set[int] = set()
+
+    @property
+    def open_frames(self) -> int:
+        return len(self.turns) + len(self._refining) + len(self._audit_due) + len(self._audit_taken)
+
+    @property
+    def renewing(self) -> bool:
+        return self._openings_left is not None
+
+    def receive(self, pieces: m.Pieces) -> None:
+        refinements, first_seq, openings = pieces
+        if len(refinements) > len(self._refining):
+            raise ProtocolError("a refinement that was not asked for")
+        if openings:
+            self._admit(first_seq, len(openings))
+        turns = [Turn(self._refining.popleft(), part, None) for part in refinements]
+        turns += [Turn(seq, opening.part, opening) for seq, opening in enumerate(openings, first_seq)]
+        self._check_size(max(len(turn.part.payload) for turn in turns))
+        self.turns += turns
+
+    def receive_audit(self, audit: m.Audit) -> None:
+        if audit.seq not in self._audit_due:
+            raise ProtocolError("an audit that was not asked for")
+        self._check_size(len(audit.payload))
+        self._audit_due.remove(audit.seq)
+        self._audit_taken.add(audit.seq)
+
+    def answer(self, answers: list[m.Answer], certified: bool) -> m.Answers:
+        """Answer the oldest turns."""
+        classes = []
+        for answer in answers:
+            seq = self.turns.popleft().seq
+            if answer is None:
+                self._refining.append(seq)
+            elif isinstance(answer, m.Labelled):
+                if answer.audit:
+                    self._audit_due.add(seq)
+                if answer.column not in self._named:
+                    self._named.add(answer.column)
+                    classes.append(self._classes[answer.column])
+        return m.Answers(answers, classes, certified)
+
+    def release(self, seqs: list[int]) -> m.Release:
+        self._audit_taken.difference_update(seqs)
+        return m.Release(seqs)
+
+    def renew(self) -> m.Renew:
+        """Frames may be on their way already, but no more than a window of them."""
+        self._openings_left = self.welcome.window
+        return m.Renew()
+
+    def _admit(self, first_seq: int, count: int) -> None:
+        if first_seq < self._next_seq:
+            raise ProtocolError("frames out of order")
+        if self.open_frames + count > self.welcome.window:
+            raise ProtocolError(f"more than {self.welcome.window} open frames")
+        if self._openings_left is not None:
+            self._openings_left -= count
+            if self._openings_left < 0:
+                raise ProtocolError("new frames under a policy that was withdrawn")
+        self._next_seq = first_seq + count
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_payload:
+            raise ProtocolError(f"a payload of {size} bytes, where the limit is {self._max_payload}")

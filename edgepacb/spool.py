@@ -1,0 +1,167 @@
+"""Where accepted frames wait for their labels: on disk, or in memory. Neither class locks; the backlog does."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import msgpack
+import numpy as np
+
+from edgepacb.database import Database, Schema
+from edgepacb.errors import StorageError
+from edgepacb.frames import Frame
+from edgepacb.protocol.messages import STREAM_ID_BYTES
+
+Origin: TypeAlias = tuple[str, int]  # a version of a file, and a position in it
+
+ENTRY_OVERHEAD = 2048  # bytes that a frame is charged beside its samples, so that tiny frames are limited too
+MAX_BOOKMARKS = 1_000_000
+
+_SCHEMA = Schema(
+    "spool",
+    b"epSP",
+    version=1,
+    tables="""
+    CREATE TABLE frames (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, stream BLOB NOT NULL, position INTEGER NOT NULL, name TEXT,
+        captured_at REAL NOT NULL, layout BLOB NOT NULL, samples BLOB NOT NULL
+    );
+    CREATE TABLE bookmarks (file BLOB NOT NULL UNIQUE, position INTEGER NOT NULL)
+    """,
+    exclusive=True,
+)
+
+
+class Entry(NamedTuple):
+    """An accepted frame, as it was given."""
+
+    seq: int
+    stream: bytes
+    position: int
+    name: str | None
+    captured_at: float
+    frame: Frame
+
+
+def charge(frame: Frame) -> int:
+    return frame.nbytes + ENTRY_OVERHEAD
+
+
+class Spool(ABC):
+    """A queue whose entries are taken oldest first, and stay held until they are removed."""
+
+    durable: bool
+
+    def __init__(self) -> None:
+        # Each run draws its own stream id, so that a copied or restored spool never reuses an identity.
+        self.stream = secrets.token_bytes(STREAM_ID_BYTES)
+        self.next_seq = 0
+        self.waiting = 0  # entries not yet taken
+        self.size = 0  # the charge of all entries held
+
+    def append(self, entry: Entry, origin: Origin | None) -> None:
+        self._write(entry, origin)
+        self.next_seq = entry.seq + 1
+        self.waiting += 1
+        self.size += charge(entry.frame)
+
+    def take(self, count: int) -> list[Entry]:
+        entries = self._read(min(count, self.waiting)) if self.waiting else []
+        self.waiting -= len(entries)
+        return entries
+
+    def remove(self, entries: Sequence[Entry]) -> None:
+        self.size -= sum(charge(entry.frame) for entry in entries)
+
+    def has_taken(self, origin: Origin) -> bool:
+        """Whether this or an earlier run accepted the frame at `origin`."""
+        return False
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _write(self, entry: Entry, origin: Origin | None) -> None: ...
+
+    @abstractmethod
+    def _read(self, count: int) -> list[Entry]: ...
+
+
+class MemorySpool(Spool):
+    durable = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: deque[Entry] = deque()
+
+    def close(self) -> None:
+        self._entries.clear()
+
+    def _write(self, entry: Entry, origin: Origin | None) -> None:
+        self._entries.append(entry)
+
+    def _read(self, count: int) -> list[Entry]:
+        return [self._entries.popleft() for _ in range(count)]
+
+
+class DiskSpool(Spool):
+    """A frame and the bookmark of its source are written in one transaction, so a restart skips exactly those taken."""
+
+    durable = True
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"cannot make the spool {folder}: {error.strerror}. Choose a writable folder") from None
+        self._database = Database(folder / "spool.db", _SCHEMA)
+        self._taken_seq = -1
+        self._undeleted: list[tuple[int]] = []
+        with self._database.transaction() as sql:
+            self.waiting, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
+            (self.next_seq,) = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()
+        self.size = int(samples) + ENTRY_OVERHEAD * self.waiting
+
+    def remove(self, entries: Sequence[Entry]) -> None:
+        """Even deleting takes room on a full disk. What cannot be deleted now goes with the next removal."""
+        super().remove(entries)
+        self._undeleted += [(entry.seq,) for entry in entries]
+        with self._database.transaction() as sql:
+            sql.executemany("DELETE FROM frames WHERE seq = ?", self._undeleted)
+        self._undeleted.clear()
+
+    def has_taken(self, origin: Origin) -> bool:
+        with self._database.transaction() as sql:
+            query = "SELECT 1 FROM bookmarks WHERE file = ? AND position >= ?"
+            return sql.execute(query, _bookmark(origin)).fetchone() is not None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _write(self, entry: Entry, origin: Origin | None) -> None:
+        *fields, frame = entry
+        layout = msgpack.packb([frame.dtype.str, frame.shape])
+        with self._database.transaction() as sql:
+            sql.execute("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?)", (*fields, layout, frame.data))
+            if origin is not None:
+                newest = sql.execute("REPLACE INTO bookmarks VALUES (?, ?)", _bookmark(origin)).lastrowid or 0
+                sql.execute("DELETE FROM bookmarks WHERE rowid <= ?", (newest - MAX_BOOKMARKS,))
+
+    def _read(self, count: int) -> list[Entry]:
+        entries = []
+        with self._database.transaction() as sql:
+            rows = sql.execute("SELECT * FROM frames WHERE seq > ? ORDER BY seq LIMIT ?", (self._taken_seq, count))
+            for *fields, layout, samples in rows:
+                dtype, shape = msgpack.unpackb(layout)
+                entries.append(Entry._make((*fields, np.frombuffer(samples, dtype).reshape(shape).copy())))
+        if entries:
+            self._taken_seq = entries[-1].seq
+        return entries
+
+
+def _bookmark(origin: Origin) -> tuple[bytes, int]:
+    return origin[0].encode(errors="surrogatepass"), origin[1]  # a path need not be valid Unicode
