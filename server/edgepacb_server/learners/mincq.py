@@ -15,9 +15,10 @@ from edgepacb_server.learners.base import Gibbs, PairwiseClassifier, Training, r
 from edgepacb_server.learners.kernels import KERNELS, Floats, KernelName
 from edgepacb_server.learners.votes import Indices, KernelVotes, duels, pairs
 
-_DEFAULT_MU_SHARE = {"linear": 0.05, "rbf": 0.01}
-_TOLERANCE = 1e-8
-_POSTERIOR_LENGTHS = np.geomspace(0.5, 500, 31)
+_DEFAULT_MU_SHARE = {"linear": 0.05, "rbf": 0.03}
+_TOLERANCE = 1e-7
+_RIDGE = 1e-9  # just enough to make the solution unique
+_POSTERIOR_LENGTHS = [2 ** (step / 3) for step in range(-3, 28)]
 
 
 class MinCq(PairwiseClassifier):
@@ -124,11 +125,16 @@ class MinCq(PairwiseClassifier):
 def solve(moments: Floats, margins: Floats, mu: float) -> Floats:
     """The v that minimises vᵀ·moments·v, subject to margins·v = μ and |vⱼ| ≤ 1/n."""
     n = len(margins)
+    # In terms of n·v and f/μ the box and the constraint are near 1, whatever the voters' scale. The solver's own
+    # rescaling undoes that, and then it stalls on the nearly singular moments of smooth voters.
+    objective = moments / (n * mu) ** 2
+    objective += _RIDGE * objective.diagonal().mean() * np.eye(n)
     solver = piqp.DenseSolver()
-    solver.settings.eps_abs = solver.settings.eps_rel = _TOLERANCE
-    # In terms of n·v and f/μ the box, the constraint and the objective are all near 1, whatever the voters' scale.
+    settings = solver.settings
+    settings.preconditioner_iter = 0
+    settings.eps_abs = settings.eps_rel = settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = _TOLERANCE
     solver.setup(
-        P=np.asfortranarray(moments / (n * mu) ** 2),
+        P=np.asfortranarray(objective),
         c=np.zeros(n),
         A=np.asfortranarray(margins[None] / (n * mu)),
         b=np.ones(1),
