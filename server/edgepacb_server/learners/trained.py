@@ -1,7 +1,6 @@
 """A fitted learner as a model that can be saved, calibrated and served."""
 
 import hashlib
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -52,17 +51,12 @@ class TrainedModel(Model):
             raise ModelError("the model's scores are not finite; check the frames for NaN or huge values")
         return scores
 
-    def distances(self, frames: Frame, scales: Sequence[float] = ()) -> Floats:
-        """For linear votes, each frame's distance from each boundary of its winning class: (frames, classes − 1).
-
-        With `scales`, distances are measured after each channel is divided by its scale, as σ² then is.
-        """
+    def distances(self, frames: Frame) -> Floats:
+        """For linear votes, each frame's distance from each boundary of its winning class: (frames, classes − 1)."""
         if not isinstance(self._votes, LinearVotes):
             raise ModelError("Theorem 2 holds only for linear votes; train with --learner mincq --kernel linear")
         votes = self._vote(frames)
         winners = class_margins(votes, len(self.classes)).argmax(axis=1)
-        if scales:
-            votes /= np.linalg.norm(self._votes.weights * np.resize(scales, self.spec.size)[:, None], axis=0)
         return duels(votes, len(self.classes))[np.arange(len(votes)), winners]
 
     def gaussian_flips(self, frames: Frame, sigma2: ArrayLike) -> Floats:
@@ -71,8 +65,7 @@ class TrainedModel(Model):
         With several classes it is the sum over the winner's pairs, capped at 1. That is an upper bound wherever the
         winner beats every rival, and only an estimate on the few frames where no class does.
         """
-        distances = self.distances(frames)
-        flips = bounds.flip_probability(distances, np.reshape(sigma2, (-1, 1))).sum(axis=1)
+        flips: Floats = bounds.flip_probability(self.distances(frames), np.reshape(sigma2, (-1, 1))).sum(axis=1)
         return np.minimum(1, flips)
 
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
