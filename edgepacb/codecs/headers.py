@@ -26,7 +26,7 @@ def is_jpeg(file: bytes, shape: tuple[int, ...]) -> bool:
 
 
 def is_jpeg2000(file: bytes, shape: tuple[int, ...], bits: int) -> bool:
-    """A bare codestream of one tile in one part, with one layer, whole precincts and blocks of 64×64."""
+    """A bare codestream of one tile in one part, with one layer, precincts of 256×256 and blocks of 64×64."""
     components = 3 if len(shape) == 3 else 1
     extent = struct.pack(">IIII", shape[1], shape[0], 0, 0)
     size = bytes(2) + 2 * extent + struct.pack(">H", components) + components * bytes([bits - 1, 1, 1])
@@ -35,10 +35,12 @@ def is_jpeg2000(file: bytes, shape: tuple[int, ...], bits: int) -> bool:
         seen.append(marker)
         if marker == _SIZ and body != size:
             break
-        if marker == _COD and (body[:4], body[6:9]) != (b"\0\0\0\1", b"\4\4\0"):
+        if marker == _COD and ((body[2:4], body[6:9]) != (b"\0\1", b"\4\4\0") or body[10:].strip(b"\x88")):
             break
         if marker == _SOT:
-            one_part = body == struct.pack(">HIBB", 0, len(file) - end + 10, 0, 1) and file[end:].startswith(b"\xff\x93")
+            one_part = body == struct.pack(">HIBB", 0, len(file) - end + 10, 0, 1) and file[end:].startswith(
+                b"\xff\x93"
+            )
             return one_part and seen == [_SIZ, _COD, _QCD, _COM, _SOT]
     return False
 

@@ -5,11 +5,17 @@ import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.extending import overload
+from numpy.typing import NDArray
 
 logger = logging.getLogger(__name__)
+
+Array: TypeAlias = NDArray[Any]
+Record: TypeAlias = Any  # one element of a structured array, whose fields kernels read and write in place
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,6 +38,33 @@ def kernel(function: _Function) -> _Function:
 def inlined(function: _Function) -> _Function:
     """A function that only kernels call. It becomes part of their code, and of their cache files."""
     return cast(_Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def called(function: _Function) -> _Function:
+    """Like `inlined`, for a function that is too long to be copied to each place that calls it."""
+    return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+
+
+@inlined
+def get(array: Array, index: int) -> Any:
+    """`array[index]` without the test for an index that counts from the end, which inner loops cannot afford."""
+    return array[np.uintp(index)]
+
+
+@inlined
+def put(array: Array, index: int, value: Any) -> None:
+    array[np.uintp(index)] = value
+
+
+def is_bytes(array: Array) -> bool:
+    """Whether an array is of uint8. In a kernel it is a constant, so that the other branch costs nothing."""
+    return array.dtype == np.uint8
+
+
+@overload(is_bytes, jit_options={"forceinline": True, **_OPTIONS})  # type: ignore[untyped-decorator]
+def _is_bytes(array):  # type: ignore[no-untyped-def]
+    answer = array.dtype == numba.uint8
+    return lambda array: answer
 
 
 @cache

@@ -1,7 +1,12 @@
-"""The embedded code. Until its kernels land, it meets every target with the exact frame."""
+"""The embedded code: every prefix decodes, so choosing d_c is choosing where to cut. docs/code-format.md defines it."""
 
-from edgepacb.codecs.base import Codec, Decoder, Encoder, Piece
-from edgepacb.codecs.exact import decode_exact, encode_exact
+from collections.abc import Sequence
+
+from edgepacb.codecs.base import Codec, Decoder, Encoder
+from edgepacb.codecs.embedded.coding import EmbeddedDecoder, EmbeddedEncoder
+from edgepacb.codecs.embedded.params import Params, default_params
+from edgepacb.codecs.embedded.plan import Plan
+from edgepacb.codecs.exact import EXACT_VERSION
 from edgepacb.frames import Frame, FrameSpec
 
 
@@ -9,27 +14,20 @@ class Embedded(Codec):
     name = "embedded"
     embedded = True
 
+    def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
+        super().__init__(spec, params)
+        self._plan = Plan(spec, Params.unpack(params) if params else default_params(spec))
+
     @classmethod
     def supports(cls, spec: FrameSpec) -> bool:
         return True
 
     @classmethod
     def version(cls) -> str:
-        return "embedded 0"
+        return f"embedded 0; exact {EXACT_VERSION}"
 
     def encoder(self, frame: Frame) -> Encoder:
-        return _Exact(self.spec, frame)
+        return EmbeddedEncoder(self._plan, frame)
 
     def decoder(self) -> Decoder:
-        return _Exact(self.spec, None)
-
-
-class _Exact(Encoder, Decoder):
-    def __init__(self, spec, frame):
-        self.spec, self.frame = spec, frame
-
-    def advance(self, max_sigma2: float) -> Piece:
-        return Piece(encode_exact(self.frame, self.spec), 0.0, True)
-
-    def feed(self, payload: bytes, exact: bool) -> Frame:
-        return decode_exact(payload, self.spec)
+        return EmbeddedDecoder(self._plan)

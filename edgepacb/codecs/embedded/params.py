@@ -1,0 +1,97 @@
+"""What `learn` finds out about a kind of frame, and how a policy carries it."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Self
+
+import msgpack
+import numpy as np
+
+from edgepacb.codecs.embedded.contexts import HEADROOMS, WEIGHTS
+from edgepacb.codecs.jit import Array
+from edgepacb.errors import InputError
+from edgepacb.frames import FrameSpec
+
+FORMAT = 1
+MAX_LEVELS = 8
+MAX_BLOCK = 256
+MAX_RATE = 256
+MAX_SORTED = 4096  # coefficients in a frame that has a basis of its own
+MAX_TURNS = 1 << 14
+STRENGTHS = range(-32, 48)
+
+TURN = np.dtype([("first", "<u2"), ("second", "<u2"), ("tangent", "i1")])  # of half the angle, in 256ths
+
+_ARRAYS = {"weights": "<i2", "points": "u1", "centres": "<f8", "strengths": "i1", "mean": "<f2", "turns": TURN}
+_NUMBERS = ("levels", "block", "rate", "exponent", "ratio")
+
+
+@dataclass(frozen=True)
+class Params:
+    weights: Array  # each context's log-odds, in steps of 33/32
+    points: Array  # by headroom: a new coefficient is put at 1 + point / 256 thresholds
+    levels: int = 0  # of the wavelet
+    block: int = 0  # if not 0, a window takes the cosine transform, in blocks of at most this length
+    rate: int = 16  # at which the weights adapt within a frame
+    exponent: int = 0  # that of a usual wide frame
+    ratio: float = 1.0  # of σ_c² to its estimate, for a first guess
+    centres: Array = field(default_factory=lambda: np.zeros(0))  # of each channel of a wide frame
+    strengths: Array = field(default_factory=lambda: np.zeros(0, np.int8))  # of each band or, with a mean, coefficient
+    mean: Array = field(default_factory=lambda: np.zeros(0, np.float16))
+    turns: Array = field(default_factory=lambda: np.zeros(0, TURN))
+
+    def pack(self) -> bytes:
+        arrays = [np.asarray(getattr(self, name), dtype).tobytes() for name, dtype in _ARRAYS.items()]
+        return bytes(msgpack.packb([FORMAT, *(getattr(self, name) for name in _NUMBERS), *arrays]))
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        """For untrusted bytes. What depends on the frames' spec is checked by the plan."""
+        try:
+            fields = msgpack.unpackb(packed, max_array_len=16, max_map_len=0)
+            match fields:
+                case [1, int(), int(), int(), int(), float(), bytes(), bytes(), bytes(), bytes(), bytes(), bytes()]:
+                    numbers, arrays = fields[1 : -len(_ARRAYS)], fields[-len(_ARRAYS) :]
+                    params = cls(
+                        **dict(zip(_NUMBERS, numbers, strict=True)),
+                        **{name: np.frombuffer(raw, _ARRAYS[name]) for name, raw in zip(_ARRAYS, arrays, strict=True)},
+                    )
+                    if params._is_sound():
+                        return params
+        except ValueError:
+            pass
+        raise InputError("the embedded codec's parameters are malformed, or from a later edgepacb; calibrate again")
+
+    def _is_sound(self) -> bool:
+        turned = np.concatenate((self.turns["first"], self.turns["second"]))
+        return bool(
+            (self.weights.size, self.points.size) == (WEIGHTS, HEADROOMS)
+            and 0 <= self.levels <= MAX_LEVELS
+            and 0 <= self.block <= MAX_BLOCK
+            and not (self.levels and self.block)
+            and 0 <= self.rate <= MAX_RATE
+            and 0 < self.ratio < math.inf
+            and np.isfinite(self.centres).all()
+            and np.isfinite(self.mean).all()
+            and np.isin(self.strengths, STRENGTHS).all()
+            and self.mean.size <= MAX_SORTED
+            and self.turns.size <= MAX_TURNS
+            and (turned < self.mean.size).all()
+        )
+
+
+def default_params(spec: FrameSpec) -> Params:
+    from dataclasses import replace
+
+    family = "windows" if spec.kind == "window" else "small" if spec.size <= MAX_SORTED else "images"
+    levels = 0 if spec.kind == "window" else min(max((max(spec.shape[:2]) - 1).bit_length() - 1, 0), 6)
+    return replace(_built_in(family), levels=levels)
+
+
+@cache
+def _built_in(family: str) -> Params:
+    if not (files(__package__) / f"{family}.priors").exists():
+        return Params(np.zeros(WEIGHTS), np.full(HEADROOMS, 105), block=128 * (family == "windows"), rate=40)
+    return Params.unpack((files(__package__) / f"{family}.priors").read_bytes())

@@ -1,0 +1,221 @@
+"""The transforms between planar samples and coefficients, in place and in float32.
+
+Each is a fixed sequence of IEEE additions and multiplications, so every machine gets the same bits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepacb.codecs.jit import Array, called, get, inlined, put
+
+# The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
+_LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
+
+ROTATION = np.dtype([("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)])
+
+
+class Transform(NamedTuple):
+    channels: int
+    colour: bool
+    height: int  # for the cosine transform, a row is a block of a window
+    width: int
+    levels: int  # of the wavelet
+    cosines: Array  # empty, or the cosine transform's matrices and its window; see `cosine_tables`
+    rotations: Array  # learned, for small frames
+    order: Array  # empty, or where each coefficient goes once it is rotated
+    mean: Array  # of each coefficient, before it is rotated
+
+
+def spare_size(transform: Transform) -> int:
+    """The size of the `spare` array that `forward` and `inverse` need."""
+    return max(transform.width + 4, transform.order.size)
+
+
+@called
+def forward(transform: Transform, planes: Array, spare: Array) -> None:
+    area = transform.height * transform.width
+    for channel in range(transform.channels):
+        plane = planes[channel * area : (channel + 1) * area]
+        for level in range(transform.levels):
+            _split(plane, _region(transform, level), spare)
+        if transform.cosines.size:
+            _fold(plane, transform, np.float32(1))
+            _multiply_blocks(plane, transform, 0, spare)
+    for i in range(transform.order.size):
+        spare[i] = planes[i] - transform.mean[i]
+    for rotation in transform.rotations:
+        _rotate(spare, rotation.first, rotation.second, rotation.cosine, rotation.sine)
+    for i in range(transform.order.size):
+        put(planes, transform.order[i], spare[i])
+
+
+@called
+def inverse(transform: Transform, planes: Array, spare: Array) -> None:
+    for i in range(transform.order.size):
+        spare[i] = get(planes, transform.order[i])
+    for i in range(transform.rotations.size - 1, -1, -1):
+        rotation = get(transform.rotations, i)
+        _rotate(spare, rotation.second, rotation.first, rotation.cosine, rotation.sine)
+    for i in range(transform.order.size):
+        planes[i] = spare[i] + transform.mean[i]
+    area = transform.height * transform.width
+    for channel in range(transform.channels):
+        plane = planes[channel * area : (channel + 1) * area]
+        if transform.cosines.size:
+            _multiply_blocks(plane, transform, 1, spare)
+            _fold(plane, transform, np.float32(-1))
+        for level in range(transform.levels - 1, -1, -1):
+            _merge(plane, _region(transform, level), spare)
+
+
+@inlined
+def _rotate(values: Array, first: int, second: int, cosine: float, sine: float) -> None:
+    a, b = get(values, first), get(values, second)
+    put(values, first, cosine * a + sine * b)
+    put(values, second, cosine * b - sine * a)
+
+
+# The wavelet. Columns are sorted, low half first, but rows stay interleaved, so that none is ever moved.
+
+
+class _Region(NamedTuple):
+    height: int
+    width: int
+    pitch: int  # from one of its rows to the next
+
+
+@inlined
+def _region(transform: Transform, level: int) -> _Region:
+    return _Region(
+        ((transform.height - 1) >> level) + 1, ((transform.width - 1) >> level) + 1, transform.width << level
+    )
+
+
+@inlined
+def _split(plane: Array, region: _Region, spare: Array) -> None:
+    """One level, in one sweep: each vertical step runs a row behind the one before it, while the rows are in cache."""
+    for top in range(-1, region.height + 4, 2):
+        for y in range(max(top, 0), min(top + 2, region.height)):
+            _split_row(plane, y * region.pitch, region.width, spare)
+        for step in range(4):
+            _lift_row(plane, region, top - step, _LIFTS[step])
+
+
+@inlined
+def _merge(plane: Array, region: _Region, spare: Array) -> None:
+    for top in range(0, region.height + 4, 2):
+        for step in range(4):
+            _lift_row(plane, region, top - step, -_LIFTS[3 - step])
+        for y in range(max(top - 4, 0), min(top - 2, region.height)):
+            _merge_row(plane, y * region.pitch, region.width, spare)
+
+
+@inlined
+def _lift_row(plane: Array, region: _Region, y: int, weight: float) -> None:
+    last = region.height - 1
+    if 0 <= y <= last and last > 0:
+        above, below = abs(y - 1), last - abs(last - y - 1)
+        _lift(plane, y * region.pitch, above * region.pitch, below * region.pitch, region.width, weight)
+
+
+@inlined
+def _split_row(plane: Array, start: int, width: int, spare: Array) -> None:
+    highs = width >> 1
+    lows = width - highs
+    for i in range(highs):
+        put(spare, i, get(plane, start + 2 * i))
+        put(spare, lows + 2 + i, get(plane, start + 2 * i + 1))
+    put(spare, lows - 1, get(plane, start + 2 * lows - 2))
+    for step in range(4 if highs else 0):
+        _lift_half(spare, lows, highs, step, _LIFTS[step])
+    for i in range(lows):
+        put(plane, start + i, get(spare, i))
+    for i in range(highs):
+        put(plane, start + lows + i, get(spare, lows + 2 + i))
+
+
+@inlined
+def _merge_row(plane: Array, start: int, width: int, spare: Array) -> None:
+    highs = width >> 1
+    lows = width - highs
+    for i in range(lows):
+        put(spare, i, get(plane, start + i))
+    for i in range(highs):
+        put(spare, lows + 2 + i, get(plane, start + lows + i))
+    for step in range(3 if highs else -1, -1, -1):
+        _lift_half(spare, lows, highs, step, -_LIFTS[step])
+    for i in range(highs):
+        put(plane, start + 2 * i, get(spare, i))
+        put(plane, start + 2 * i + 1, get(spare, lows + 2 + i))
+    put(plane, start + 2 * lows - 2, get(spare, lows - 1))
+
+
+@inlined
+def _lift_half(row: Array, lows: int, highs: int, step: int, weight: float) -> None:
+    """`row` holds the lows, two cells, the highs and one more cell. The cells take mirror images of the ends."""
+    first_high = lows + 2
+    if step & 1:
+        put(row, first_high - 1, get(row, first_high))
+        put(row, first_high + highs, get(row, first_high + highs - 1))
+        target, left, count = 0, first_high - 1, lows
+    else:
+        put(row, lows, get(row, lows - 1))
+        target, left, count = first_high, 0, highs
+    _lift(row, target, left, left + 1, count, weight)
+
+
+@inlined
+def _lift(values: Array, target: int, left: int, right: int, count: int, weight: float) -> None:
+    for i in range(count):
+        put(values, target + i, get(values, target + i) + weight * (get(values, left + i) + get(values, right + i)))
+
+
+# The cosine transform: a local cosine basis (Coifman and Meyer, 1991), in which a steady tone has few coefficients.
+
+
+def cosine_tables(block: int) -> Array:
+    """DCT-IV and DCT-II matrices, each forward and inverse, then the rising half of the sine window."""
+    sample, frequency = 2 * np.arange(block)[:, np.newaxis] + 1, np.arange(block)
+    cosines = _cosines(4 * block)
+    fourth = np.sqrt(2 / block) * cosines[sample * (2 * frequency + 1) % (8 * block)]
+    second = np.sqrt(np.where(frequency, 2, 1) / block) * cosines[sample * 2 * frequency % (8 * block)]
+    window = cosines[2 * frequency[::-1] + 1]
+    return np.concatenate([fourth, fourth.T, second, second.T, window], axis=None, dtype=np.float32)
+
+
+def _cosines(half_turn: int) -> Array:
+    """cos(πk / half_turn) over a whole turn, by its series: the maths libraries of two machines may differ."""
+    steps = np.arange(2 * half_turn)
+    angle = np.minimum(steps, 2 * half_turn - steps) * np.pi / half_turn
+    total = np.ones_like(angle)
+    for n in range(30, 0, -2):
+        total = 1 - total * (angle * angle) / (n * (n - 1))
+    return total
+
+
+@inlined
+def _fold(plane: Array, transform: Transform, direction: float) -> None:
+    """Turn the samples on either side of each joint into an even part, after it, and an odd part, before it."""
+    block = transform.width
+    middle = 4 * block * block + block // 2
+    for joint in range(block, plane.size, block):
+        for i in range(block // 2):
+            cosine, sine = get(transform.cosines, middle + i), get(transform.cosines, middle - 1 - i)
+            _rotate(plane, joint + i, joint - 1 - i, cosine, direction * sine)
+
+
+@inlined
+def _multiply_blocks(plane: Array, transform: Transform, backwards: int, spare: Array) -> None:
+    """The last block is even at both ends, so it takes the DCT-II."""
+    block = transform.width
+    for start in range(0, plane.size, block):
+        matrix = (2 * (start + block == plane.size) + backwards) * block * block
+        for k in range(block):
+            spare[k] = 0
+        for n in range(block):
+            value = get(plane, start + n)
+            for k in range(block if value else 0):
+                spare[k] += value * get(transform.cosines, matrix + n * block + k)
+        for k in range(block):
+            put(plane, start + k, spare[k])
