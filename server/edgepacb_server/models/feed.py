@@ -39,6 +39,8 @@ class Feed:
 
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
         shape, kind = self._shape.frame_for(sample, self._options.shape)
+        if sample and len(sample.shape) == 1 and kind == "image":  # a table holds pixels in whatever type it likes
+            sample = None
         spec = FrameSpec(shape, self._frame_type(sample, kind), kind)
         self._check(spec)
         return replace(spec, scales=sample.scales) if sample and sample.channels == spec.channels else spec
@@ -86,12 +88,13 @@ class Feed:
                 raise UsageError(f"{flag} has {len(values)} numbers and frames are {spec}; give one for each channel")
         if options.input_bgr and (spec.kind, spec.channels) != ("image", 3):
             raise UsageError(f"--input-bgr is for colour images and frames are {spec}; leave it out")
-        deep = spec.kind == "image" and spec.dtype == "uint16"
+        deep = spec.kind == "image" and spec.dtype in ("uint16", "int16", "int32")
         if deep and self._unit_range and not options.input_divisor and not self._warned:
             self._warned = True
             logger.warning(
-                "16-bit images reach the model unscaled. Give --input-divisor 65535 if it expects [0, 1], "
-                "or --input-divisor 1 to confirm raw counts"
+                "%s images reach the model unscaled. If it expects [0, 1], give the value of white, as in "
+                "--input-divisor 65535; if it expects raw counts, --input-divisor 1 confirms that",
+                spec.dtype,
             )
 
 

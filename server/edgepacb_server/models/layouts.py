@@ -100,7 +100,9 @@ class InputShape:
             return "window" if len(shape) == 1 else "image"
         if self._stated and "t" in self._stated:
             return "window"
-        return sample.kind if sample else None
+        if sample is None or (shape and len(sample.shape) == 1):  # a table's row may be an image's pixels
+            return None
+        return sample.kind
 
     def _likely_kind(self, shape: Shape) -> Kind:
         if len(shape) == 3 or all("h" in layout.axes for layout in self._layouts):

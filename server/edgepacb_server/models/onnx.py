@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -40,6 +41,8 @@ class OnnxModel(Adapter):
             model = onnx.load_model_from_string(content)
         except Exception as error:
             raise ModelError(f"onnxruntime cannot load {name} ({describe(error)}); export it again") from error
+        if any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node):
+            self.options = replace(options, model_batch=1)  # else a frame's scores depend on the others in its batch
         self._input, self._feed = self._read_input()
         outputs = {
             output.name: "float" in output.type or "double" in output.type for output in self._session.get_outputs()

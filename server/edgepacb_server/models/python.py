@@ -67,7 +67,15 @@ class CallableModel(PythonModel):
 
     def _run(self, tensor: NDArray[Any]) -> object:
         with self._lock:
-            return self._target(tensor)
+            try:
+                return self._target(tensor)
+            except TypeError as error:
+                if not hasattr(self._target, "forward"):
+                    raise
+                raise ModelError(
+                    f"{self.name} seems to be a PyTorch module, and frames come as a numpy array; "
+                    "wrap it in a function that makes the tensor, or export it with torch.onnx.export"
+                ) from error
 
 
 def _reference_to(target: object) -> str | None:

@@ -60,14 +60,21 @@ class RemoteModel(Adapter):
         return self._feed
 
     def _run(self, tensor: NDArray[Any]) -> object:
-        input_name, input_type, _, output_name = self._signature
+        input_name, input_type, dims, output_name = self._signature
         data = tensor.ravel().tolist()
         request: dict[str, Any] = {
             "inputs": [{"name": input_name, "shape": tensor.shape, "datatype": _DATATYPES[input_type], "data": data}]
         }
         if output_name:
             request["outputs"] = [{"name": output_name}]
-        answer = self._endpoint.call("/infer", request)
+        try:
+            answer = self._endpoint.call("/infer", request)
+        except ModelError as error:
+            if dims or self.options.layout or self._columns:
+                raise
+            raise ModelError(
+                f"{error}. It publishes no input shape, and was sent {tensor.shape}; --layout changes that"
+            ) from None
         try:
             outputs = {output["name"]: output for output in answer["outputs"]}
             output = outputs[choose_output(self.name, _real_outputs(answer), output_name)]

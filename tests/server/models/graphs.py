@@ -37,3 +37,8 @@ def random_frames(count, shape, dtype="uint8"):
 def repacked(model):
     """The model as a server gets it from a bundle."""
     return unpack_model(msgpack.unpackb(msgpack.packb(model.pack())))
+
+
+def first_pixel(frames):
+    """The frozen sample refers to this function by name."""
+    return frames[:, 0, 0]

@@ -155,6 +155,13 @@ def test_16_bit_images_keep_their_counts_and_the_user_is_told_once(echo, caplog)
     assert caplog.text.count("--input-divisor 65535") == 1
 
 
+def test_a_row_of_pixels_becomes_an_image_once_its_shape_is_given(echo):
+    row = FrameSpec((1200,), "int32", "window")
+    with pytest.raises(EdgepacbError, match="--shape"):
+        echo(["n", 1, 30, 40]).spec_for(row)
+    assert echo(["n", 1, 30, 40], shape=(30, 40)).spec_for(row) == GREY
+
+
 def test_a_windows_scales_are_kept(echo):
     scaled = FrameSpec((64, 3), "int16", "window", (1.0, 2.0, 3.0))
     assert echo(["n", 3, 64]).spec_for(scaled) == scaled

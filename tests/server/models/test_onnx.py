@@ -75,6 +75,16 @@ def test_a_batch_that_is_declared_free_but_is_not_can_be_set(tmp_path):
     np.testing.assert_allclose(load_model(path, ModelOptions(model_batch=1)).scores(FRAMES), FRAMES / 255, atol=1e-6)
 
 
+def test_a_dynamically_quantised_model_scores_each_frame_by_itself(tmp_path):
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["levels", "scale", "zero"]),
+        make_node("DequantizeLinear", ["levels", "scale", "zero"], ["y"]),
+    ]
+    model = load_model(save_graph(tmp_path / "m.onnx", nodes, ["n", 6]))
+    frames = np.array([[0.01] * 6, [100.0] * 6], np.float32)
+    np.testing.assert_allclose(model.scores(frames), frames, rtol=1e-5)
+
+
 def test_external_weights_are_taken_into_the_bundle(tmp_path):
     folder = tmp_path / "export"
     folder.mkdir()

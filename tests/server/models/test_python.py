@@ -43,6 +43,13 @@ class Stateless(TransformerMixin, BaseEstimator):
         return self.function(X)
 
 
+class TensorsOnly:
+    def forward(self, tensor):
+        raise TypeError("expected a Tensor")
+
+    __call__ = forward
+
+
 @pytest.fixture
 def write_module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -137,6 +144,7 @@ def test_a_function_takes_a_shape_but_no_preprocessing():
     [
         (lambda frames: 1 / 0, "ZeroDivisionError"),
         (lambda frames: sys.exit(), "SystemExit"),
+        (TensorsOnly(), "wrap it in a function that makes the tensor"),
         (lambda frames: None, "not numbers"),
         (lambda frames: ["fire"] * len(frames), "not numbers"),
         (lambda frames: {"logits": frames[:, 0]}, "not numbers"),
