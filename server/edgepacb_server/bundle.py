@@ -1,0 +1,92 @@
+"""One file with all that a server needs: the classifier, the policy, the stop rule and their certificate."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import msgpack
+
+from edgepacb.errors import InputError
+from edgepacb.policy import Policy, current_version
+from edgepacb.storage import FileFormat
+from edgepacb_server.certificate import Certificate
+from edgepacb_server.classifier import Classifier
+from edgepacb_server.errors import ModelError
+from edgepacb_server.goal import Goal
+from edgepacb_server.stopping import StopRule
+
+BUNDLE_FILE = FileFormat("bundle", 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    classifier: Classifier = field(repr=False)
+    policy: Policy = field(repr=False)
+    stop: StopRule = field(repr=False)
+    goal: Goal
+    certificate: Certificate | None  # None only where every frame is sent exactly, and so cannot flip
+
+    @classmethod
+    def exact(cls, classifier: Classifier, goal: Goal) -> Self:
+        """Sends every frame losslessly, which needs no calibration."""
+        policy = Policy(classifier.spec, "embedded", (0.0,), current_version("embedded"))
+        return cls(classifier, policy, StopRule(), goal, None)
+
+    @cached_property
+    def id(self) -> str:
+        certificate = self.certificate and self.certificate.pack()
+        content = [self.classifier.identity(), self.policy.pack(), self.stop.pack(), certificate]
+        return hashlib.sha256(msgpack.packb(content)).hexdigest()[:12]
+
+    def describe_policy(self) -> str:
+        policy = self.policy
+        rungs = ", ".join(f"{target:.4g}" if target else "exact" for target in policy.ladder)
+        unit = " (as shares of each frame's variance)" if policy.relative else ""
+        scaled = ", channels scaled" if policy.spec.scales else ""
+        return f"{policy.spec}{scaled}; {policy.codec_name} codec; σ² targets{unit} {rungs}"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        fields = {
+            "classifier": self.classifier.pack(),
+            "policy": self.policy.pack(),
+            "stop": self.stop.pack(),
+            "goal": self.goal.pack(),
+            "certificate": self.certificate and self.certificate.pack(),
+        }
+        BUNDLE_FILE.save(Path(path), fields)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a bundle, and check that its certificate still describes what would run."""
+        fields = BUNDLE_FILE.load(Path(path))
+        try:
+            bundle = cls(
+                Classifier.unpack(fields["classifier"]),
+                Policy.unpack(fields["policy"]),
+                StopRule.unpack(fields["stop"]),
+                Goal.unpack(fields["goal"]),
+                fields["certificate"] and Certificate.unpack(fields["certificate"]),
+            )
+        except (KeyError, IndexError, TypeError) as error:
+            raise InputError(f"{path} is not a whole bundle ({error!r}); calibrate again") from None
+        bundle._check(path)
+        return bundle
+
+    def _check(self, path: str | os.PathLike[str]) -> None:
+        installed = current_version(self.policy.codec_name)
+        if self.policy.version != installed:
+            raise InputError(
+                f"{path} was certified with [{self.policy.version}] and this installation has [{installed}], whose "
+                "bytes may differ; install the same versions, or calibrate again"
+            )
+        if self.certificate is None:
+            if self.policy.ladder != (0.0,):
+                raise InputError(f"{path} has a lossy policy and no certificate; calibrate again")
+        elif self.certificate.policy_digest != self.policy.digest:
+            raise InputError(f"the certificate in {path} is for another policy; calibrate again")
+        elif self.certificate.model_digest != self.classifier.model.digest:
+            raise ModelError(f"the model in {path} is not the one that was calibrated; calibrate again")
+        self.classifier.verify()

@@ -1,0 +1,131 @@
+"""From fitted frames to a certified bundle: split, tune, test, and write down what was proved."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepacb.frames import Frame
+from edgepacb_server import bounds
+from edgepacb_server.bundle import Bundle
+from edgepacb_server.calibration.paper import paper_plan
+from edgepacb_server.calibration.part import Part
+from edgepacb_server.calibration.split import Split, require_frames, split
+from edgepacb_server.calibration.trial import Point, Setting, Stage, trial
+from edgepacb_server.calibration.tuning import tune
+from edgepacb_server.certificate import Certificate, ErrorRate, Protection
+from edgepacb_server.classifier import Classifier
+from edgepacb_server.decision import Ints
+from edgepacb_server.goal import Goal
+from edgepacb_server.replay import Endings
+
+
+class Outcome(NamedTuple):
+    """A bundle and the evidence for it, which a report draws."""
+
+    bundle: Bundle
+    tested: Part
+    chosen: Setting
+    curve: list[Point]
+
+
+def certify(classifier: Classifier, frames: Frame, goal: Goal, *, progress: bool = False) -> Bundle:
+    """Certify a policy on fitted, independent frames, or raise a CertificationError if they are too few."""
+    return examine(classifier, frames, goal, progress=progress).bundle
+
+
+def examine(
+    classifier: Classifier,
+    frames: Frame,
+    goal: Goal,
+    *,
+    progress: bool = False,
+    truths: Ints | None = None,
+    dependence: Sequence[str] = (),
+) -> Outcome:
+    """`truths` has each frame's true column, and `dependence` the warnings that the frames are not independent."""
+    require_frames(len(frames), goal)
+    whole = Part.whole(classifier, frames, progress)
+    parts = split(whole, goal, in_blocks=bool(dependence))
+    if goal.method == "pac-bayes":
+        plan, paper = paper_plan(whole, parts.tuning, goal)
+    else:
+        plan, paper = tune(parts.tuning, goal, parts.budgets), None
+    chosen, curve = _cheapest(plan, parts, goal.round_cost)
+
+    exact_length = float(parts.tested[: 100 if whole.costly else 1000].exact_lengths().mean())
+    free_to_choose = goal.codec is None and paper is None
+    if chosen is None or (free_to_choose and chosen.point.code_length >= exact_length):
+        chosen = _lossless(parts, goal)
+        exact_length = chosen.point.code_length
+
+    certificate = replace(_certificate(chosen, parts, goal, exact_length), warnings=tuple(dependence))
+    if paper:
+        lowered = not all(point.passed for point in curve)
+        certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
+    if truths is not None:
+        certificate = replace(certificate, error_rate=_error_rate(whole.columns, truths, certificate))
+    return Outcome(Bundle(classifier, chosen.policy, chosen.stop, goal, certificate), parts.tested, chosen, curve)
+
+
+def _cheapest(plan: list[Stage], parts: Split, round_cost: float) -> tuple[Setting | None, list[Point]]:
+    """Of the settings that passed, and the points of all."""
+    best, least, curve = None, np.inf, []
+    for setting in trial(plan, parts.tested, parts.constraints):
+        curve.append(setting.point)
+        cost = setting.point.code_length + round_cost * setting.point.rounds
+        if setting.point.passed and cost <= least:
+            best, least = setting, cost
+    return best, curve
+
+
+def _lossless(parts: Split, goal: Goal) -> Setting:
+    """The exact frame cannot flip, so it needs no test. This is why something always certifies."""
+    tested = parts.tested
+    bundle = Bundle.exact(tested.classifier, goal)
+    endings = Endings(tested.columns, tested.exact_lengths(), np.ones(len(tested), np.int64))
+    point = Point.of(endings, np.zeros(len(tested), bool), parts.constraints[0].members, passed=True)
+    return Setting(bundle.policy, bundle.stop, endings, point)
+
+
+def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float) -> Certificate:
+    classifier, overall = parts.tested.classifier, parts.constraints[0]
+    flipped = chosen.endings.columns != parts.tested.columns
+    protected = tuple(
+        Protection(
+            column, classifier.class_names[column], eta, int(members.sum()), int(flipped[members].sum()), allowed
+        )
+        for column, eta, members, allowed in parts.constraints
+        if column is not None
+    )
+    exact = chosen.policy.ladder == (0.0,)
+    return Certificate(
+        eta=goal.eta,
+        delta=goal.delta,
+        bound=bounds.clopper_pearson_upper(overall.allowed, overall.frames, goal.delta),
+        method=goal.method,
+        frames=overall.frames,
+        flips=int(flipped[overall.members].sum()),
+        allowed=overall.allowed,
+        tuning_frames=len(parts.tuning),
+        protected=protected,
+        mean_code_length=chosen.point.code_length,
+        mean_rounds=chosen.point.rounds,
+        mean_exact_length=exact_length,
+        mean_audit_length=0.0 if exact else goal.audit_rate * exact_length,
+        exact=exact,
+        model_digest=classifier.model.digest,
+        policy_digest=chosen.policy.digest,
+    )
+
+
+def _error_rate(originals: Ints, truths: Ints, certificate: Certificate) -> ErrorRate:
+    """A label is wrong after compression only if it was wrong before or flipped.
+
+    Counting wrong labels after compression would not do, since the setting was chosen on those frames. The originals'
+    errors owe nothing to tuning, so every frame counts.
+    """
+    errors = int(np.count_nonzero(originals != truths))
+    original = bounds.clopper_pearson_upper(errors, len(truths), certificate.delta)
+    return ErrorRate(len(truths), errors, certificate.delta, original, bounds.noisy_risk(original, certificate.bound))

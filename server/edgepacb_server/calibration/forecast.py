@@ -1,0 +1,124 @@
+"""Fits the stop rule, and forecasts the flips and bytes of a ladder.
+
+A few hundred frames hold too few flips at any one setting to compare ladders by counting. A logistic model of the
+flips at all surveyed targets gives every frame a probability, and those compare smoothly. Nothing here needs to be
+right for the certificate to hold: a poor forecast only costs bytes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from edgepacb_server.calibration.survey import Rounds, Survey
+from edgepacb_server.decision import Flags, Floats
+from edgepacb_server.stopping import StopRule
+
+_RIDGE = 0.3
+_NEWTON_STEPS = 30
+_STRIDES = (2, 4)  # of the ladders that the model learns from
+
+
+class Forecast(NamedTuple):
+    """Means over frames as τ falls, from the safest setting to the boldest."""
+
+    stop: StopRule
+    taus: Floats
+    risks: Floats
+    costs: Floats  # payload, plus the cost of the rounds
+
+    def cost_at(self, risk: float) -> float:
+        """The least cost within this risk; infinite if even the safest setting exceeds it."""
+        return float(self.costs[self.risks <= risk].min(initial=np.inf))
+
+    def tau_at(self, risk: float) -> float:
+        return float(self.taus[self.risks <= risk].min(initial=np.inf))
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    survey: Survey
+    stop: StopRule  # without the costs of going on, which belong to a ladder
+    round_cost: float
+
+    def __call__(self, rungs: Sequence[int]) -> Forecast:
+        signs, _, lossy = self.survey.rounds(rungs)
+        lengths = signs.code_lengths.reshape(lossy.shape)
+        odds = np.where(lossy, self.stop.odds_against(signs).reshape(lossy.shape), np.inf)
+        risks = expit(-odds)
+        stop = self._with_costs(lengths, risks)
+        confidence = odds + stop.log_cost(signs).reshape(lossy.shape)
+        costs = lengths + self.round_cost * np.arange(1, len(rungs) + 1)
+        return Forecast(stop, *_sweep(confidence, risks, costs))
+
+    def _with_costs(self, lengths: np.ndarray, risks: Floats) -> StopRule:
+        """The next round's cost as a line in the bytes so far, fitted on the frames that are in doubt."""
+        fixed, growths = [], []
+        for rung in range(lengths.shape[1] - 1):
+            so_far, further = lengths[:, rung], lengths[:, rung + 1] - lengths[:, rung]
+            mean = float(further.mean())
+            slope = np.mean((so_far - so_far.mean()) * further) / (so_far.var() + 1e-9)
+            growth = float(np.clip(slope, 0, mean / (so_far.mean() + 1e-9)))
+            growths.append(growth)
+            fixed.append(mean - growth * float(so_far.mean()) + self.round_cost + 1)
+        return replace(self.stop, fixed_costs=(*fixed, 1.0), growths=(*growths, 0.0))
+
+
+def _sweep(confidence: Floats, risks: Floats, costs: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each τ at which some frame stops a round sooner, with the mean risk and cost from there down."""
+    hurdles = np.maximum.accumulate(confidence, axis=1)[:, :-1].ravel()
+    order = np.argsort(-hurdles, kind="stable")
+    taus = np.append(np.inf, hurdles[order])
+    settled = np.append(taus[1:] != taus[:-1], True)
+
+    def means(values: Floats) -> Floats:
+        changes = -np.diff(values, axis=1).ravel()[order]
+        totals: Floats = np.cumsum(np.append(values[:, -1].sum(), changes))[settled] / len(values)
+        return totals
+
+    return taus[settled], means(risks), means(costs)
+
+
+def fit_forecaster(survey: Survey, stakes: Floats, protected: Sequence[int], round_cost: float) -> Forecaster:
+    """`stakes` says how many ordinary flips a flip of each tuning frame is worth."""
+    targets = survey.policy.ladder
+    stop = StopRule(
+        margin_unit=float(np.median(survey.originals.margins)) or 1.0,
+        noise_unit=float(np.exp(np.mean(np.log(targets)))),
+        protected=tuple(sorted(protected)),
+    )
+    ladders = [range(start, len(targets), stride) for stride in _STRIDES for start in range(min(stride, len(targets)))]
+    ladders += [range(rung, rung + 1) for rung in range(len(targets))]
+    examples = [_examples(survey.rounds(rungs), stop, stakes) for rungs in ladders]
+    features, flipped, weights = (np.concatenate(column) for column in zip(*examples, strict=True))
+    fitted = _logistic(features, ~flipped, weights / (len(_STRIDES) + 1), np.array(stop.weights))
+    return Forecaster(survey, replace(stop, weights=tuple(fitted.tolist())), round_cost)
+
+
+def _examples(rounds: Rounds, stop: StopRule, stakes: Floats) -> tuple[Floats, Flags, Floats]:
+    lossy = rounds.lossy.ravel()
+    weights = np.where(rounds.flipped, stakes[:, np.newaxis], 1).ravel()
+    return np.column_stack(stop.features(rounds.signs))[lossy], rounds.flipped.ravel()[lossy], weights[lossy]
+
+
+def _logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats) -> Floats:
+    """Newton's method with a ridge towards `prior`, which is what remains where there are no flips to learn from."""
+
+    def loss(coefficients: Floats) -> float:
+        fit = log_expit(np.where(outcomes, 1, -1) * (features @ coefficients))
+        return float(_RIDGE / 2 * np.sum((coefficients - prior) ** 2) - weights @ fit)
+
+    best, least = prior, loss(prior)
+    for _ in range(_NEWTON_STEPS):
+        chances = expit(features @ best)
+        gradient = features.T @ (weights * (chances - outcomes)) + _RIDGE * (best - prior)
+        curvature = (features.T * (weights * chances * (1 - chances))) @ features + _RIDGE * np.eye(len(prior))
+        step = np.linalg.lstsq(curvature, gradient)[0]
+        trials = ((loss(tried), tried) for tried in (best - step / 2**halvings for halvings in range(20)))
+        value, better = next((trial for trial in trials if trial[0] < least), (least, best))
+        if least - value < 1e-3:
+            break
+        best, least = better, value
+    return best

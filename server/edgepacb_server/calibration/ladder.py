@@ -1,0 +1,90 @@
+"""Chooses rungs among the surveyed targets, and lays out the settings to test."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from edgepacb.policy import Policy
+from edgepacb_server.calibration.forecast import Forecaster
+from edgepacb_server.calibration.trial import Stage
+from edgepacb_server.stopping import StopRule
+
+Rungs: TypeAlias = tuple[int, ...]
+
+# Fixed steps, so that τ never lands on the very score that a forest gives to many frames.
+TAUS = np.append(np.inf, np.arange(3000, -2000, -1) / 50 + 0.007)
+
+_WORTH_A_RUNG = 1.002  # the factor by which a further rung must cut the cost
+_WORTH_A_LOSSY_END = 1.05  # and a ladder that does not end exactly, since even its safest setting may fail
+_FINER = 4.0
+# The targets that one round tries, in powers of two from the one forecast to spend the budget.
+_POWERS = (-12, -6, -3, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+
+
+class Plan(NamedTuple):
+    stages: list[Stage]
+    cost: float  # as forecast
+    target: float  # the rung at which most is decided
+
+
+def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_at: float) -> Plan:
+    """The cheapest ladder at a flip rate of `budget`. Its τ starts where the forecast rate is `start_at`."""
+    exact = forecaster.survey.exact_rung
+
+    @cache
+    def price(rungs: Rungs) -> float:
+        if rungs[-1] == exact:
+            return forecaster(rungs).cost_at(budget) * _WORTH_A_RUNG ** len(rungs)
+        forecast = forecaster(rungs)
+        if forecast.risks[0] > 0.6 * budget:
+            return np.inf
+        return forecast.cost_at(budget) * _WORTH_A_RUNG ** len(rungs) * _WORTH_A_LOSSY_END
+
+    rungs = _descend(min(_even_ladders(exact, max_rounds), key=price), price, exact, max_rounds)
+    policy, forecast = forecaster.survey.policy_for(rungs), forecaster(rungs)
+    taus = TAUS[forecast.tau_at(start_at) >= TAUS] if start_at else TAUS
+    stages = [Stage(policy, forecast.stop, taus if taus.size else TAUS)]
+    if rungs[-1] != exact:  # a safer twin goes first, so that a failure does not leave only the exact frame
+        twin = replace(policy, ladder=(*policy.ladder[:-1], policy.ladder[-1] / _FINER))
+        stages.insert(0, Stage(twin, forecast.stop, TAUS[forecast.tau_at(1.2 * forecast.risks[0]) <= TAUS]))
+    return Plan(stages, price(rungs), policy.ladder[(len(rungs) - 1) // 2])
+
+
+def one_round_plan(forecaster: Forecaster, budget: float) -> Plan:
+    """Single targets, from very fine to coarse, closest together where the test is forecast to fail."""
+    policy = forecaster.survey.policy
+    forecasts = [forecaster((rung,)) for rung in reversed(range(len(policy.ladder)))]
+    risks = np.log(np.maximum.accumulate([forecast.risks[0] for forecast in forecasts]) + 1e-12)
+    target = float(np.exp(np.interp(np.log(budget), risks, np.log(policy.ladder[::-1]))))
+    cost = float(np.interp(np.log(budget), risks, [forecast.costs[0] for forecast in forecasts]))
+    usable = [stage for stage in one_round_stages(policy, target) if stage.policy.ladder[0] <= policy.ladder[0]]
+    return Plan(usable, cost, target)
+
+
+def one_round_stages(policy: Policy, target: float) -> list[Stage]:
+    return [Stage(replace(policy, ladder=(target * 2.0**power,)), StopRule(), TAUS[:1]) for power in _POWERS]
+
+
+def _even_ladders(exact: int, max_rounds: int) -> Iterator[Rungs]:
+    for stride in (2, 3, 5, 8):
+        for first in range(0, exact, 2):
+            lossy = tuple(range(first, exact, stride))
+            yield (*lossy[: max_rounds - 1], exact)
+            if len(lossy) >= max_rounds:
+                yield lossy[:max_rounds]
+
+
+def _descend(rungs: Rungs, price: Callable[[Rungs], float], exact: int, max_rounds: int) -> Rungs:
+    """Move, drop or add one rung at a time, while that lowers the price."""
+    while True:
+        chosen = set(rungs)
+        nearby = [chosen ^ {rung} for rung in range(exact + 1)]
+        nearby += [chosen - {rung} | {rung + step} for rung in rungs for step in (-2, -1, 1, 2)]
+        allowed = (each for each in nearby if 2 <= len(each) <= max_rounds and min(each) >= 0 and max(each) <= exact)
+        best = min((tuple(sorted(each)) for each in allowed), key=price, default=rungs)
+        if price(best) >= price(rungs):
+            return rungs
+        rungs = best

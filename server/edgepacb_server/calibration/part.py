@@ -1,0 +1,66 @@
+"""Some of the calibration frames, read a batch at a time, with the decisions on their originals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from edgepacb.codecs.exact import encode_exact
+from edgepacb.frames import Frame
+from edgepacb.policy import Policy
+from edgepacb_server.classifier import Classifier
+from edgepacb_server.decision import Floats, Ints
+from edgepacb_server.progress import progress_bar
+from edgepacb_server.replay import Trace, batch_size, replay
+from edgepacb_server.stopping import StopRule
+
+_LARGE = 1 << 14  # samples
+
+
+@dataclass(frozen=True)
+class Part:
+    classifier: Classifier
+    frames: Frame  # all the calibration frames, perhaps mapped from a file
+    positions: Ints
+    columns: Ints
+    margins: Floats
+    progress: bool
+
+    @classmethod
+    def whole(cls, classifier: Classifier, frames: Frame, progress: bool = False) -> Self:
+        positions = np.arange(len(frames))
+        part = cls(classifier, frames, positions, np.zeros_like(positions), np.zeros(len(frames)), progress)
+        done = 0
+        for batch in part.batches("labelling the originals"):
+            rows = slice(done, done := done + len(batch))
+            part.columns[rows], part.margins[rows], _ = classifier.decide(batch)
+        return part
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice | Ints) -> Self:
+        return replace(self, positions=self.positions[rows], columns=self.columns[rows], margins=self.margins[rows])
+
+    @property
+    def costly(self) -> bool:
+        """Whether calls of the model should be rationed. Size decides, not time, so that every run is the same."""
+        return self.classifier.spec.size > _LARGE
+
+    def each(self) -> Iterator[Frame]:
+        return (frame for batch in self.batches() for frame in batch)
+
+    def batches(self, title: str | None = None) -> Iterator[Frame]:
+        step = batch_size(self.classifier.spec)
+        with progress_bar(title if self.progress else None, len(self)) as advance:
+            for start in range(0, len(self), step):
+                batch = np.asarray(self.frames[self.positions[start : start + step]])
+                yield batch
+                advance(len(batch))
+
+    def trace(self, policy: Policy, stop: StopRule, title: str | None = None) -> Trace:
+        return Trace.joined(replay(self.classifier, policy, stop, batch) for batch in self.batches(title))
+
+    def exact_lengths(self) -> Ints:
+        return np.array([len(encode_exact(frame, self.classifier.spec)) for frame in self.each()])

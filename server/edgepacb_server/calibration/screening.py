@@ -1,0 +1,51 @@
+"""A cheap look at the other codecs, so that only a promising one is surveyed.
+
+Flips are too rare to compare on a few frames, so codecs are compared by how far they move the model's scores.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from edgepacb.codecs import codec_class
+from edgepacb.frames import Frame
+from edgepacb.policy import Policy, current_version
+from edgepacb_server.calibration.part import Part
+from edgepacb_server.errors import ModelError
+
+_PROMISING = 0.95  # of the bytes that the incumbent needs to move the scores as little
+_HOPELESS = 2.0  # times the incumbent's bytes at the same σ²
+
+
+def better_codec(tuning: Part, incumbent: Policy, codecs: Iterable[str]) -> str | None:
+    """The codec that most clearly beats `incumbent`, a policy of one rung, if any does."""
+    sample = tuning[: 24 if tuning.costly else 64]
+    model, frames = sample.classifier.model, np.array(list(sample.each()))
+    originals = model.scores(frames)
+
+    def movement(decoded: Frame) -> float:
+        return float(np.log(np.abs(model.scores(decoded) - originals).mean() + 1e-30))
+
+    curve = [_code(replace(incumbent, ladder=(incumbent.ladder[0] * factor,)), frames) for factor in (1 / 4, 1 / 2, 1)]
+    lengths = [length for length, _ in curve]
+    movements = np.maximum.accumulate([movement(decoded) for _, decoded in curve])
+    ratios = {}
+    for name in codecs:
+        if name != incumbent.codec_name and codec_class(name).supports(incumbent.spec):
+            length, decoded = _code(
+                replace(incumbent, codec_name=name, version=current_version(name), params=b""), frames
+            )
+            if length < _HOPELESS * lengths[-1]:
+                try:
+                    ratios[name] = length / np.interp(movement(decoded), movements, lengths)
+                except ModelError:
+                    continue
+    return min((name for name in ratios if ratios[name] < _PROMISING), key=lambda name: ratios[name], default=None)
+
+
+def _code(policy: Policy, frames: Frame) -> tuple[float, Frame]:
+    """The mean length of the first pieces, and the frames that they decode to."""
+    pieces = [next(policy.pieces(frame)) for frame in frames]
+    decoded = [policy.codec.decoder().feed(piece.payload, piece.exact) for piece in pieces]
+    return float(np.mean([len(piece.payload) for piece in pieces])), np.array(decoded)

@@ -1,0 +1,110 @@
+"""Which frames tune, and which certify.
+
+The frames are shuffled, and a head whose length depends on their count alone is set aside. Nothing that tuning
+learns, not even how many frames it gets, depends on the rest, which is why the rest is a fair sample for the test.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import betabinom
+
+from edgepacb_server.calibration.binomial import Constraint, allowed_flips, constraints, frames_needed
+from edgepacb_server.calibration.part import Part
+from edgepacb_server.certificate import percent
+from edgepacb_server.decision import Ints
+from edgepacb_server.errors import CertificationError
+from edgepacb_server.goal import Goal
+
+_SEED = 0
+_TUNING_SHARE = 0.25
+_LEAST_TUNING = 20
+_MOST_TUNING = 1500
+_BLOCKS = 40
+_COMFORTABLE_FLIPS = 8  # from here on, the test passes rates of about half η
+_COMFORTABLE_PROTECTED_FLIPS = 2
+_SHORTFALL = 0.01  # the chance, at worst, that tuning takes frames of a protected class that its test then lacks
+
+
+@dataclass(frozen=True)
+class Split:
+    tuning: Part
+    budgets: dict[int | None, float]  # for each constraint, the flip rate that tuning should aim at
+    tested: Part
+    constraints: list[Constraint]  # over `tested`; the first is the overall one
+
+
+def split(whole: Part, goal: Goal, *, in_blocks: bool = False) -> Split:
+    """`in_blocks` keeps neighbours together, so that near-duplicates of the tuning frames are not tested."""
+    require_enough(whole, goal)
+    order = _shuffled(len(whole), len(whole) // _BLOCKS if in_blocks else 1)
+    count = _head_length(len(whole), goal)
+    head, rest = order[:count], order[count:]
+    budgets: dict[int | None, float] = {None: _budget(len(rest), goal.eta, goal.delta)}
+    withheld = np.zeros(count, bool)  # frames of a scarce class join that class's test, though not the overall one
+    for column, eta in goal.protect.items():
+        members = np.flatnonzero(whole.columns[head] == column)
+        spared = _spare(len(members), count, len(rest), frames_needed(eta, goal.delta))
+        withheld[members[spared:]] = True
+        budgets[column] = _budget(len(members) * len(whole) // max(count, 1) - spared, eta, goal.delta)
+    tested = whole[np.concatenate([rest, head[withheld]])]
+    typical = np.arange(len(tested)) < len(rest)
+    return Split(whole[head[~withheld]], budgets, tested, constraints(goal, tested.columns, typical))
+
+
+def require_frames(count: int, goal: Goal) -> None:
+    if count < (needed := frames_needed(goal.eta, goal.delta)):
+        raise CertificationError(
+            f"η = {percent(goal.eta)} at δ = {goal.delta:g} needs at least {needed:,} frames, and there are "
+            f"{count:,}; give more ({frames_to_gather(goal, {}):,} would save more bytes), or ask for a higher --eta"
+        )
+
+
+def require_enough(whole: Part, goal: Goal) -> None:
+    require_frames(len(whole), goal)
+    for column, eta in goal.protect.items():
+        count, needed = np.count_nonzero(whole.columns == column), frames_needed(eta, goal.delta)
+        if count < needed:
+            overall = f" (about {math.ceil(len(whole) * needed / count):,} in all, at this mix)" if count else ""
+            raise CertificationError(
+                f"protecting {whole.classifier.class_names[column]!r} at η = {percent(eta)} and δ = {goal.delta:g} "
+                f"needs at least {needed:,} frames that the model labels so, and there are {count:,}; "
+                f"give more{overall}, or ask for a higher η in --protect"
+            )
+
+
+def frames_to_gather(goal: Goal, shares: dict[int, float]) -> int:
+    """A sample large enough to tune on and to tolerate some flips, given each protected column's expected share."""
+    tested = [float(frames_needed(goal.eta, goal.delta, _COMFORTABLE_FLIPS))]
+    tested += [
+        frames_needed(eta, goal.delta, _COMFORTABLE_PROTECTED_FLIPS) / shares[column]
+        for column, eta in goal.protect.items()
+        if shares.get(column)
+    ]
+    return math.ceil(min(max(tested) / (1 - _TUNING_SHARE), max(tested) + _MOST_TUNING))
+
+
+def _shuffled(count: int, block: int) -> Ints:
+    blocks = np.arange(count) // max(block, 1)
+    return np.argsort(np.random.default_rng(_SEED).permutation(count)[blocks], kind="stable")
+
+
+def _head_length(count: int, goal: Goal) -> int:
+    spare = count - frames_needed(goal.eta, goal.delta)
+    length = min(int(count * _TUNING_SHARE), spare // 2, _MOST_TUNING)
+    return length if length >= _LEAST_TUNING else 0
+
+
+def _spare(seen: int, head: int, rest: int, needed: int) -> int:
+    """How many of a class's `seen` frames in the head its test can do without, judging by the head alone."""
+    if not seen:
+        return 0
+    to_come = int(betabinom.ppf(_SHORTFALL, rest, seen, head - seen + 1))
+    return max(0, min(seen, seen + to_come - needed))
+
+
+def _budget(frames: int, eta: float, delta: float) -> float:
+    """The flip rate at which the test passes about half the time."""
+    frames = max(frames, frames_needed(eta, delta))
+    return (allowed_flips(frames, eta, delta) + math.log(2)) / frames

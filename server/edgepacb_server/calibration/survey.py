@@ -1,0 +1,146 @@
+"""The tuning frames coded at many σ² targets, once, so that any ladder among them can be judged with no model call."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepacb.codecs import codec_class
+from edgepacb.frames import FrameSpec
+from edgepacb.policy import Policy, current_version
+from edgepacb_server.calibration.part import Part
+from edgepacb_server.decision import Flags, Floats, Ints
+from edgepacb_server.errors import ModelError
+from edgepacb_server.replay import Trace
+from edgepacb_server.stopping import Signs, StopRule
+
+logger = logging.getLogger(__name__)
+
+_PILOT_STEPS = 4.0 ** -np.arange(20)  # of the frames' variance
+_USELESS_FLIPS = 0.6  # a target that flips more is no rung
+_USELESS_LENGTH = 0.75  # nor is one that takes more of the exact frame's bytes
+_LEARNING_SAMPLES = 1 << 23
+
+
+class Rounds(NamedTuple):
+    """What one ladder would do if no frame stopped early: a row for each frame and a column for each rung."""
+
+    signs: Signs  # flattened
+    flipped: Flags
+    lossy: Flags
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Rungs are numbered from the coarsest target. The number after the last stands for the exact frame."""
+
+    policy: Policy
+    trace: Trace
+    originals: Part
+    exact_lengths: Ints
+
+    @property
+    def exact_rung(self) -> int:
+        return len(self.policy.ladder)
+
+    def policy_for(self, rungs: Sequence[int]) -> Policy:
+        targets = (*self.policy.ladder, 0.0)
+        return replace(self.policy, ladder=tuple(targets[rung] for rung in rungs))
+
+    def rounds(self, rungs: Sequence[int]) -> Rounds:
+        def at_rungs(lossy: np.ndarray, exact: object) -> np.ndarray:
+            taken = lossy[:, np.minimum(rungs, self.exact_rung - 1)]
+            if rungs[-1] == self.exact_rung:
+                taken[:, -1] = exact
+            return taken
+
+        columns = at_rungs(self.trace.columns, self.originals.columns)
+        margins = at_rungs(self.trace.margins, self.originals.margins)
+        sigma2, exact = at_rungs(self.trace.sigma2, 0), at_rungs(self.trace.exact, True)
+        noise = np.broadcast_to(self.policy_for(rungs).ladder, sigma2.shape) if self.policy.relative else sigma2
+        signs = Signs(
+            rungs=np.tile(np.arange(len(rungs)), len(columns)),
+            noise=noise.ravel(),
+            code_lengths=self._code_lengths(at_rungs(self._lengths_alone(), 0), sigma2, exact).ravel(),
+            columns=columns.ravel(),
+            margins=margins.ravel(),
+            earlier_columns=_earlier(columns, -1).ravel(),
+            earlier_margins=_earlier(margins, 0).ravel(),
+        )
+        return Rounds(signs, columns != self.originals.columns[:, np.newaxis], sigma2 > 0)
+
+    def _lengths_alone(self) -> Ints:
+        """The bytes that each target takes as a frame's first."""
+        if self.policy.codec.embedded:
+            return self.trace.code_lengths
+        return np.maximum.accumulate(np.diff(self.trace.code_lengths, prepend=0), axis=1)
+
+    def _code_lengths(self, alone: Ints, sigma2: Floats, exact: Flags) -> Ints:
+        pieces = np.diff(alone, prepend=0) if self.policy.codec.embedded else alone
+        pieces = np.where(exact, self.exact_lengths[:, np.newaxis], pieces)
+        return np.cumsum(np.where(sigma2 == _earlier(sigma2, -1), 0, pieces), axis=1)
+
+
+def _earlier(table: np.ndarray, first: float) -> np.ndarray:
+    shifted = np.roll(table, 1, axis=1)
+    shifted[:, 0] = first
+    return shifted
+
+
+def survey(tuning: Part, policy: Policy) -> Survey:
+    policy, trace = _usable_trace(
+        tuning, policy, f"trying {len(policy.ladder)} targets of the {policy.codec_name} codec"
+    )
+    return Survey(policy, trace, tuning, tuning.exact_lengths())
+
+
+def learned_policy(tuning: Part, spec: FrameSpec, codec: str, targets: Sequence[float], relative: bool) -> Policy:
+    """A policy with the codec's parameters fitted to frames like these, coded to about these targets."""
+    policy = Policy(spec, codec, tuple(map(float, targets)), current_version(codec), relative=relative)
+    frames = list(tuning[: max(1, _LEARNING_SAMPLES // spec.size)].each())
+    unit = float(np.median([policy.variance(frame) for frame in frames])) if relative else 1.0
+    depth = unit * targets[len(targets) * 3 // 4]
+    return replace(policy, params=codec_class(codec).learn(spec, frames, depth)) if depth > 0 else policy
+
+
+def useful_targets(tuning: Part, spec: FrameSpec, relative: bool) -> list[float]:
+    """Falling targets from too coarse for the model to nearly as dear as the exact frame, even in the log of bytes."""
+    pilot = tuning[: 16 if tuning.costly else 100]
+    policy = Policy(spec, "embedded", (1.0,), current_version("embedded"), relative=relative)
+    top = 1.0 if relative else min(max(policy.variance(frame) for frame in pilot.each()), 1e36) or 1.0
+    policy = replace(policy, ladder=tuple((top * _PILOT_STEPS).tolist()))
+    exact_length = pilot.exact_lengths().mean()
+    cheap = np.count_nonzero(_mean_lengths(pilot, policy, exact_length) < _USELESS_LENGTH * exact_length)
+    policy, trace = _usable_trace(pilot, replace(policy, ladder=policy.ladder[: cheap + 1]), None)
+
+    sizes = np.log(np.minimum(trace.code_lengths.mean(axis=0), exact_length) + 2)
+    flips = (trace.columns != pilot.columns[:, np.newaxis]).mean(axis=0)
+    coarsest = np.interp(-_USELESS_FLIPS, np.maximum.accumulate(-flips), sizes)
+    finest = min(sizes[-1], np.log(_USELESS_LENGTH * exact_length + 2))
+    wanted = np.linspace(min(coarsest, finest - 1), finest, 14 if tuning.costly else 24)
+    targets = np.exp(np.interp(wanted, sizes, np.log(policy.ladder)))
+    return sorted({float(f"{target:.3g}") for target in targets}, reverse=True)
+
+
+def _mean_lengths(pilot: Part, policy: Policy, exact_length: float) -> Floats:
+    """The mean code length at each rung, with no call of the model."""
+    lengths = np.full((len(pilot), len(policy.ladder)), exact_length)
+    for row, frame in zip(lengths, pilot.each(), strict=True):
+        so_far = np.cumsum([len(piece.payload) for piece in policy.pieces(frame) if not piece.exact])
+        row[: len(so_far)] = so_far
+    means: Floats = lengths.mean(axis=0)
+    return means
+
+
+def _usable_trace(part: Part, policy: Policy, title: str | None) -> tuple[Policy, Trace]:
+    """Without the coarse targets on which the model fails, as one that takes logs does on a frame of zeros."""
+    while True:
+        try:
+            return policy, part.trace(policy, StopRule(), title)
+        except ModelError as error:
+            if len(policy.ladder) == 1:
+                raise ModelError(f"on compressed frames, though not on the originals, {error}") from error
+            logger.debug("leaving out σ² ≤ %.3g: %s", policy.ladder[0], error)
+            policy = replace(policy, ladder=policy.ladder[1:])

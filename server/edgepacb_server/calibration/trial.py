@@ -1,0 +1,77 @@
+"""The test itself: settings in an order fixed beforehand, from safe to bold, until the first one fails.
+
+That is fixed-sequence testing (Angelopoulos et al., "Learn then Test", 2021). Any wrong pass needs a pass of the first
+setting whose true flip rate is too high, so with probability 1 − δ every setting that passed is sound, and any of
+them may be chosen, by any rule.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from edgepacb.policy import Policy
+from edgepacb_server.calibration.binomial import Constraint, passes
+from edgepacb_server.calibration.part import Part
+from edgepacb_server.decision import Flags, Floats
+from edgepacb_server.replay import Endings, Trace
+from edgepacb_server.stopping import StopRule
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Settings that differ only in τ. A plan is a list of stages."""
+
+    policy: Policy
+    stop: StopRule
+    taus: Floats  # falling
+
+
+class Point(NamedTuple):
+    """A setting's means over the frames of the overall test."""
+
+    code_length: float
+    rounds: float
+    flip_rate: float
+    passed: bool  # and so did every setting before it
+
+    @classmethod
+    def of(cls, endings: Endings, flipped: Flags, members: Flags, passed: bool) -> Self:
+        code_length, rounds, flip_rate = (float(each[members].mean()) for each in (*endings[1:], flipped))
+        return cls(code_length, rounds, flip_rate, passed)
+
+
+class Setting(NamedTuple):
+    policy: Policy
+    stop: StopRule
+    endings: Endings
+    point: Point
+
+
+def trial(plan: Iterable[Stage], tested: Part, limits: list[Constraint]) -> Iterator[Setting]:
+    """The plan's settings, in order.
+
+    After a failure the rest of that stage still comes, for a report to draw, since it costs no call of the model.
+    """
+    sound = True
+    for stage in plan:
+        ladder = stage.policy.ladder
+        title = f"testing σ² ≤ {ladder[0]:.3g}" if len(ladder) == 1 else "testing the policy"
+        trace = tested.trace(stage.policy, replace(stage.stop, tau=float(stage.taus[0])), title)
+        for tau in _distinct(stage.taus, trace):
+            endings = trace.at(tau)
+            flipped = endings.columns != tested.columns
+            sound = sound and passes(flipped, limits)
+            point = Point.of(endings, flipped, limits[0].members, sound)
+            yield Setting(stage.policy, replace(stage.stop, tau=tau), endings, point)
+        if not sound:
+            return
+
+
+def _distinct(taus: Floats, trace: Trace) -> list[float]:
+    """The boldest of each run of τ that end every frame alike, and so pass or fail together."""
+    hurdles = np.sort(np.maximum.accumulate(trace.confidence, axis=1), axis=None)
+    rounds = np.searchsorted(hurdles, taus)
+    distinct: list[float] = taus[np.append(rounds[1:] != rounds[:-1], True)].tolist()
+    return distinct

@@ -1,0 +1,87 @@
+"""From the tuning frames alone to a plan: the codec, its parameters, the ladder, the stop rule and the order of τ."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from edgepacb.codecs import CODECS
+from edgepacb.frames import FrameSpec
+from edgepacb.policy import Policy, current_version
+from edgepacb_server.calibration.forecast import fit_forecaster
+from edgepacb_server.calibration.ladder import TAUS, Plan, one_round_plan, refining_plan
+from edgepacb_server.calibration.part import Part
+from edgepacb_server.calibration.screening import better_codec
+from edgepacb_server.calibration.survey import learned_policy, survey, useful_targets
+from edgepacb_server.calibration.trial import Stage
+from edgepacb_server.decision import Floats
+from edgepacb_server.goal import Goal
+from edgepacb_server.stopping import StopRule
+
+_FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
+_FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat the embedded one
+_UNLIKE_CHANNELS = 2.0  # the ratio of spreads from which scaling the channels is tried
+_LATE_START = 1 / 8  # of the budget
+
+
+def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float]) -> list[Stage]:
+    counts = [int(np.sum(tuning.columns == column)) for column in goal.protect]
+    if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
+        return _untuned(tuning.classifier.spec, goal)
+
+    def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Plan:
+        surveyed = survey(tuning, learned_policy(tuning, spec, codec, targets, relative))
+        forecaster = fit_forecaster(surveyed, _stakes(tuning, budgets), list(goal.protect), goal.round_cost)
+        if goal.max_rounds == 1:
+            return one_round_plan(forecaster, budgets[None])
+        # The safest settings take most rounds to replay. Where the test tolerates many flips, they prove nothing more.
+        late = tuning.costly and not goal.protect and budgets[None] > goal.eta / 2
+        return refining_plan(forecaster, budgets[None], goal.max_rounds, late * _LATE_START * budgets[None])
+
+    plans = [
+        plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative), relative)
+        for spec, relative in _measures(tuning)
+    ]
+    best = min(plans, key=lambda plan: plan.cost)
+    if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS:
+        policy = best.stages[0].policy
+        if rival := better_codec(tuning, replace(policy, ladder=(best.target,)), CODECS):
+            targets = (best.target * 2.0 ** np.arange(2, -4, -1)).tolist()
+            best = min(best, plan_for(policy.spec, rival, targets, policy.relative), key=lambda plan: plan.cost)
+    return best.stages
+
+
+def _measures(tuning: Part) -> Iterator[tuple[FrameSpec, bool]]:
+    """The ways of measuring error that are worth a survey: a spec, and whether targets are relative."""
+    spec = tuning.classifier.spec
+    yield spec, False
+    if spec.kind == "image" and spec.dtype == "uint8":
+        return
+    yield spec, True
+    spreads = np.median([frame.reshape(-1, spec.channels).std(axis=0, dtype=float) for frame in tuning.each()], axis=0)
+    varied = spreads[spreads > 0]
+    if varied.size and np.isfinite(varied).all() and varied.max() > _UNLIKE_CHANNELS * varied.min():
+        scaled = replace(spec, scales=tuple(float(f"{spread or varied.min():.3g}") for spread in spreads))
+        yield scaled, False
+        yield scaled, True
+
+
+def _stakes(tuning: Part, budgets: dict[int | None, float]) -> Floats:
+    """A protected frame's flip uses up its class's budget as fast as this many flips use up the overall one."""
+    stakes = np.ones(len(tuning))
+    for column, budget in budgets.items():
+        if column is not None:
+            members = tuning.columns == column
+            stakes[members] = max(1.0, budgets[None] / (budget * members.mean()))
+    return stakes
+
+
+def _untuned(spec: FrameSpec, goal: Goal) -> list[Stage]:
+    """A plan that needs no data: targets relative to each frame's variance, and the margin over σ_c as confidence."""
+    codec = goal.codec or "embedded"
+    policy = Policy(spec, codec, (0.0,), current_version(codec), relative=True)
+    if goal.max_rounds == 1:
+        return [Stage(replace(policy, ladder=(2.0**power,)), StopRule(), TAUS[:1]) for power in range(-20, 0)]
+    lossy = min(goal.max_rounds - 1, 6)
+    targets = np.geomspace(0.2, 2e-4, lossy + 2)[1:-1] if lossy < 4 else np.geomspace(0.2, 2e-4, lossy)
+    return [Stage(replace(policy, ladder=(*targets.tolist(), 0.0)), StopRule(), TAUS)]

@@ -1,0 +1,67 @@
+"""Find the fewest bytes that keep flips within η, certify them, and write a bundle for `edgepacb serve`."""
+
+import argparse
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from edgepacb.errors import InputError, UsageError
+from edgepacb.sources.options import add_source_arguments, source_options
+from edgepacb_server.calibration import calibrate
+from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of
+from edgepacb_server.models.options import model_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="an .onnx file, a file from `edgepacb train`, package.module:name, or a URL")
+    add("data", metavar="DATA", help="frames that the model was not trained on; labels are optional")
+    add("-o", "--output", required=True, type=Path, metavar="BUNDLE", help="the file to write")
+    add("--report", type=Path, metavar="FILE.html", help="also write a page that shows the evidence")
+    add("--json", action="store_true", help="print the certificate as one JSON object")
+    add("--thin", type=float, default=0.0, metavar="SECONDS", help="keep only frames that are this far apart in time")
+    add("--every", type=int, default=1, metavar="N", help="keep only every Nth frame")
+    add_goal_arguments(parser)
+    add_source_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    options: dict[str, Any] = asdict(goal_of(args)) | {"protect": by_class(args.protect, "--protect")}
+    options.update(asdict(model_options(args)), **source_options(args).given())
+    _check_outputs([path for path in (args.output, args.report) if path], [args.model, args.data, args.class_names])
+    bundle = calibrate(
+        args.model,
+        args.data,
+        threshold=by_class(args.threshold, "--threshold"),
+        class_names=args.class_names,
+        scores=args.scores,
+        every=args.every,
+        thin=args.thin,
+        report=args.report,
+        progress=True,
+        **options,
+    )
+    bundle.save(args.output)
+    certificate, policy = bundle.certificate, bundle.policy
+    assert certificate is not None
+    if args.json:
+        described = {"id": bundle.id, "codec": policy.codec_name, "ladder": policy.ladder, "relative": policy.relative}
+        print(json.dumps(certificate.pack() | {"mean_traffic": certificate.mean_traffic} | described))
+    else:
+        print(certificate.summary())
+        print(f"Policy: {bundle.describe_policy()}.")
+        print(f"Wrote {args.output} (bundle {bundle.id})" + (f" and {args.report}." if args.report else "."))
+    return 0
+
+
+def _check_outputs(outputs: list[Path], inputs: list[str | None]) -> None:
+    """Before minutes of work, not after."""
+    taken = [os.path.realpath(name) for name in inputs if name]
+    for path in outputs:
+        if os.path.realpath(path) in taken:
+            raise UsageError(f"{path} is named twice, and writing it would destroy the other; give another name")
+        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}; name a file in a folder that exists and can be written")
+        taken.append(os.path.realpath(path))

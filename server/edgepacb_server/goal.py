@@ -1,0 +1,59 @@
+"""What the user asks calibration for."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from numbers import Real
+from typing import Any, Literal, Self, TypeAlias
+
+from edgepacb.codecs import CODECS
+from edgepacb.errors import UsageError
+from edgepacb.policy import MAX_RUNGS
+
+Method: TypeAlias = Literal["measured", "pac-bayes"]
+METHODS: tuple[Method, ...] = ("measured", "pac-bayes")
+
+_LEAST_ETA = 1e-7
+
+
+@dataclass(frozen=True)
+class Goal:
+    eta: float
+    delta: float = 0.05
+    protect: dict[int, float] = field(default_factory=dict)  # column → η among the frames of that class
+    method: Method = "measured"
+    codec: str | None = None  # None leaves the choice to calibration
+    max_rounds: int = 8
+    round_cost: float = 16.0  # the payload bytes that saving one round is worth
+    audit_rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        shares = [("--eta", self.eta), ("--delta", self.delta), *(("--protect", eta) for eta in self.protect.values())]
+        for flag, share in shares:
+            if not (isinstance(share, Real) and _LEAST_ETA <= share < 1):
+                raise UsageError(f"{flag} is {share!r}; give a share from {_LEAST_ETA} to below 1, such as 0.01 for 1%")
+        if self.method not in METHODS:
+            raise UsageError(f"--method is {self.method!r}; choose from {', '.join(METHODS)}")
+        if self.codec is not None and self.codec not in CODECS:
+            raise UsageError(f"--codec is {self.codec!r}; choose from {', '.join(CODECS)}")
+        if self.max_rounds not in range(1, MAX_RUNGS + 1):
+            raise UsageError(f"--max-rounds is {self.max_rounds!r}; give a whole number from 1 to {MAX_RUNGS}")
+        if not (isinstance(self.round_cost, Real) and 0 <= self.round_cost < math.inf):
+            raise UsageError(f"--round-cost is {self.round_cost!r}; give a number of bytes, 0 or more")
+        if not (isinstance(self.audit_rate, Real) and 0 <= self.audit_rate <= 1):
+            raise UsageError(f"--audit-rate is {self.audit_rate!r}; give a share from 0 to 1")
+        for name in ("eta", "delta", "round_cost", "audit_rate"):  # numpy's numbers cannot be packed
+            object.__setattr__(self, name, float(getattr(self, name)))
+        object.__setattr__(self, "max_rounds", int(self.max_rounds))
+
+    @property
+    def limits(self) -> dict[int | None, float]:
+        """The η of every constraint. None stands for all frames, and a column for those with that original label."""
+        return {None: self.eta, **{column: self.protect[column] for column in sorted(self.protect)}}
+
+    def pack(self) -> dict[str, Any]:
+        return asdict(self) | {"protect": sorted(self.protect.items())}
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = packed | {"protect": dict(packed["protect"])}
+        return cls(**fields)

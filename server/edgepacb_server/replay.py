@@ -1,0 +1,74 @@
+"""Both ends of a frame's path in one process, keeping each round's outcome and no pixels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb.frames import Frame, FrameSpec
+from edgepacb.policy import Policy, sigma_code
+from edgepacb_server.classifier import Classifier
+from edgepacb_server.decision import Flags, Floats, Ints
+from edgepacb_server.judge import OpenFrame, assess
+from edgepacb_server.stopping import StopRule
+
+_MOST_FRAMES = 256
+_MOST_SAMPLES = 1 << 21  # each open frame holds an encoder and a decoder, which are many times its size
+
+
+class Endings(NamedTuple):
+    """How each frame ended."""
+
+    columns: Ints
+    code_lengths: Ints
+    rounds: Ints
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A row for each frame and a column for each rung. Rungs after a frame's last round repeat that round."""
+
+    columns: Ints
+    margins: Floats
+    sigma2: Floats
+    code_lengths: Ints  # all rounds so far
+    exact: Flags
+    confidence: Floats
+
+    @classmethod
+    def joined(cls, traces: Iterable[Self]) -> Self:
+        parts = list(traces)
+        return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+    def at(self, tau: float) -> Endings:
+        """The endings under a τ no higher than the one replayed. Nothing before a frame's stop depends on τ."""
+        rows, last = np.arange(len(self.columns)), np.argmax(self.confidence >= tau, axis=1)
+        return Endings(self.columns[rows, last], self.code_lengths[rows, last], last + 1)
+
+
+def batch_size(spec: FrameSpec) -> int:
+    return max(1, min(_MOST_FRAMES, _MOST_SAMPLES // spec.size))
+
+
+def replay(classifier: Classifier, policy: Policy, stop: StopRule, frames: Frame) -> Trace:
+    """Send a batch of fitted frames as an agent would, and judge them as a server would."""
+    shape = (len(frames), len(policy.ladder))
+    trace = Trace(*(np.zeros(shape, dtype) for dtype in (np.int64, float, float, np.int64, bool, float)))
+    senders = [policy.pieces(frame) for frame in frames]
+    receivers = [OpenFrame(policy) for _ in frames]
+    going: NDArray[np.intp] = np.arange(len(frames))
+    for rung in range(len(policy.ladder)):
+        open_frames = [receivers[row] for row in going]
+        for row, receiver in zip(going, open_frames, strict=True):
+            piece = next(senders[row])
+            receiver.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
+        decided, confidence = assess(classifier, stop, open_frames)
+        received = np.array([(each.sigma2, each.code_length, each.exact) for each in open_frames]).T
+        for field, values in zip(fields(trace), (decided.columns, decided.margins, *received, confidence), strict=True):
+            getattr(trace, field.name)[going, rung:] = values[:, np.newaxis]
+        going = going[~(confidence >= stop.tau)]
+        if not going.size:
+            break
+    return trace
