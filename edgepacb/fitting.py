@@ -39,7 +39,7 @@ def supported(frame: object) -> object:
         return frame
     if array.dtype.kind not in "biuf":
         return frame
-    if array.dtype.kind in "iu" and array.dtype.itemsize >= 4 and array.size:
+    if array.dtype.kind in "iu" and array.dtype.itemsize >= 4:
         return _keep_values(array, "int32" if _holds("int32", array) else "float64")
     return array.astype(_WIDENED.get(array.dtype.name, array.dtype), copy=False)
 
@@ -56,7 +56,9 @@ def without_alpha(image: Frame) -> Frame:
     if alpha.min() == white or not alpha.any():
         return colour
     cover = alpha / np.float64(white)
-    return _rounded(colour * cover + white * (1 - cover), image)
+    blend = colour * cover + white * (1 - cover)
+    shown: Frame = (blend if white == 1 else np.rint(blend)).astype(image.dtype)
+    return shown
 
 
 def _fit_window(window: Frame, spec: FrameSpec) -> Frame:
@@ -136,7 +138,7 @@ def _keep_values(array: Frame, dtype: str) -> Frame:
 
 def _holds(dtype: str, integers: Frame) -> bool:
     limits = np.iinfo(dtype)
-    return limits.min <= int(integers.min()) and int(integers.max()) <= limits.max
+    return limits.min <= int(integers.min(initial=0)) and int(integers.max(initial=0)) <= limits.max
 
 
 def _white(image: Frame) -> int:
@@ -145,13 +147,10 @@ def _white(image: Frame) -> int:
     return 1 if image.dtype.kind == "f" and image.max() <= 1 else 255
 
 
-def _rounded(values: Frame, like: Frame) -> Frame:
-    return (values if like.dtype.kind == "f" else np.rint(values)).astype(like.dtype)
-
-
 def _grey(image: Frame) -> Frame:
     red, green, blue = (image[..., [channel]] * np.float64(weight / 65536) for channel, weight in enumerate(_LUMA))
-    return _rounded(red + green + blue, image)
+    grey = red + green + blue
+    return (grey if image.dtype.kind == "f" else np.rint(grey)).astype(image.dtype)
 
 
 def resize(image: Frame, height: int, width: int) -> Frame:

@@ -3,13 +3,11 @@
 import importlib.util
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import numpy as np
-
 from edgepacb.errors import InputError, UsageError
-from edgepacb.sources.arrays import ArraySource, IterableSource, Stack
+from edgepacb.sources.arrays import ArraySource, IterableSource, Stack, as_one_array
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.formats import format_of
 from edgepacb.sources.options import SourceOptions
@@ -28,9 +26,9 @@ def open_source(source: str | os.PathLike[str] | Iterable[object], options: Sour
         return source
     if isinstance(source, str | os.PathLike):
         return _open_named(os.fspath(source), options)
-    if isinstance(source, np.ndarray) and source.dtype != object:
-        return ArraySource(Stack.of(source), None, None, options)
-    if not isinstance(source, Iterable):
+    if (array := as_one_array(source)) is not None:
+        return ArraySource(Stack.of(array), None, None, options)
+    if not isinstance(source, Iterable) or isinstance(source, Mapping | bytes):
         raise InputError(f"{type(source).__name__} is no source of frames; give a path, an array or an iterable")
     return IterableSource(source, options)
 

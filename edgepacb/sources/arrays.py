@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -106,6 +107,17 @@ class ArraySource(Source):
             np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
         ).tolist()
         return values
+
+
+def as_one_array(frames: object) -> Frame | None:
+    """An array, a tensor or a data frame as an array. So too a list of int64 frames, whose type depends on all."""
+    if isinstance(frames, np.ndarray) and np.any(getattr(frames, "mask", False)):
+        raise InputError("the array has masked samples; fill or drop them first")
+    with suppress(ValueError, TypeError):  # frames of several shapes
+        wide = isinstance(frames, list | tuple) and len(frames) > 0 and np.asarray(frames[0]).dtype == np.int64
+        if (wide or hasattr(frames, "__array__")) and (array := np.asarray(frames)).dtype != object:
+            return array
+    return None
 
 
 class IterableSource(Source):

@@ -59,7 +59,7 @@ class Source(ABC):
             for item in items:
                 if self._closed.is_set():
                     return
-                if self._wanted and not self._keeps(item.label):
+                if not self._keeps(item.label):
                     continue
                 yield item
                 taken += 1
@@ -78,7 +78,7 @@ class Source(ABC):
         return "check that it holds some that can be read"
 
     def _keeps(self, label: Label | None) -> bool:
-        return label in self._wanted or str(label) in self._wanted
+        return not self._wanted or label in self._wanted or str(label) in self._wanted
 
     def _require_labels(self, present: bool) -> None:
         if self._wanted and not present:

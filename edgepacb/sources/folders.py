@@ -36,8 +36,7 @@ class ImageFile(Source):
         version = self._version_of(self._path, status)
         with images.open_image(self._path) as image:
             for page in range(images.pages(image)):
-                image.seek(page)
-                frame = images.read_page(image, self._path)
+                frame = images.read_page(image, self._path, page)
                 moment = images.taken_at(image) or status.st_mtime
                 yield Item(frame, page, printable(self._path.name), moment, None, (version, page))
 
@@ -60,14 +59,16 @@ class Folder(Source):
                 f"{self.title} holds no images ({' '.join(IMAGE_SUFFIXES)}); name one file to read another format, "
                 "or wait for images with --watch"
             )
-        self.class_names = tuple(dict.fromkeys(filter(None, map(_subfolder, self._names)))) or None
-        self._set_count(len(self._names), [_label(name) for name in self._names] if self.class_names else None)
+        labels = [_label(name) for name in self._names]
+        self._set_count(len(labels), labels if any(label is not None for label in labels) else None)
+        kept = (name for name in self._names if self._keeps(_label(name)))
+        self.class_names = tuple(dict.fromkeys(filter(None, map(_subfolder, kept)))) or None
         # The first frame sets a new model's shape, so a grey image that happens to come first must not drop colour.
         self._in_colour = any(map(self._has_colour, self._names[:: -(-len(self._names) // _COLOUR_PROBES)]))
 
     def _items(self) -> Generator[Item, None, None]:
         for index, name in enumerate(self._names):
-            if self._wanted and not self._keeps(_label(name)):
+            if not self._keeps(_label(name)):
                 continue
             try:
                 yield self._read(name, index)
@@ -78,7 +79,7 @@ class Folder(Source):
         path = self._root / name
         with images.open_image(path) as image:
             status = path.stat()
-            frame = images.read_page(image, path)
+            frame = images.pixels(image)
             moment = images.taken_at(image) or status.st_mtime
             if images.pages(image) > 1:
                 logger.warning("only the first page of %s is read; name the file itself to read them all", path)

@@ -1,14 +1,13 @@
 """One image file as a person sees it: upright, grey or RGB, at its own depth, with transparency on white."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgepacb.errors import InputError
 from edgepacb.fitting import resize, without_alpha
@@ -19,28 +18,36 @@ MAX_PIXELS = 1 << 26  # holds a 64-megapixel photo
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _GREY_MODES = ("1", "L", "LA", "La")
 _DEEP_MODES = {"I;16": "uint16", "I;16L": "uint16", "I;16B": "uint16", "I;16N": "uint16", "I": "int32", "F": "float32"}
+_TURNS = {  # by EXIF orientation. Pillow's own exif_transpose rewrites the tags, and fails on odd ones
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     """The file with only its header read. Whatever goes wrong within becomes an InputError."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # Pillow's own size warning; the limit below is lower
-            image = Image.open(path, formats=_FORMATS)
-        with image:
+        with Image.open(path, formats=_FORMATS) as image:
+            _check_size(image, path)
             yield image
     except InputError:
         raise
     except Image.DecompressionBombError:
         raise _too_large(path) from None
     except Exception as error:  # Pillow's decoders raise errors of many types on damaged files
-        reason = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is no image" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"cannot read {path} ({reason}); copy it again, or save it as PNG or JPEG") from None
 
 
-def read_page(image: Image.Image, path: Path) -> Frame:
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large(path)
+def read_page(image: Image.Image, path: Path, page: int) -> Frame:
+    image.seek(page)
+    _check_size(image, path)
     return pixels(image)
 
 
@@ -56,10 +63,11 @@ def pixels(image: Image.Image) -> Frame:
 
 def _upright_pixels(image: Image.Image) -> Frame:
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode in _DEEP_MODES:
-        return np.array(image, _DEEP_MODES[image.mode])
+    deep = "uint16" if (image.format, image.mode) == ("PPM", "I") else _DEEP_MODES.get(image.mode)
+    if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
+    if deep:
+        return np.array(image, deep)
     mode = "RGB" if has_colour(image) else "L"
     if not image.has_transparency_data:
         return np.array(image if image.mode == mode else image.convert(mode))
@@ -68,6 +76,8 @@ def _upright_pixels(image: Image.Image) -> Frame:
 
 
 def has_colour(image: Image.Image) -> bool:
+    if image.mode == "P" and (palette := image.getpalette()):
+        return not palette[0::3] == palette[1::3] == palette[2::3]
     return image.mode not in _GREY_MODES and image.mode not in _DEEP_MODES
 
 
@@ -85,6 +95,11 @@ def taken_at(image: Image.Image) -> float | None:
         return datetime.fromisoformat(f"{moment}{offset}".replace(":", "-", 2).strip("\0 ")).timestamp() + fraction
     except (ValueError, OverflowError):
         return None
+
+
+def _check_size(image: Image.Image, path: Path) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large(path)
 
 
 def _too_large(path: Path) -> InputError:

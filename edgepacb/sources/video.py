@@ -46,7 +46,7 @@ class Upright:
 
     def __init__(self, first: av.VideoFrame) -> None:
         matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)  # type: ignore[call-overload]
+        a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
         self._transposed = abs(b) > abs(a)
         self._down, self._across = (-1 if each < 0 else 1 for each in ((b, c) if self._transposed else (d, a)))
 

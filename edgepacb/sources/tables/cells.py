@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 
 _MISSING = re.compile(r"|-+|\?|[-+]?(nan|inf|infinity)|na|n/a|null|none|nil|#[a-z/0]+[!?]?", re.IGNORECASE)
 _GROUPS = re.compile(r"(?<=\d)[\u00a0\u202f\u2009'\u2019](?=\d{3}(?!\d))")
+_PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # the typographic minus, and full-width forms
 _NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _NUMBER = {
-    mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}([{other}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?")
-    for mark, other in (".,", ",.")
+    mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}([{other}]\d{{3}})+|\d+)([{mark}]\d+|{bare})?|[{mark}]\d+)([eE][-+]?\d+)?")
+    for mark, other, bare in ((".", ",", r"\."), (",", ".", ""))  # "1." is a number, and "1," is not
 }
 _CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?"
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
@@ -139,7 +140,7 @@ def _bare(cell: str) -> str:
     """A number without its padding and its spaces between thousands, and with a plain minus in front."""
     text = tidy(cell)
     if not text.isascii() or "'" in text:
-        text = _GROUPS.sub("", text).replace("−", "-")
+        text = _GROUPS.sub("", text).translate(_PLAIN_SIGNS)
     negative = _NEGATIVE.fullmatch(text)
     return f"-{negative[1] or negative[2]}" if negative else text
 

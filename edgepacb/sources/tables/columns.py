@@ -51,7 +51,7 @@ class Columns:
     def __str__(self) -> str:
         taken = {*self.channels, *self.time, self.label}
         roles = {
-            "channels": self.channels,
+            "channels, in order": self.channels,
             "time": self.time,
             "label": [] if self.label is None else [self.label],
             "left out": [column for column in range(self.width) if column not in taken],

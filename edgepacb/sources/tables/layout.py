@@ -36,10 +36,15 @@ def is_comment(text: str) -> bool:
     return _COMMENT.match(text) is not None
 
 
-def holds_number(text: str, options: SourceOptions) -> bool:
-    """Whether a line could be a row of data."""
-    splits = (cells.split(text, delimiter) for delimiter in options.delimiter or _DELIMITERS)
-    return not is_comment(text) and any(2 * sum(map(cells.is_number, row)) >= min(len(row), 4) for row in splits)
+def ends_in_data(sample: Sequence[Line], options: SourceOptions) -> bool:
+    """Whether the last line looks like a row of data, rather than a device's greeting such as "Firmware 2"."""
+    for delimiter in options.delimiter or _DELIMITERS:
+        *before, row = (_row(line, delimiter).cells for line in sample[-2:])
+        numbers = sum(map(cells.is_number, row))
+        aligned = delimiter != " " and [len(each) for each in before] == [len(row)]
+        if 2 * numbers > len(row) or (numbers and aligned):
+            return not is_comment(sample[-1].text)
+    return False
 
 
 def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> Layout:
@@ -57,6 +62,10 @@ def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> L
         header = _header(above, contents) or _numbered_header(first, body, title)
         if header is None and above and options.delimiter is None:
             _check_not_a_header(above[-1], first, delimiter, title)
+        if header and (numbers := list(filter(cells.is_number, header.cells))) and not _counts_up(numbers):
+            logger.warning(
+                "line %d of %s is read as the header; if it is not, give --header-line", header.number, title
+            )
     else:
         header = next((_row(line, delimiter) for line in sample if line.number == options.header_line), None)
     if header:
@@ -98,7 +107,7 @@ def _delimiter(lines: Sequence[Line]) -> str:
     most = max(map(len, bodies.values()))
     likely = [delimiter for delimiter, body in bodies.items() if 2 * len(body) > most] or [","]
     clean = (each for each in likely if all(cells.is_number(cell) for row in bodies[each] for cell in row.cells))
-    return next(clean, likely[0])
+    return next((each for each in clean if each != "\n"), likely[0])  # 1,5 is two cells before it is one number
 
 
 def _content(column: Sequence[str]) -> Content:
@@ -120,7 +129,8 @@ def _typed(row: Row, contents: Sequence[Content]) -> list[tuple[str, Content]]:
 def _matches(row: Row, contents: Sequence[Content], *, whole: bool) -> bool:
     if whole and len(row.cells) < len(contents) - 1:
         return False
-    return any(_kind(cell) == content for cell, content in _typed(row, contents))
+    typed = _typed(row, contents)
+    return any(_kind(cell) == content for cell, content in typed) or all(map(cells.is_missing, row.cells))
 
 
 def _is_data(row: Row, contents: Sequence[Content]) -> bool:
@@ -170,5 +180,5 @@ def _check_not_a_header(row: Row, first: Row, delimiter: str, title: str) -> Non
         raise InputError(
             f"line {row.number} of {title} names {len(row.cells)} column(s) but line {first.number} has "
             f"{len(first.cells)}: {delimiter.join(first.cells)[:60]!r}. If those commas are decimal marks, separate "
-            f"the columns with semicolons and give --delimiter ';'. If line {row.number} is a title, give --header-line 0"
+            "the columns with semicolons and give --delimiter ';'. If the first is a title, give --header-line 0"
         )

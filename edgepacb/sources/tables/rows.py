@@ -11,7 +11,7 @@ from edgepacb.sources.base import Label, parse_label
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import cells
 from edgepacb.sources.tables.columns import Columns
-from edgepacb.sources.tables.layout import find_layout, holds_number, is_comment
+from edgepacb.sources.tables.layout import ends_in_data, find_layout, is_comment
 from edgepacb.sources.tables.text import Line
 
 SAMPLE_LINES = 1000
@@ -149,7 +149,7 @@ def _first_lines(lines: Iterator[Line | None], options: SourceOptions, piped: bo
             characters += len(line.text)
             if len(sample) >= SAMPLE_LINES or (characters > _SAMPLE_CHARACTERS and len(sample) > 3):
                 break
-            if piped and deadline is None and holds_number(line.text, options):
+            if piped and deadline is None and ends_in_data(sample, options):
                 deadline = time.monotonic() + _SAMPLE_SECONDS
         if deadline is not None and time.monotonic() > deadline:
             break

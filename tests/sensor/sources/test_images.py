@@ -1,0 +1,209 @@
+import io
+import os
+import struct
+import sys
+import threading
+import zlib
+from queue import Empty, Queue
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edgepacb.errors import InputError
+from edgepacb.sources import SourceOptions, images, open_source, watching
+
+COLOUR = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype="uint8")
+GREY = COLOUR[..., 0].copy()
+
+
+def encoded(array, form="PNG", **options):
+    file = io.BytesIO()
+    (array if isinstance(array, Image.Image) else Image.fromarray(array)).save(file, form, **options)
+    return file.getvalue()
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
+
+
+def only_frame(path):
+    (item,) = open_source(path)
+    return item.frame
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.PNG", encoded(COLOUR), COLOUR),
+        ("a.tif", encoded(COLOUR, "TIFF"), COLOUR),
+        ("a.webp", encoded(COLOUR, "WEBP", lossless=True), COLOUR),
+        ("a.bmp", encoded(GREY, "BMP"), GREY),
+        ("misnamed.jpg", encoded(COLOUR), COLOUR),
+        ("no-extension", encoded(COLOUR), COLOUR),
+        ("cmyk.tif", encoded(Image.fromarray(COLOUR).convert("CMYK"), "TIFF"), COLOUR),
+        ("palette.png", encoded(Image.fromarray(COLOUR).quantize(256)), COLOUR),
+        ("grey-palette.png", encoded(Image.fromarray(GREY).convert("P")), GREY),
+        ("opaque.png", encoded(Image.fromarray(COLOUR).convert("RGBA")), COLOUR),
+        ("ink.png", encoded(np.dstack([GREY * 0, GREY])), 255 - GREY),
+        ("bilevel.png", encoded(GREY > 99), (GREY > 99) * np.uint8(255)),
+        *[(f"thermal.{form}", encoded(GREY * np.uint16(201), form), GREY * np.uint16(201)) for form in ("png", "tiff")],
+        ("thermal.pgm", encoded(GREY * np.uint16(201), "PPM"), GREY * np.uint16(201)),
+        ("celsius.tiff", encoded(GREY / np.float32(7), "TIFF"), GREY / np.float32(7)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_images_read_as_a_person_sees_them(tmp_path, name, content, expected):
+    np.testing.assert_array_equal(only_frame(put(tmp_path / name, content)), expected, strict=True)
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF"])
+def test_exif_turns_the_image_upright(tmp_path, form):
+    stored = only_frame(put(tmp_path / "plain.jpg", encoded(COLOUR, form)))
+    turned = stored.swapaxes(0, 1)
+    upright = [stored[:, ::-1], stored[::-1, ::-1], stored[::-1], turned, turned[:, ::-1], turned[::-1, ::-1]]
+    for orientation, expected in enumerate([*upright, turned[::-1]], start=2):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        assert np.array_equal(only_frame(put(tmp_path / "a.jpg", encoded(COLOUR, form, exif=exif))), expected)
+
+
+def test_the_time_is_the_cameras_or_else_the_files(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769).update({0x9003: "2001:09:09 03:46:40", 0x9011: "+02:00", 0x9291: "25"})
+    put(tmp_path / "a.jpg", encoded(COLOUR, "JPEG", exif=exif))
+    os.utime(put(tmp_path / "b.png", encoded(COLOUR)), (5, 5))
+    assert [item.captured_at for item in open_source(tmp_path)] == [1e9 + 0.25, 5]
+
+
+def test_each_page_of_a_tiff_is_a_frame(tmp_path):
+    content = encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY // 2)])
+    assert np.array_equal([item.frame for item in open_source(put(tmp_path / "a.tif", content))], [GREY, GREY // 2])
+
+
+def test_a_photo_over_the_limit_for_a_frame_is_shrunk(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_SAMPLES", COLOUR.size - 1)
+    assert only_frame(put(tmp_path / "a.png", encoded(COLOUR))).shape == (6, 10, 3)
+
+
+@pytest.mark.parametrize("side", [9000, 60000])
+def test_a_bomb_is_refused_by_its_header(tmp_path, side):
+    content = bytearray(encoded(GREY))
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    with pytest.raises(InputError, match="over the limit"):
+        open_source(put(tmp_path / "a.png", content))
+
+
+def test_a_folder_passes_over_strays_and_reports_what_is_unreadable(tmp_path, caplog):
+    for name in ("f10.png", "f2.PNG", os.fsdecode(b"g\xff.png")):
+        put(tmp_path / name, encoded(GREY))
+    for name in (".DS_Store", "._f2.png", "Thumbs.db", "notes.txt", "__MACOSX/f2.png", "f3.png"):
+        put(tmp_path / name, b"junk")
+    put(tmp_path / "f4.jpg", encoded(COLOUR, "JPEG")[:-40])
+    (tmp_path / "loop").symlink_to(tmp_path)
+    source = open_source(tmp_path)
+    assert [(item.index, item.name) for item in source] == [(0, "f2.PNG"), (3, "f10.png"), (4, "g\\xff.png")]
+    assert (source.skipped, source.class_names) == (2, None)
+    assert "f3.png" in caplog.text and "f4.jpg" in caplog.text
+
+
+def test_grey_among_colour_is_colour_even_when_it_comes_first(tmp_path):
+    put(tmp_path / "a.png", encoded(GREY))
+    put(tmp_path / "b.png", encoded(COLOUR))
+    assert np.array_equal([item.frame for item in open_source(tmp_path)], [np.dstack([GREY] * 3), COLOUR])
+
+
+def test_subfolders_are_labels(tmp_path):
+    for name in ("3/a.png", "10/deep/b.png", "cat/c.png"):
+        put(tmp_path / name, encoded(GREY))
+    assert open_source(tmp_path).class_names == ("3", "10", "cat")
+    source = open_source(tmp_path, SourceOptions(classes=["10", "cat"]))
+    assert [(item.name, item.label) for item in source] == [("10/deep/b.png", 10), ("cat/c.png", "cat")]
+    assert (source.count, source.class_names) == (2, ("10", "cat"))
+
+
+def test_a_folder_without_images_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        open_source(tmp_path)
+
+
+class Watcher:
+    def __init__(self, folder):
+        self.source = open_source(folder, SourceOptions(watch=True))
+        self.items = Queue()
+        self.thread = threading.Thread(target=lambda: [self.items.put(item) for item in self.source], daemon=True)
+        self.thread.start()
+
+    def next(self):
+        return self.items.get(timeout=20)
+
+    def is_quiet(self):
+        try:
+            return not self.items.get(timeout=0.15)
+        except Empty:
+            return True
+
+
+@pytest.fixture
+def watcher(tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "SETTLE_SECONDS", 0.02)
+    monkeypatch.setattr(watching, "POLL_SECONDS", 0.01)
+    put(tmp_path / "in" / "old.png", encoded(GREY))
+    watcher = Watcher(tmp_path / "in")
+    assert watcher.next().name == "old.png"
+    yield watcher
+    watcher.source.close()
+    watcher.thread.join(20)
+    assert not watcher.thread.is_alive()
+    assert watcher.items.empty()
+
+
+@pytest.mark.parametrize(("form", "cut"), [("PNG", 300), ("PNG", -4), ("JPEG", -2), ("BMP", 300)])
+def test_a_half_written_file_is_read_once_it_is_whole(tmp_path, watcher, form, cut):
+    content = encoded(COLOUR, form)
+    path = put(tmp_path / "in" / f"new.{form}", content[:cut])
+    assert watcher.is_quiet()
+    with path.open("ab") as file:
+        file.write(content[cut:])
+    assert np.array_equal(watcher.next().frame, Image.open(io.BytesIO(content)))
+    assert watcher.source.skipped == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells that a file is open for writing")
+def test_a_file_of_full_length_is_not_read_while_its_writer_has_it_open(tmp_path, watcher):
+    content = encoded(COLOUR, "BMP")
+    with (tmp_path / "in" / "new.bmp").open("wb", buffering=0) as file:
+        file.write(content[:100])
+        file.truncate(len(content))
+        assert watcher.is_quiet()
+        file.write(content[100:])
+    assert np.array_equal(watcher.next().frame, COLOUR)
+
+
+def test_a_file_that_never_becomes_whole_is_reported_once(tmp_path, watcher, monkeypatch, caplog):
+    monkeypatch.setattr(watching, "PATIENCE_SECONDS", 0)
+    put(tmp_path / "in" / "bad.png", encoded(GREY)[:60])
+    put(tmp_path / "in" / "good.png", encoded(GREY))
+    assert watcher.next().name == "good.png"
+    assert watcher.is_quiet()
+    assert watcher.source.skipped == caplog.text.count("bad.png") == 1
+
+
+def test_rewritten_files_are_taken_again_and_removed_ones_forgotten(tmp_path, watcher):
+    put(tmp_path / "in" / "old.png", encoded(COLOUR))
+    assert np.array_equal(watcher.next().frame, COLOUR)
+    (tmp_path / "in" / "old.png").unlink()
+    put(tmp_path / "in" / "new.png", encoded(GREY))
+    assert watcher.next().index == 2
+    assert list(watcher.source._known) == ["new.png"]
+
+
+def test_a_folder_that_goes_and_comes_back_repeats_nothing(tmp_path, watcher):
+    (tmp_path / "in").rename(tmp_path / "away")
+    assert watcher.is_quiet()
+    put(tmp_path / "away" / "young.png", encoded(GREY))
+    (tmp_path / "away").rename(tmp_path / "in")
+    assert watcher.next().name == "young.png"
