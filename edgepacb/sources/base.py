@@ -1,7 +1,6 @@
 """What every source gives, and the choice of frames by label and count that they all share."""
 
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -46,7 +45,7 @@ class Source(ABC):
         self.title = title
         self.options = options
         self.kind = options.kind or self.kind
-        self._closed = threading.Event()
+        self._closed = False  # no Event: a signal handler that set one could deadlock with a wait on it
         self._wanted = {form for name in options.classes or () for form in (str(name), parse_label(str(name)))}
 
     @abstractmethod
@@ -57,7 +56,7 @@ class Source(ABC):
         self.skipped = taken = 0
         with closing(self._items()) as items:
             for item in items:
-                if self._closed.is_set():
+                if self._closed:
                     return
                 if not self._keeps(item.label):
                     continue
@@ -65,14 +64,14 @@ class Source(ABC):
                 taken += 1
                 if taken == self.options.limit:
                     return
-        if not taken and not self._closed.is_set():
+        if not taken and not self._closed:
             if self._wanted:
                 raise InputError(f"no frame of {self.title} has one of those labels; check --classes")
             raise InputError(f"{self.title} gave no frames; {self._why_empty()}")
 
     def close(self) -> None:
-        """Ends the iteration, also from another thread while it waits for a frame."""
-        self._closed.set()
+        """Ends the iteration, also from another thread or a signal handler while it waits for a frame."""
+        self._closed = True
 
     def _why_empty(self) -> str:
         return "check that it holds some that can be read"

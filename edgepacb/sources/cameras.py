@@ -53,7 +53,7 @@ class Camera(Source):
         done = threading.Event()
         threading.Thread(target=self._read, args=(shots, done), name="edgepacb-camera", daemon=True).start()
         try:
-            while not self._closed.is_set():
+            while not self._closed:
                 try:
                     shot = shots.get(timeout=_POLL_SECONDS)
                 except queue.Empty:

@@ -48,7 +48,7 @@ class WatchedFolder(Folder):
     def _items(self) -> Generator[Item, None, None]:
         self._known.clear()
         index = 0
-        while not self._closed.is_set():
+        while not self._closed:
             began = time.monotonic()
             settled = sorted(self._scan(), key=natural_order)
             rest = max(POLL_SECONDS, _REST_PER_SCAN * (time.monotonic() - began))
@@ -56,7 +56,8 @@ class WatchedFolder(Folder):
                 if item := self._take(name, index):
                     yield item
                     index += 1
-            self._closed.wait(began + rest - time.monotonic())
+            while not self._closed and time.monotonic() < began + rest:
+                time.sleep(POLL_SECONDS)
 
     def _scan(self) -> Iterator[str]:
         """The names that are due to be read."""

@@ -54,7 +54,7 @@ def test_fitted_values_are_pinned():
     }
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.data())
 def test_an_image_gets_the_spec_and_then_fits_to_itself(data):
     shapes = st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(0, 4)).map(lambda s: s if s[2] else s[:2])

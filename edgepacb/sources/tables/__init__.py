@@ -50,7 +50,7 @@ class Table(Source):
         try:
             rows = self._open()
         except InputError:
-            if self._closed.is_set():
+            if self._closed:
                 return
             raise
         for index, first, frame, label in self._windows(rows):
@@ -60,7 +60,7 @@ class Table(Source):
             logger.warning("skipped %d rows of %s in all", self.skipped, self.title)
 
     def _open(self) -> Rows:
-        chunks = text.file_chunks(self._file) if self._file else text.pipe_chunks(self._path, self._closed)
+        chunks = text.file_chunks(self._file) if self._file else text.pipe_chunks(self._path, lambda: self._closed)
         rows = Rows(text.lines(chunks, self.title), self.title, self.options, piped=not self._file)
         if self.options.window:
             FrameSpec((self._length, len(rows.columns.channels)), "float64", "window")  # refuses what is too large

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 _MISSING = re.compile(r"|-+|\?|[-+]?(nan|inf|infinity)|na|n/a|null|none|nil|#[a-z/0]+[!?]?", re.IGNORECASE)
 _GROUPS = re.compile(r"(?<=\d)[\u00a0\u202f\u2009'\u2019](?=\d{3}(?!\d))")
 _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # the typographic minus, and full-width forms
+_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _NUMBER = {
     mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}([{other}]\d{{3}})+|\d+)([{mark}]\d+|{bare})?|[{mark}]\d+)([eE][-+]?\d+)?")
@@ -55,7 +56,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return cell.isdecimal() or bool(_marks_for(_bare(cell)))
+    return bool(_PLAIN_NUMBER.fullmatch(cell) or _marks_for(_bare(cell)))
 
 
 def is_time(cell: str) -> bool:
@@ -69,7 +70,9 @@ class Numbers:
         self._mark = mark
         self._points_may_group = delimiter == ";"  # where spreadsheets write 1.234 for 1234
         if mark is None:
-            shown = [marks for cell in sample if len(marks := _marks_for(_bare(cell))) == 1]
+            shown = [
+                marks for cell in sample if ("." in cell or "," in cell) and len(marks := _marks_for(_bare(cell))) == 1
+            ]
             self._mark = max(".,", key=shown.count) if shown else None
 
     def read(self, cell: str) -> float:

@@ -5,10 +5,9 @@ import io
 import os
 import re
 import select
-import threading
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -45,14 +44,14 @@ def file_chunks(path: Path) -> Iterator[bytes]:
         raise InputError(f"cannot read {path} ({error}); check it, or copy it again") from None
 
 
-def pipe_chunks(pipe: Path | None, closed: threading.Event) -> Iterator[bytes]:
+def pipe_chunks(pipe: Path | None, closed: Callable[[], bool]) -> Iterator[bytes]:
     """What a pipe, or else standard input, gives as soon as it does, and no bytes now and then while it is quiet.
 
     Unbuffered, because a thread that waits within `sys.stdin` holds a lock that the interpreter needs to exit.
     """
     descriptor = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY) if pipe else os.dup(0)
     with io.FileIO(descriptor) as file:
-        while not closed.is_set():
+        while not closed():
             chunk = file.read(_CHUNK) if select.select([file], [], [], _POLL_SECONDS)[0] else None
             if chunk == b"":
                 return
