@@ -98,7 +98,9 @@ class Agent:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
         return self._submit(self._outbox.prepare(frame), next(self._positions), name, captured_at)
 
-    def classify(self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None) -> Result:
+    def classify(
+        self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
+    ) -> Result:
         """Send one frame and wait for its label."""
         return self._await(self.submit(frame, name=name, captured_at=captured_at))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from edgepacb.errors import UsageError
 
 DEFAULT_SERVER = "tcp://127.0.0.1:5555"
+DEFAULT_METRICS = "127.0.0.1:9555"
 
 _ADDRESS = re.compile(r"(?:tcp://|http://)?(?:\[(?P<six>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+|\*)):(?P<port>\d{1,5}|\*)/?")
 

@@ -91,7 +91,9 @@ class Outbox:
         with self.backlog.changed:
             while not (entry := self.backlog.offer(position, name, at, frame, origin)) and when_full == "drop":
                 oldest = self.backlog.drop_oldest()
-                self._drops.say(f"the spool is full, so frames are dropped, oldest first: {self.backlog.dropped:,} so far")
+                self._drops.say(
+                    f"the spool is full, so frames are dropped, oldest first: {self.backlog.dropped:,} so far"
+                )
                 if oldest is None:
                     break
                 self._listener([(oldest, dropped(oldest.position, oldest.name))])

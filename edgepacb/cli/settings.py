@@ -6,6 +6,7 @@ import os
 import tomllib
 from pathlib import Path
 
+from edgepacb.cli.commands import COMMANDS
 from edgepacb.errors import UsageError
 
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
@@ -55,6 +56,8 @@ def _read_file(path: Path, command: str, options: dict[str, argparse.Action]) ->
     for key, value in document.items():
         if not isinstance(value, dict):
             raise UsageError(f"{path}: {key} stands outside any table; put it under [{command}]")
+        if key not in COMMANDS:
+            raise UsageError(f"{path}: [{key}] is no command of edgepacb; name the table [{command}]")
     settings: dict[str, tuple[str, object]] = {}
     for key, value in document.get(command, {}).items():
         name = key.replace("_", "-")

@@ -11,6 +11,7 @@ MAX_WINDOW = 1024
 MAX_TEXT = 1024  # characters of a name or a reason
 MAX_SEQ = 1 << 62
 MAX_TIME_MS = 10**15
+MAX_SCORE = 3e38  # scores travel as float32
 BATCH_BYTES = 32 << 10  # a sensor adds no piece to a message that is this long already
 MAX_SERVER_MESSAGE = 4 << 20
 TYPICAL_WELCOME_BYTES = 32 << 10  # with a policy and its learned priors

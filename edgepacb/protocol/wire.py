@@ -32,7 +32,9 @@ def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
             fields = [_Type.PIECES, *_pack_pieces(message)]
         case m.Answers(answers, classes, certified):
             scores = [answer.score for answer in answers if isinstance(answer, m.Labelled)]
-            short = [2 * answer.column + answer.audit if isinstance(answer, m.Labelled) else answer for answer in answers]
+            short = [
+                2 * answer.column + answer.audit if isinstance(answer, m.Labelled) else answer for answer in answers
+            ]
             fields = [_Type.ANSWERS, short, struct.pack(f"<{len(scores)}f", *scores), classes, certified]
         case m.Hello():
             fields = [_Type.HELLO, m.VERSION, *message]

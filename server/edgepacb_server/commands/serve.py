@@ -1,0 +1,175 @@
+"""Classify the frames that agents send. SIGTERM finishes the open frames first; a replaced BUNDLE is taken up live."""
+
+import argparse
+import hashlib
+import json
+import logging
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import zmq
+
+from edgepacb import keys, systemd
+from edgepacb.archive import Archive
+from edgepacb.cli import values
+from edgepacb.endpoints import DEFAULT_METRICS, DEFAULT_SERVER, Endpoint
+from edgepacb.errors import InputError, StorageError, UsageError
+from edgepacb.protocol.messages import MAX_WINDOW
+from edgepacb_server.bundle import BUNDLE_FILE, Bundle
+from edgepacb_server.commands.options import add_goal_arguments, cold_start
+from edgepacb_server.goal import Goal
+from edgepacb_server.serving.allowlist import AllowList
+from edgepacb_server.serving.gate import Gate, Lock
+from edgepacb_server.serving.monitoring import Monitor
+from edgepacb_server.serving.outlets import Outlets, Publisher
+from edgepacb_server.serving.reloading import Reloader, warmed
+from edgepacb_server.serving.results import Results
+from edgepacb_server.serving.server import Server, max_message
+from edgepacb_server.serving.state import State
+from edgepacb_server.serving.warden import OnDrift, Orders, Warden
+
+logger = logging.getLogger(__name__)
+
+
+class Addresses(NamedTuple):
+    bind: str
+    metrics: str | None
+    publish: str | None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("bundle", metavar="BUNDLE", help="from `edgepacb calibrate`; with --cold-start, a MODEL")
+    add("--bind", default=DEFAULT_SERVER, metavar="tcp://HOST:PORT", help="default: %(default)s")
+    add("--key", type=Path, metavar="FILE", help="the server's .key file")
+    add("--allow", type=Path, metavar="DIR", help="a folder with the .pub file of each sensor that may connect")
+    add("--insecure", action="store_true", help="listen beyond loopback without keys")
+    add("--results", type=Path, metavar="FILE", help="record each frame once, in SQLite")
+    add("--publish", metavar="tcp://HOST:PORT", help="publish each result as JSON on a ZeroMQ PUB socket")
+    add("--keep-dir", type=Path, metavar="DIR", help="keep the decoded frames here")
+    add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
+    add("--metrics", metavar="HOST:PORT", help=f"/metrics, /health and /status; default: {DEFAULT_METRICS}, if free")
+    add("--on-drift", choices=get_args(OnDrift), default="alert", help="when audits show flips above η; default: alert")
+    add("--gather-gap", type=values.seconds, metavar="SECONDS", help="calibrate live on frames this far apart")
+    add(
+        "--state",
+        type=Path,
+        metavar="DIR",
+        help="audit counts, the alarm and live bundles; default: RESULTS.state, else BUNDLE.state",
+    )
+    add("--max-open-frames", type=int, metavar="N", help="of each session; default: by the frame's size, up to 256")
+    add("--cold-start", action="store_true", help="start with exact frames, and certify from them; needs --eta")
+    add("--json", action="store_true", help="print the addresses as JSON once ready")
+    add_goal_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with assembled(args) as (server, addresses):
+        _handle_signals(server)
+        _announce(args, server, addresses)
+        server.run()
+    return 0
+
+
+@contextmanager
+def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
+    """A server that listens, and is ready to run."""
+    bind, lock = Endpoint.parse(args.bind), _lock(args)
+    _check(args, bind)
+    reloader = None if args.cold_start else Reloader(Path(args.bundle))
+    bundle = warmed(cold_start(args.bundle, args) if args.cold_start else _load(Path(args.bundle)))
+    with ExitStack() as stack:
+        context = stack.enter_context(zmq.Context())
+        gate = stack.enter_context(closing(Gate(context, bind, lock, max_message(bundle.policy.spec))))
+        results = args.results and stack.enter_context(closing(Results(args.results)))
+        publisher = args.publish and stack.enter_context(closing(Publisher(context, Endpoint.parse(args.publish))))
+        outlets = Outlets(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
+        state = stack.enter_context(closing(_state(args, stack)))
+        # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
+        secret = hashlib.sha256(b"edgepacb audits" + lock.pair.secret).digest() if lock else state.audit_secret
+        audit_rate = Goal.audit_rate if args.audit_rate is None else args.audit_rate
+        orders = Orders(args.on_drift, audit_rate, secret, args.gather_gap or 0.0)
+        server = Server(gate, outlets, bundle, lambda base: Warden(base, state, orders), reloader, args.max_open_frames)
+        monitor = _monitor(args, server, stack)
+        yield server, Addresses(gate.address.url, monitor and str(monitor.address), publisher and publisher.address.url)
+
+
+def _lock(args: argparse.Namespace) -> Lock | None:
+    if (args.key is None) != (args.allow is None):
+        raise UsageError("--key and --allow go together: the server's secret key, and the folder of sensors' keys")
+    return Lock(keys.read_pair(args.key), AllowList(args.allow)) if args.key else None
+
+
+def _check(args: argparse.Namespace, bind: Endpoint) -> None:
+    if not (bind.loopback or args.key or args.insecure):
+        raise UsageError(
+            f"anyone who can reach {bind.url} could send frames and read labels. Give --key and --allow "
+            "(see `edgepacb keygen`), or --insecure on a network that you trust"
+        )
+    if args.publish and not (Endpoint.parse(args.publish).loopback or args.insecure):
+        raise UsageError("anyone who can reach --publish can read every result; use 127.0.0.1, or add --insecure")
+    if args.max_open_frames is not None and not 1 <= args.max_open_frames <= MAX_WINDOW:
+        raise UsageError(f"--max-open-frames is {args.max_open_frames}; give 1 to {MAX_WINDOW}")
+    if not 0 <= (args.audit_rate or 0) <= 1:
+        raise UsageError(f"--audit-rate is {args.audit_rate}; give a share from 0 to 1")
+    if args.cold_start and args.eta is None:
+        raise UsageError("--cold-start needs --eta, such as --eta 0.01")
+    goal_parser = argparse.ArgumentParser()
+    add_goal_arguments(goal_parser)
+    for name, default in vars(goal_parser.parse_args([])).items():
+        if not args.cold_start and name != "audit_rate" and getattr(args, name) != default:
+            raise UsageError(f"a bundle fixes --{name.replace('_', '-')}; give it to `calibrate`, or add --cold-start")
+
+
+def _load(path: Path) -> Bundle:
+    if path.is_file() and not BUNDLE_FILE.recognises(path):
+        raise InputError(f"{path} is not a bundle; make one with `edgepacb calibrate`, or add --cold-start and --eta")
+    return Bundle.load(path)
+
+
+def _state(args: argparse.Namespace, stack: ExitStack) -> State:
+    if args.state:
+        return State(args.state)
+    beside = args.results or (args.bundle if Path(args.bundle).is_file() else "edgepacb")
+    try:
+        return State(Path(f"{beside}.state"))
+    except StorageError as error:
+        logger.warning("%s. Without --state, a restart will forget audits and alarms", error)
+        return State(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgepacb-"))))
+
+
+def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> Monitor | None:
+    try:
+        return stack.enter_context(closing(Monitor(Endpoint.parse(args.metrics or DEFAULT_METRICS), server)))
+    except InputError as error:
+        if args.metrics:
+            raise
+        logger.warning("%s", error)
+        return None
+
+
+def _handle_signals(server: Server) -> None:
+    def terminate(*_: object) -> None:
+        systemd.notify("STOPPING=1")
+        server.drain()
+
+    signal.signal(signal.SIGTERM, terminate)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: server.reload())
+
+
+def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) -> None:
+    bundle = server.warden.bundle
+    if bundle.certificate and server.warden.phase == "certified":
+        logger.info("bundle %s. %s", bundle.id, bundle.certificate.summary().partition("\n")[0])
+    if args.audit_rate == 0:
+        logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
+    status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""
+    logger.info("listening on %s%s", addresses.bind, status)
+    if args.json:
+        print(json.dumps({**addresses._asdict(), "bundle": bundle.id}), flush=True)
+    systemd.notify("READY=1")

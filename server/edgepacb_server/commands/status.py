@@ -1,0 +1,83 @@
+"""Show a running server's guarantee, and each sensor's frames, bytes, backlog and audited flip rate."""
+
+import argparse
+import http.client
+import json
+import time
+from contextlib import closing
+from typing import Any
+
+from edgepacb.endpoints import DEFAULT_METRICS, Endpoint
+from edgepacb.errors import EdgepacbError
+from edgepacb.text import printable
+
+_PHASES = {
+    "certified": "certified",
+    "uncertified": "UNCERTIFIED: audits have shown flips above η",
+    "exact": "sending exact frames, since audits have shown flips above η",
+    "gathering": "gathering exact frames to calibrate on: {gathered:,} of {needed:,}",
+    "calibrating": "calibrating on {gathered:,} fresh frames",
+}
+_HEADINGS = ("SENSOR", "LINK", "FRAMES", "BYTES", "A FRAME", "AUDIT BYTES", "BACKLOG", "DROPPED", "FAILED", "FLIPS")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metrics", default=DEFAULT_METRICS, metavar="HOST:PORT", help="as given to `serve`; default: %(default)s"
+    )
+    parser.add_argument("--json", action="store_true", help="print it all as one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    status = fetch(Endpoint.parse(args.metrics))
+    print(json.dumps(status) if args.json else "\n".join([*_guarantee(status), "", *_sensors(status["sensors"])]))
+    return int(bool(status["trouble"]))
+
+
+def fetch(endpoint: Endpoint) -> dict[str, Any]:
+    try:
+        with closing(http.client.HTTPConnection(*endpoint, timeout=10)) as connection:
+            connection.request("GET", "/status")
+            status: dict[str, Any] = json.load(connection.getresponse())
+        if not isinstance(status, dict) or "sensors" not in status:
+            raise ValueError("it is some other server")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise EdgepacbError(
+            f"no edgepacb status at {endpoint} ({printable(str(error))}); give the --metrics address of `edgepacb serve`"
+        ) from None
+    return status
+
+
+def _guarantee(status: dict[str, Any]) -> list[str]:
+    lines = [f"Bundle {status['bundle']}: {_PHASES[status['phase']].format_map(status)}"]
+    if status["trouble"]:
+        lines.append(f"NOT HEALTHY: {status['trouble']}")
+    for each in status["constraints"]:
+        among = "all frames" if each["column"] is None else f"class {each['class_name']}"
+        lines.append(f"Audited flips, {among}: {_rate(each['flips'], each['audits'])}; η = {each['eta']:.3g}")
+    if refusals := [f"{count:,} {reason}" for reason, count in status["refusals"].items() if count]:
+        lines.append(f"Refused: {', '.join(refusals).replace('_', ' ')}")
+    return list(map(printable, lines))
+
+
+def _sensors(sensors: list[dict[str, Any]]) -> list[str]:
+    if not sensors:
+        return ["No sensor has connected since the server started."]
+    rows = [_HEADINGS, *(_row(each) for each in sorted(sensors, key=lambda each: each["name"]))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def _row(sensor: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        printable(sensor["name"]),
+        "up" if sensor["sessions"] else f"down, heard {max(0, time.time() - sensor['last_heard']):,.0f} s ago",
+        *(f"{sensor[field]:,}" for field in ("frames", "payload_bytes")),
+        f"{sensor['payload_bytes'] / max(sensor['frames'], 1):,.1f}",
+        *(f"{sensor[field]:,}" for field in ("audit_bytes", "backlog", "dropped", "failed")),
+        _rate(sensor["audit_flips"], sensor["audits"]),
+    )
+
+
+def _rate(flips: int, audits: int) -> str:
+    return f"{flips:,} of {audits:,}" + (f" ({flips / audits:.2%})" if audits else "")

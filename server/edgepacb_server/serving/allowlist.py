@@ -1,0 +1,42 @@
+"""The sensors that may connect: one .pub file each, in a folder that is read again while the server runs."""
+
+import logging
+from pathlib import Path
+
+from edgepacb import keys
+from edgepacb.errors import InputError
+from edgepacb.text import printable
+
+logger = logging.getLogger(__name__)
+
+
+class AllowList:
+    """It fails closed: a file that cannot be read admits no one, and neither does a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise InputError(f"--allow {folder} is not a folder; make it, and put each sensor's .pub file in it")
+        self.folder = folder
+        self.names: dict[str, str] = {}  # by public key; replaced whole, since the handshake thread reads it
+        self.refused = 0
+        self._complaints: set[str] = set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        names, complaints = {}, set()
+        for path in sorted(self.folder.glob("*.pub")):
+            try:
+                names[keys.read_public(path).decode()] = path.stem
+            except InputError as error:
+                complaints.add(str(error))
+        if not names:
+            complaints.add(f"{self.folder} holds no sensor's .pub file, so no sensor can connect")
+        for complaint in complaints - self._complaints:
+            logger.warning("%s", printable(complaint))
+        self.names, self._complaints = names, complaints
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        """What pyzmq's authenticator asks at each handshake."""
+        allowed = key.decode() in self.names
+        self.refused += not allowed
+        return allowed

@@ -1,0 +1,100 @@
+"""Pieces and audits from many sessions, classified together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from edgepacb.codecs.exact import decode_exact
+from edgepacb.errors import DecodeError
+from edgepacb.frames import Frame
+from edgepacb_server.bundle import Bundle
+from edgepacb_server.errors import ModelError
+from edgepacb_server.judge import Verdict, judge
+from edgepacb_server.serving.session import AuditCase, Case, Identity, Session
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+_LEAST_SHARE = 32  # an answer costs the link a message, so it should cover more than a frame or two
+
+
+class Share(NamedTuple):
+    session: Session
+    cases: list[Case]
+    audits: list[AuditCase]
+
+
+class Batch:
+    """Decoded once, when it is made. `classify` may be tried again after an error."""
+
+    def __init__(self, busy: dict[bytes, Session], size: int, is_audited: Callable[[Identity], bool]) -> None:
+        """Takes about `size` turns from the sessions at the front of `busy`, and takes those sessions out of it."""
+        self.bundle: Bundle = next(iter(busy.values())).bundle
+        self.shares: list[Share] = []
+        self.size = 0
+        self.classified = False
+        quota = max(size // len(busy), _LEAST_SHARE)
+        for session in [each for each in busy.values() if each.bundle is self.bundle]:
+            if self.size >= size:
+                break
+            del busy[session.route]
+            room = min(quota, size - self.size)
+            share = Share(session, session.decode_turns(room, is_audited), session.ready_audits(room))
+            self.shares.append(share)
+            self.size += len(share.cases) + len(share.audits)
+
+    def classify(self) -> None:
+        """Raises ModelError only if the model fails on its probes too. A frame that it chokes on fails alone."""
+        if self.classified:
+            return
+        cases = [case for share in self.shares for case in share.cases if case.outcome is None]
+        verdicts = self._each(lambda some: judge(self.bundle, [case.frame for case in some]), cases)
+        for case, verdict in zip(cases, verdicts, strict=True):
+            case.outcome = verdict
+        originals = list(self._originals())
+        columns = self._each(self._columns, [frame for _, frame in originals])
+        for (audit, _), column in zip(originals, columns, strict=True):
+            audit.original_column = None if isinstance(column, str) else column
+        self.classified = True
+
+    def finals(self) -> Iterator[tuple[Session, Case, Verdict]]:
+        for share in self.shares:
+            for case in share.cases:
+                if isinstance(case.outcome, Verdict) and case.outcome.final:
+                    yield share.session, case, case.outcome
+
+    def audits(self) -> list[AuditCase]:
+        return [audit for share in self.shares for audit in share.audits]
+
+    def _originals(self) -> Iterator[tuple[AuditCase, Frame]]:
+        """An original that cannot be had counts as a flip: doubt must not hide one."""
+        for audit in self.audits():
+            if audit.was_exact:
+                audit.original_column = audit.column
+                continue
+            try:
+                yield audit, decode_exact(audit.payload or b"", self.bundle.policy.spec)
+            except DecodeError:
+                continue
+
+    def _columns(self, frames: Sequence[Frame]) -> list[int]:
+        columns: list[int] = self.bundle.classifier.columns(np.array(frames)).tolist()
+        return columns
+
+    def _each(self, run: Callable[[Sequence[_In]], list[_Out]], items: Sequence[_In]) -> Sequence[_Out | str]:
+        """`run` on all the items. Where that fails, on each half, down to the items at fault, which get the reason."""
+        if not items:
+            return []
+        try:
+            return run(items)
+        except ModelError:
+            self.bundle.classifier.verify()
+        if len(items) > 1:
+            half = len(items) // 2
+            return [*self._each(run, items[:half]), *self._each(run, items[half:])]
+        try:
+            return run(items)  # the model answers its probes, so that failure may have been a passing one
+        except ModelError as error:
+            self.bundle.classifier.verify()
+            return [str(error)]

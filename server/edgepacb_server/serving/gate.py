@@ -1,0 +1,134 @@
+"""The socket that sensors connect to, set up so that no peer can get in unlisted, block it, or swell it."""
+
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils.monitor import recv_monitor_message
+
+from edgepacb.endpoints import Endpoint
+from edgepacb.errors import InputError
+from edgepacb.keys import KeyPair
+from edgepacb.protocol import messages as m
+from edgepacb.protocol import wire
+from edgepacb_server.serving.allowlist import AllowList
+
+Context: TypeAlias = "zmq.Context[zmq.Socket[bytes]]"
+
+_DOMAIN = "edgepacb"
+_UNREAD_MESSAGES = 4  # from each peer; beyond that, TCP holds the peer back
+_UNSENT_MESSAGES = 256  # to each peer; beyond that, the peer counts as gone
+_IDLE_PROBE_SECONDS = 300  # longer than a sensor's pings are apart, so a live link never pays for probes
+_LAST_WORDS_MS = 200
+
+_quiet = logging.Logger("zmq.auth", logging.ERROR)
+
+
+class Lock(NamedTuple):
+    pair: KeyPair
+    allowed: AllowList
+
+
+class Arrival(NamedTuple):
+    route: bytes  # chosen by the peer if it likes, so it proves nothing
+    key: str  # proved by the handshake; empty on a server without keys
+    connection: int
+    data: bytes | None  # None for a message in several parts
+
+
+class Departure(NamedTuple):
+    connection: int
+
+
+class Gate:
+    def __init__(self, context: Context, bind: Endpoint, lock: Lock | None, max_message: int) -> None:
+        self.max_message = max_message
+        self.lock = lock
+        self._socket = context.socket(zmq.ROUTER)
+        options = {
+            zmq.LINGER: _LAST_WORDS_MS,
+            zmq.IPV6: bind.ipv6,
+            zmq.ROUTER_MANDATORY: 1,  # otherwise answers to a slow peer vanish silently
+            zmq.MAXMSGSIZE: 2 * max_message,  # ZeroMQ hangs up without a word, so the roster refuses first
+            zmq.RCVHWM: _UNREAD_MESSAGES,
+            zmq.SNDHWM: _UNSENT_MESSAGES,
+            zmq.BACKLOG: 1024,
+            zmq.TCP_KEEPALIVE: 1,
+            zmq.TCP_KEEPALIVE_IDLE: _IDLE_PROBE_SECONDS,
+        }
+        for option, value in options.items():
+            self._socket.set(option, value)
+        self._authenticator = self._require_keys(context, lock) if lock else None
+        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        try:
+            self.address = bound(self._socket, bind, "--bind")
+        except InputError:
+            self.close()
+            raise
+
+    def receive(self, seconds: float) -> Iterator[Arrival | Departure]:
+        """Whatever has happened, after waiting up to `seconds` for something to. The caller may stop early."""
+        zmq.zmq_poll([(self._socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)], round(1000 * seconds))
+        while True:
+            arrival = self._arrival()
+            # A connection's number is reused, so the last holder's departure must come before this one's messages.
+            while int(self._monitor.get(zmq.EVENTS)) & zmq.POLLIN:
+                yield Departure(recv_monitor_message(self._monitor)["value"])
+            if arrival is None:
+                return
+            yield arrival
+
+    def send(self, route: bytes, message: m.ServerMessage) -> bool:
+        """False if the peer is gone, or reads too slowly. It never blocks."""
+        data = wire.encode(message)
+        try:
+            self._socket.send(route, zmq.NOBLOCK | zmq.SNDMORE)
+            self._socket.send(data, zmq.NOBLOCK)
+        except zmq.ZMQError as error:
+            if error.errno in (zmq.EAGAIN, zmq.EHOSTUNREACH):
+                return False
+            raise
+        return True
+
+    def close(self) -> None:
+        self._socket.disable_monitor()
+        self._monitor.close(0)
+        self._socket.close()
+        if self._authenticator:
+            self._authenticator.stop()
+
+    def _arrival(self) -> Arrival | None:
+        try:
+            route = self._socket.recv(zmq.NOBLOCK)
+        except zmq.Again:
+            return None
+        part = last = self._socket.recv(copy=False)
+        while last.more:
+            last = self._socket.recv(copy=False)
+        key = str(part.get("User-Id")) if self.lock else ""
+        return Arrival(route, key, int(part.get(zmq.SRCFD)), part.bytes if last is part else None)
+
+    def _require_keys(self, context: Context, lock: Lock) -> ThreadAuthenticator:
+        authenticator = ThreadAuthenticator(context, log=_quiet)
+        authenticator.start()
+        authenticator.configure_curve_callback(_DOMAIN, lock.allowed)
+        self._socket.curve_publickey, self._socket.curve_secretkey = lock.pair
+        self._socket.curve_server = True
+        # Without these two, CURVE admits any key whenever the authenticator is not running.
+        self._socket.zap_domain = _DOMAIN.encode()
+        self._socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
+        return authenticator
+
+
+def bound(socket: "zmq.Socket[bytes]", endpoint: Endpoint, flag: str) -> Endpoint:
+    """Bind, and give the address with the port that was taken."""
+    try:
+        socket.bind(endpoint.url)
+    except zmq.ZMQError as error:
+        mend = "another port" if error.errno == zmq.EADDRINUSE else "an IP address of this machine"
+        raise InputError(
+            f"cannot listen on {endpoint.url}: {zmq.strerror(error.errno or 0)}. Give {flag} {mend}"
+        ) from None
+    return Endpoint.parse(socket.getsockopt_string(zmq.LAST_ENDPOINT))

@@ -1,0 +1,78 @@
+"""Where labelled frames go: the results file, subscribers, and a folder of decoded frames."""
+
+import json
+import logging
+import time
+
+import zmq
+
+from edgepacb.archive import Archive
+from edgepacb.endpoints import Endpoint
+from edgepacb.errors import StorageError
+from edgepacb.text import Murmur
+from edgepacb_server.serving.batch import Batch
+from edgepacb_server.serving.gate import Context, bound
+from edgepacb_server.serving.results import Results, Row
+
+logger = logging.getLogger(__name__)
+
+_UNREAD_RESULTS = 10_000  # for each subscriber; a slower one misses results
+
+
+class Publisher:
+    def __init__(self, context: Context, endpoint: Endpoint) -> None:
+        self._socket = context.socket(zmq.PUB)
+        options = {zmq.LINGER: 200, zmq.SNDHWM: _UNREAD_RESULTS, zmq.MAXMSGSIZE: 4096, zmq.IPV6: endpoint.ipv6}
+        for option, value in options.items():
+            self._socket.set(option, value)
+        self.address = bound(self._socket, endpoint, "--publish")
+
+    def publish(self, row: Row) -> None:
+        self._socket.send(json.dumps(row._asdict()).encode())
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Outlets:
+    """Only the results file can hold a frame's answer back. The other two are conveniences."""
+
+    def __init__(self, results: Results | None, publisher: Publisher | None, archive: Archive | None) -> None:
+        self._results, self._publisher, self._archive = results, publisher, archive
+        self._keeping = Murmur(logger)
+
+    def take(self, batch: Batch, certified: bool) -> None:
+        """Raises StorageError if the batch could not be committed. It may then be offered again."""
+        if self._results is None and not (self._publisher or self._archive):
+            return
+        finals, now = list(batch.finals()), time.time()
+        labels, names = batch.bundle.classifier.labels, batch.bundle.classifier.class_names
+        rows = [
+            Row(
+                sensor=case.identity.sensor,
+                stream=case.identity.stream.hex(),
+                seq=case.identity.seq,
+                sensor_name=session.tally.name,
+                name=case.opening.name,
+                captured_at=case.opening.captured_ms / 1000,
+                arrived_at=now,
+                label=labels[verdict.column],
+                class_name=names[verdict.column],
+                score=verdict.score,
+                code_length=case.frame.code_length,
+                sigma2=case.frame.sigma2,
+                rounds=case.frame.rounds,
+                certificate=batch.bundle.id,
+                certified=certified,
+            )
+            for session, case, verdict in finals
+        ]
+        new = [True] * len(rows) if self._results is None else self._results.record(batch.bundle, rows, batch.audits())
+        for (_, case, _), row, is_new in zip(finals, rows, new, strict=True):
+            if is_new and self._archive:
+                try:
+                    self._archive.add(case.identity.stream, row.seq, case.frame.frame)
+                except StorageError as error:
+                    self._keeping.say(f"a decoded frame was not kept: {error}")
+            if is_new and self._publisher:
+                self._publisher.publish(row)

@@ -1,0 +1,184 @@
+"""The live sessions: who may open one, what each message does to it, and when it ends."""
+
+import logging
+import time
+from collections import Counter
+
+from edgepacb.errors import ProtocolError
+from edgepacb.frames import FrameSpec
+from edgepacb.liveness import KEEPALIVE, SLOWEST_LINK
+from edgepacb.protocol import messages as m
+from edgepacb.protocol import wire
+from edgepacb.protocol.server import ServerEnd
+from edgepacb.text import Murmur
+from edgepacb_server.bundle import Bundle
+from edgepacb_server.serving.gate import Arrival, Departure, Gate
+from edgepacb_server.serving.session import Session
+from edgepacb_server.serving.tally import Tally
+
+logger = logging.getLogger(__name__)
+
+MAX_SESSIONS = 1024
+SESSIONS_A_KEY = 16
+MAX_TALLIES = 4096
+REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded")
+_OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
+_REVOKED = m.Refusal("this sensor's key is no longer allowed; copy its .pub file to the --allow folder", lasting=True)
+
+
+def default_window(spec: FrameSpec) -> int:
+    return max(1, min(_OPEN_SAMPLES // spec.size, 256))
+
+
+class Roster:
+    def __init__(self, gate: Gate, bundle: Bundle, window: int | None) -> None:
+        self.sessions: dict[bytes, Session] = {}  # by route
+        self.busy: dict[bytes, Session] = {}  # those with work, in the order of their turn
+        self.tallies: dict[str, Tally] = {}
+        self.refusals = Counter(dict.fromkeys(REFUSALS, 0))
+        self.trouble = ""  # why frames are waiting; pings are answered with it
+        self.draining = False
+        self._gate, self._window = gate, window
+        self._complaints = Murmur(logger)
+        self.serve(bundle)
+
+    def serve(self, bundle: Bundle) -> None:
+        """New sessions get `bundle`. The live ones finish their open frames under the old one, then renew."""
+        self.bundle = bundle
+        classifier = bundle.classifier
+        self._classes = [
+            m.Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
+            for column, (label, name) in enumerate(zip(classifier.labels, classifier.class_names, strict=True))
+        ]
+        self._renew_all()
+
+    def drain(self) -> None:
+        self.draining = True
+        self._renew_all()
+
+    def handle(self, event: Arrival | Departure) -> None:
+        if isinstance(event, Departure):
+            for gone in [each for each in self.sessions.values() if each.connection == event.connection]:
+                self.close(gone)
+            return
+        session = self.sessions.get(event.route)
+        if session and (session.key, session.connection) != (event.key, event.connection):
+            self.close(session)  # someone else has taken over the route
+            session = None
+        if not self._allowed(event.key):
+            self._refuse(event.route, "revoked", _REVOKED)
+            return
+        reason = "oversized"
+        try:
+            if len(event.data or b"") > self._gate.max_message:
+                raise ProtocolError(f"a message over the limit of {self._gate.max_message:,} bytes")
+            reason = "malformed"
+            if event.data is None:
+                raise ProtocolError("a message in several parts")
+            message = wire.decode_sensor_message(event.data)
+            reason = "out_of_order"
+            self._dispatch(event, session, message)
+        except ProtocolError as error:
+            lasting = isinstance(error, wire.UnknownVersionError)
+            self._refuse(event.route, reason, m.Refusal(f"refused: {error}", lasting))
+
+    def send(self, session: Session, message: m.ServerMessage) -> None:
+        if not session.closed and not self._gate.send(session.route, message):
+            self._refuse(session.route, "slow", m.Refusal("this sensor has left, or does not read its answers", False))
+
+    def close(self, session: Session, refusal: m.Refusal | None = None) -> None:
+        if session.closed:
+            return
+        session.closed = True
+        session.tally.sessions -= 1
+        del self.sessions[session.route]
+        self.busy.pop(session.route, None)
+        if refusal:
+            self._gate.send(session.route, refusal)
+
+    def sweep(self) -> None:
+        """End the sessions of revoked keys, and of sensors that vanished without closing their connection."""
+        if self._gate.lock:
+            self._gate.lock.allowed.refresh()
+        oldest = time.monotonic() - 3 * KEEPALIVE - self._gate.max_message / SLOWEST_LINK
+        for session in list(self.sessions.values()):
+            if not self._allowed(session.key):
+                self._refuse(session.route, "revoked", _REVOKED)
+            elif session.heard_at < oldest:
+                self.close(session, m.Refusal("the session was silent for too long", lasting=False))
+
+    def _allowed(self, key: str) -> bool:
+        return self._gate.lock is None or key in self._gate.lock.allowed.names
+
+    def _dispatch(self, arrival: Arrival, session: Session | None, message: m.SensorMessage) -> None:
+        if isinstance(message, m.Hello):
+            if session and session.end.open_frames:
+                raise ProtocolError("a hello while frames are open")
+            session = self._open(arrival, message)
+            if session is None:
+                return
+        elif session is None:
+            raise ProtocolError("a message outside any session")
+        elif isinstance(message, m.Pieces):
+            session.end.receive(message)
+        elif isinstance(message, m.Audit):
+            session.receive_audit(message)
+        else:
+            session.tally.backlog, session.tally.dropped = message
+            self.send(session, m.Notice(self.trouble))
+        session.heard_at, session.tally.last_heard = time.monotonic(), time.time()
+        session.tally.message_bytes += len(arrival.data or b"")
+        if session.has_work and not session.closed:
+            self.busy.setdefault(session.route, session)
+
+    def _open(self, arrival: Arrival, hello: m.Hello) -> Session | None:
+        sensor = arrival.key or hello.name
+        self._make_room(arrival, sensor, hello.stream)
+        if self.draining:
+            self._gate.send(arrival.route, m.Refusal("it is shutting down", lasting=False))
+            return None
+        if len(self.sessions) >= MAX_SESSIONS:
+            refusal = m.Refusal(f"it has its limit of {MAX_SESSIONS} sensors; add a replica", lasting=False)
+            self._refuse(arrival.route, "crowded", refusal)
+            return None
+        policy = self.bundle.policy
+        end = ServerEnd(hello, policy, self._window or default_window(policy.spec), self._classes)
+        name = self._gate.lock.allowed.names[arrival.key] if self._gate.lock else hello.name
+        session = self.sessions[arrival.route] = Session(arrival, hello, self._tally(sensor, name), self.bundle, end)
+        session.tally.sessions += 1
+        self.send(session, end.welcome)
+        return session
+
+    def _make_room(self, arrival: Arrival, sensor: str, stream: bytes) -> None:
+        """A sensor that comes back replaces its old session, which a dead link may have left half open."""
+        if same_route := self.sessions.get(arrival.route):
+            self.close(same_route)
+        own = sorted((each for each in self.sessions.values() if each.tally.sensor == sensor), key=lambda s: s.heard_at)
+        for session in own:
+            if session.stream == stream:
+                self.close(session, m.Refusal("the same stream has connected again", lasting=False))
+        if arrival.key and sum(not session.closed for session in own) >= SESSIONS_A_KEY:
+            refusal = m.Refusal(f"a key may have {SESSIONS_A_KEY} sessions; give each sensor its own", lasting=False)
+            self._refuse(own[0].route, "crowded", refusal)
+
+    def _tally(self, sensor: str, name: str) -> Tally:
+        if sensor not in self.tallies and len(self.tallies) >= MAX_TALLIES:
+            gone = min((each for each in self.tallies.values() if not each.sessions), key=lambda t: t.last_heard)
+            del self.tallies[gone.sensor]
+        tally = self.tallies.setdefault(sensor, Tally(sensor, name))
+        tally.name, tally.backlog = name, 0
+        return tally
+
+    def _refuse(self, route: bytes, reason: str, refusal: m.Refusal) -> None:
+        self.refusals[reason] += 1
+        session = self.sessions.get(route)
+        self._complaints.say(f"to {session.tally.name if session else 'a peer'}: {refusal.reason}")
+        if session:
+            session.tally.refused += 1
+            self.close(session)
+        self._gate.send(route, refusal)
+
+    def _renew_all(self) -> None:
+        for session in list(self.sessions.values()):
+            if not session.end.renewing:
+                self.send(session, session.end.renew())

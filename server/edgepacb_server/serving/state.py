@@ -1,0 +1,112 @@
+"""What the server knows of its guarantee, kept on disk so that a restart forgets none of it."""
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edgepacb.database import Database, Schema
+from edgepacb.errors import StorageError
+from edgepacb.frames import Frame, FrameSpec
+from edgepacb_server.serving.drift import Detector
+from edgepacb_server.serving.session import Identity
+
+_REMEMBERED = 100_000  # identities of the frames counted last
+
+_SCHEMA = Schema(
+    "server state",
+    b"epST",
+    version=1,
+    tables="""
+    CREATE TABLE secret (audit_secret BLOB NOT NULL);
+    CREATE TABLE standings (base TEXT PRIMARY KEY, standing TEXT NOT NULL);
+    CREATE TABLE counted (identity BLOB NOT NULL UNIQUE)
+    """,
+    exclusive=True,
+)
+
+
+@dataclass
+class Standing:
+    """How the guarantee stands for one bundle that the operator gave, and for those certified live after it."""
+
+    detectors: list[Detector]  # all frames, then each protected class by column
+    alarmed: bool = False
+    successor: str | None = None  # the id of the latest bundle certified live
+    attempts: int = 0  # live calibrations begun, failed ones too
+    needed: int = 0  # frames for the attempt under way, fixed before the first of them; 0 if none is under way
+    gathered: int = 0
+    shares: list[float] = field(default_factory=list)  # of each protected class, as last seen
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"cannot make {folder}: {error.strerror}. Give --state a writable folder") from None
+        self._database = Database(folder / "state.db", _SCHEMA)
+        with self._database.transaction() as sql:
+            sql.execute(
+                "INSERT INTO secret SELECT ? WHERE NOT EXISTS (SELECT * FROM secret)", (secrets.token_bytes(32),)
+            )
+            self.audit_secret: bytes = sql.execute("SELECT audit_secret FROM secret").fetchone()[0]
+
+    def standing(self, base: str) -> Standing | None:
+        with self._database.transaction() as sql:
+            row = sql.execute("SELECT standing FROM standings WHERE base = ?", (base,)).fetchone()
+        if row is None:
+            return None
+        fields = json.loads(row[0])
+        return Standing(**{**fields, "detectors": [Detector(**each) for each in fields["detectors"]]})
+
+    @contextmanager
+    def update(self, base: str, standing: Standing) -> Iterator[Callable[[Identity], bool]]:
+        """Commit `standing` as it is at the end. Gives a test of whether a frame is new: a retry must not count."""
+        with self._database.transaction() as sql:
+
+            def first_sight(identity: Identity) -> bool:
+                cursor = sql.execute("INSERT OR IGNORE INTO counted VALUES (?)", (bytes(identity),))
+                return cursor.rowcount == 1
+
+            yield first_sight
+            sql.execute("DELETE FROM counted WHERE rowid <= (SELECT max(rowid) FROM counted) - ?", (_REMEMBERED,))
+            sql.execute("REPLACE INTO standings VALUES (?, ?)", (base, json.dumps(asdict(standing))))
+
+    def extend_sample(self, base: str, gathered: int, frames: Sequence[Frame]) -> None:
+        """Write after the first `gathered` frames, over whatever a crash may have left there."""
+        path = self._sample_path(base)
+        try:
+            with path.open("r+b" if gathered else "wb") as file:
+                file.seek(gathered * frames[0].nbytes)
+                file.writelines(frame.astype(frame.dtype.newbyteorder("<")).tobytes() for frame in frames)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {error.strerror}. Free some disk space") from None
+
+    def holds_sample(self, base: str, size: int) -> bool:
+        path = self._sample_path(base)
+        return size == 0 or (path.exists() and path.stat().st_size >= size)
+
+    def sample(self, base: str, gathered: int, spec: FrameSpec) -> Frame:
+        dtype = np.dtype(spec.dtype).newbyteorder("<")
+        return np.memmap(self._sample_path(base), dtype, "c", shape=(gathered, *spec.shape))
+
+    def discard_sample(self, base: str) -> None:
+        self._sample_path(base).unlink(missing_ok=True)
+
+    def bundle_path(self, bundle_id: str) -> Path:
+        return self.folder / f"{bundle_id}.bundle"
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _sample_path(self, base: str) -> Path:
+        return self.folder / f"{base}.sample"

@@ -1,0 +1,81 @@
+"""A snapshot of the server, as plain values and as Prometheus metrics."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any, get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from edgepacb_server.serving.server import Server
+from edgepacb_server.serving.warden import Phase
+
+_SENSOR_COUNTERS = {
+    "frames": "Frames labelled",
+    "payload_bytes": "Payload bytes of labelled frames",
+    "message_bytes": "Bytes of all messages received, before framing and encryption",
+    "dropped": "Frames that the sensor has dropped at its spool's limit",
+    "failed": "Frames that got no label",
+    "refused": "Messages and payloads refused",
+    "audits": "Audits finished",
+    "audit_flips": "Audits that found a flip",
+    "audit_bytes": "Payload bytes of audits",
+}
+_SENSOR_GAUGES = {
+    "sessions": "Live sessions",
+    "backlog": "Frames that wait on the sensor, as it last reported",
+    "last_heard": "Unix time of the sensor's last message",
+}
+
+
+def snapshot(server: Server) -> dict[str, Any]:
+    """Safe on any thread: it copies each collection in one step, and changes nothing."""
+    warden, lock = server.warden, server.gate.lock
+    standing, names = warden.standing, warden.base.classifier.class_names
+    return {
+        "trouble": server.trouble,
+        "bundle": warden.bundle.id,
+        "phase": warden.phase,
+        "alarm": standing.alarmed,
+        "attempts": standing.attempts,
+        "gathered": standing.gathered,
+        "needed": standing.needed,
+        "constraints": [
+            {
+                "column": column,
+                "class_name": None if column is None else names[column],
+                "eta": detector.eta,
+                "audits": detector.audits,
+                "flips": detector.flips,
+            }
+            for column, detector in zip(warden.base.goal.limits, standing.detectors, strict=True)
+        ],
+        "refusals": {**server.roster.refusals, "unknown_key": lock.allowed.refused if lock else 0},
+        "sensors": [asdict(tally) for tally in list(server.roster.tallies.values())],
+    }
+
+
+def metrics(status: dict[str, Any]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("edgepacb_healthy", "1 while the server can label and record", float(not status["trouble"]))
+    yield GaugeMetricFamily("edgepacb_drift_alarm", "1 once audits have shown flips above eta", float(status["alarm"]))
+    phases = GaugeMetricFamily("edgepacb_phase", "1 for the phase that the server is in", labels=["phase", "bundle"])
+    for phase in get_args(Phase):
+        phases.add_metric([phase, status["bundle"]], phase == status["phase"])
+    yield phases
+    refusals = CounterMetricFamily("edgepacb_refusals", "Messages and handshakes refused", labels=["reason"])
+    for reason, count in status["refusals"].items():
+        refusals.add_metric([reason], count)
+    yield refusals
+    for field in ("eta", "audits", "flips"):
+        meaning = f"{field} of the latest certificate's constraint; class is empty for all frames"
+        family = GaugeMetricFamily(f"edgepacb_constraint_{field}", meaning, labels=["column", "class"])
+        for each in status["constraints"]:
+            family.add_metric(
+                ["" if each["column"] is None else str(each["column"]), each["class_name"] or ""], each[field]
+            )
+        yield family
+    for kind, fields in ((CounterMetricFamily, _SENSOR_COUNTERS), (GaugeMetricFamily, _SENSOR_GAUGES)):
+        for field, meaning in fields.items():
+            by_sensor = kind(f"edgepacb_sensor_{field}", meaning, labels=["sensor", "name"])
+            for each in status["sensors"]:
+                by_sensor.add_metric([each["sensor"], each["name"]], each[field])
+            yield by_sensor

@@ -1,0 +1,31 @@
+import shutil
+
+import pytest
+
+from edgepacb import keys
+from edgepacb_server import calibrate
+from tests import toy
+
+
+@pytest.fixture(scope="session")
+def _toy_bundle_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("toy") / "toy.bundle"
+    calibrate(toy.model, toy.frames(1500, seed=1), eta=0.02, round_cost=0, class_names=["left", "right"]).save(path)
+    return path
+
+
+@pytest.fixture
+def toy_bundle(_toy_bundle_file, tmp_path):
+    """A copy of its own for each test, since a server keeps its state beside it."""
+    return shutil.copy(_toy_bundle_file, tmp_path / "toy.bundle")
+
+
+@pytest.fixture
+def keyring(tmp_path):
+    """A folder with server, sensor and stranger key pairs, and `allowed`, which lists the sensor alone."""
+    folder = tmp_path / "keys"
+    (folder / "allowed").mkdir(parents=True)
+    for name in ("server", "sensor", "stranger"):
+        keys.generate(folder / name)
+    shutil.copy(folder / "sensor.pub", folder / "allowed")
+    return folder

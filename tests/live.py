@@ -1,0 +1,81 @@
+"""A real server on a thread of the test's own process, which starts far sooner than another process, and a bare peer."""
+
+import argparse
+import sqlite3
+import threading
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+import zmq
+
+from edgepacb import keys
+from edgepacb.endpoints import Endpoint
+from edgepacb.protocol import messages as m
+from edgepacb.protocol import wire
+from edgepacb_server.commands import serve
+from edgepacb_server.commands.status import fetch
+from edgepacb_server.serving.server import Server
+from tests.processes import ANY_PORT
+
+
+class Live(NamedTuple):
+    url: str
+    metrics: str
+    publish: str
+    server: Server
+
+    def status(self):
+        return fetch(Endpoint.parse(self.metrics))
+
+
+@contextmanager
+def serving(*arguments):
+    parser = argparse.ArgumentParser()
+    serve.add_arguments(parser)
+    with serve.assembled(parser.parse_args([*ANY_PORT, *map(str, arguments)])) as (server, addresses):
+        thread = threading.Thread(target=server.run, daemon=True)
+        thread.start()
+        try:
+            yield Live(*addresses, server)
+            assert thread.is_alive(), "the server's loop died"
+        finally:
+            server.drain()
+            thread.join()
+
+
+def rows(path, query="SELECT * FROM results ORDER BY seq"):
+    with closing(sqlite3.connect(path)) as database:
+        database.row_factory = sqlite3.Row
+        return [dict(row) for row in database.execute(query)]
+
+
+class Peer:
+    """Sends whatever a test likes to the test's own server."""
+
+    def __init__(self, url, key=None, server_key=None, **options):
+        self.socket = zmq.Context.instance().socket(zmq.DEALER)
+        for name, value in {"linger": 0, "rcvtimeo": 30_000, "sndtimeo": 30_000, **options}.items():
+            setattr(self.socket, name, value)
+        if key:
+            self.socket.curve_publickey, self.socket.curve_secretkey = keys.read_pair(key)
+            self.socket.curve_serverkey = keys.read_public(server_key)
+        self.socket.connect(url)
+
+    def send(self, message):
+        self.socket.send(message if isinstance(message, bytes) else wire.encode(message))
+
+    def receive(self):
+        return wire.decode_server_message(self.socket.recv())
+
+    def ask(self, message):
+        self.send(message)
+        return self.receive()
+
+    def greet(self, stream=bytes(8), name="peer"):
+        return self.ask(m.Hello(stream, name, b""))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()

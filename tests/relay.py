@@ -1,0 +1,79 @@
+"""A loopback TCP relay that plays a bad link, and counts the bytes that cross it."""
+
+import asyncio
+import contextlib
+import threading
+import time
+
+from edgepacb.endpoints import Endpoint
+
+
+class Relay:
+    def __init__(self, target_url, delay=0.0):
+        """`delay` is in seconds, each way."""
+        self.target, self.delay = Endpoint.parse(target_url), delay
+        self.up = self.down = self.connections = 0
+        self.refusing = False
+        self._writers, self._forgotten = set(), set()
+        self._loop = asyncio.new_event_loop()
+        self._server = self._loop.run_until_complete(asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=1024))
+        self.url = f"tcp://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def cut(self):
+        """Reset the live connections."""
+        self._loop.call_soon_threadsafe(lambda: [writer.transport.abort() for writer in self._writers])
+
+    def forget(self):
+        """Swallow all that the live connections carry from now on, and tell neither end, as a NAT does."""
+        self._forgotten |= self._writers
+
+    async def _accept(self, reader, writer):
+        writers = {writer}
+        with contextlib.suppress(OSError, asyncio.CancelledError):
+            if not self.refusing:
+                far_reader, far_writer = await asyncio.open_connection(*self.target)
+                writers.add(far_writer)
+                self._writers |= writers
+                self.connections += 1
+                await asyncio.gather(self._carry(reader, far_writer, "up"), self._carry(far_reader, writer, "down"))
+        self._writers -= writers
+        for each in writers:
+            each.close()
+
+    async def _carry(self, reader, writer, direction):
+        on_the_way = asyncio.Queue()
+
+        async def deliver():
+            while True:
+                due, data = await on_the_way.get()
+                await asyncio.sleep(due - time.monotonic())
+                if writer not in self._forgotten:
+                    writer.write(data) if data else writer.close()
+                if not data:
+                    return
+
+        delivery = asyncio.create_task(deliver())
+        with contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                setattr(self, direction, getattr(self, direction) + len(data))
+                on_the_way.put_nowait((time.monotonic() + self.delay, data))
+        on_the_way.put_nowait((time.monotonic() + self.delay, b""))
+        await delivery
+
+    async def _shut(self):
+        self._server.close()
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._shut(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()

@@ -1,0 +1,156 @@
+"""Keys, and peers that misbehave. Each of ZeroMQ's known traps has a test here."""
+
+import shutil
+
+import pytest
+import zmq
+
+from edgepacb import Agent, RejectedError
+from edgepacb.errors import UsageError
+from edgepacb.protocol import messages as m
+from edgepacb.protocol import wire
+from edgepacb_server.serving import roster
+from tests import toy
+from tests.live import Peer, rows, serving
+from tests.mutants import fuzz
+from tests.processes import eventually
+
+FRAME = toy.frames(1, seed=5)[0]
+
+
+@pytest.fixture
+def locked(toy_bundle, keyring, tmp_path):
+    lock = ("--key", keyring / "server.key", "--allow", keyring / "allowed")
+    with serving(toy_bundle, *lock, "--results", tmp_path / "r.db") as live:
+        yield live
+
+
+@pytest.fixture
+def live(toy_bundle):
+    with serving(toy_bundle) as live:
+        yield live
+
+
+def credentials(keyring, name, server="server"):
+    return {"key": keyring / f"{name}.key", "server_key": keyring / f"{server}.pub"}
+
+
+def test_a_sensor_is_its_key_and_not_the_name_that_it_claims(locked, keyring, tmp_path):
+    with Agent(locked.url, name="the mayor", **credentials(keyring, "sensor")) as agent:
+        agent.classify(FRAME)
+    (row,) = rows(tmp_path / "r.db")
+    assert (row["sensor"], row["sensor_name"]) == ((keyring / "sensor.pub").read_text().split()[-1], "sensor")
+
+
+@pytest.mark.parametrize(
+    ("who", "words"),
+    [(("stranger",), "does not allow"), (("sensor", "stranger"), "--server-key"), (None, "only known keys")],
+)
+def test_wrong_and_missing_keys_get_no_label_and_say_why(locked, keyring, tmp_path, who, words):
+    with Agent(locked.url, **(credentials(keyring, *who) if who else {})) as agent:
+        with pytest.raises(RejectedError, match=words):
+            agent.classify(FRAME)
+    assert rows(tmp_path / "r.db") == []
+
+
+def test_an_agent_with_keys_never_falls_back_to_plain_text(live, keyring):
+    with Agent(live.url, **credentials(keyring, "sensor")) as agent, pytest.raises(RejectedError, match="without keys"):
+        agent.classify(FRAME)
+
+
+def test_removing_a_key_cuts_its_live_connection_and_restoring_it_loses_nothing(locked, keyring):
+    with Agent(locked.url, **credentials(keyring, "sensor")) as agent:
+        with Peer(locked.url, **credentials(keyring, "sensor")) as deaf:
+            agent.classify(FRAME)
+            deaf.greet()
+            (keyring / "allowed" / "sensor.pub").unlink()
+            assert deaf.receive().lasting
+            assert "no longer allowed" in deaf.greet().reason
+        future = agent.submit(FRAME)
+        eventually(lambda: locked.status()["refusals"]["unknown_key"])
+        assert not future.done()
+        shutil.copy(keyring / "sensor.pub", keyring / "allowed")
+        assert future.result(60).index == 1
+
+
+@pytest.mark.parametrize("breakage", ["authenticator", "folder"])
+def test_the_allow_list_fails_closed(locked, keyring, breakage):
+    if breakage == "authenticator":
+        locked.server.gate._authenticator.stop()
+    else:
+        shutil.rmtree(keyring / "allowed")
+        eventually(lambda: not locked.server.gate.lock.allowed.names)
+    with Peer(locked.url, rcvtimeo=500, **credentials(keyring, "sensor")) as peer, pytest.raises(zmq.Again):
+        peer.greet()
+
+
+def test_a_stolen_routing_id_inherits_no_session(locked, keyring):
+    shutil.copy(keyring / "stranger.pub", keyring / "allowed")
+    eventually(lambda: len(locked.server.gate.lock.allowed.names) == 2)
+    with Peer(locked.url, routing_id=b"same", **credentials(keyring, "sensor")) as owner:
+        owner.greet()
+        with Peer(locked.url, routing_id=b"same", rcvtimeo=300, **credentials(keyring, "stranger")) as thief:
+            with pytest.raises(zmq.Again):
+                thief.greet()
+            assert owner.ask(m.Ping(0, 0)) == m.Notice("")
+    eventually(lambda: not locked.server.roster.sessions)
+    with Peer(locked.url, routing_id=b"same", **credentials(keyring, "stranger")) as thief:
+        assert "outside any session" in thief.ask(m.Ping(0, 0)).reason
+
+
+def test_one_key_has_only_so_many_sessions(locked, keyring, monkeypatch):
+    monkeypatch.setattr(roster, "SESSIONS_A_KEY", 1)
+    keys = credentials(keyring, "sensor")
+    with Peer(locked.url, **keys) as first, Peer(locked.url, **keys) as second:
+        first.greet(b"stream 1")
+        assert isinstance(second.greet(b"stream 2"), m.Welcome)
+        assert "give each sensor its own" in first.receive().reason
+
+
+@pytest.mark.parametrize("arguments", [("--bind", "tcp://0.0.0.0:0"), ("--bind", "*:0"), ("--publish", "[::]:0")])
+def test_beyond_loopback_needs_keys_or_a_flag(toy_bundle, arguments):
+    with pytest.raises(UsageError, match="--insecure"), serving(toy_bundle, *arguments):
+        pass
+
+
+def test_bad_messages_are_refused_and_counted(live):
+    with Peer(live.url) as peer:
+        assert "msgpack" in peer.ask(b"\xc1").reason
+        assert "outside any session" in peer.ask(m.Ping(0, 0)).reason
+        peer.greet()
+        peer.socket.send_multipart([wire.encode(m.Ping(0, 0)), *[bytes(100_000)] * 20])
+        assert "several parts" in peer.receive().reason
+        peer.greet()
+        assert "not asked for" in peer.ask(m.Audit(1, b"")).reason
+    status = live.status()
+    assert (status["refusals"]["malformed"], status["refusals"]["out_of_order"]) == (2, 2)
+    assert status["sensors"][0]["refused"] == 2
+
+
+def test_an_oversized_message_is_refused_and_counted(live):
+    with Peer(live.url) as peer:
+        peer.greet()
+        assert "over the limit" in peer.ask(bytes(live.server.gate.max_message + 1)).reason
+    assert live.status()["refusals"]["oversized"] == 1
+
+
+def test_a_huge_message_is_cut_off_unread(live):
+    with Peer(live.url) as peer:
+        peer.greet()
+        peer.send(bytes(4 * live.server.gate.max_message))
+        eventually(lambda: not live.server.roster.sessions)
+    assert live.status()["refusals"]["oversized"] == 0
+
+
+def test_a_sensor_that_never_reads_is_cut_off_and_harms_no_other(live):
+    with Peer(live.url, rcvhwm=1, rcvbuf=1024) as deaf, Agent(live.url) as agent:
+        while not live.server.roster.refusals["slow"]:
+            for _ in range(500):
+                deaf.send(m.Hello(bytes(8), "deaf", b""))
+        assert agent.classify(FRAME).index == 0
+
+
+def test_mutated_messages_and_payloads_do_no_harm(live):
+    assert fuzz(live.url, 3000, seed=6) > 100
+    with Agent(live.url) as agent:
+        assert agent.classify(FRAME).index == 0

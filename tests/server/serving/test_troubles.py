@@ -1,0 +1,109 @@
+"""A model that raises, a disk that fills, and what the operator sees of it."""
+
+import http.client
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from edgepacb import Agent, FrameError
+from edgepacb.cli import main
+from edgepacb.errors import InputError
+from edgepacb_server import Bundle
+from edgepacb_server.serving import server
+from tests import toy
+from tests.live import rows, serving
+from tests.processes import eventually, free_port
+
+FRAMES = toy.frames(300, seed=7)
+
+
+@pytest.fixture(autouse=True)
+def _quick_retries(monkeypatch):
+    monkeypatch.setattr(server, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(server, "_PROBE_SECONDS", 0.1)
+
+
+def get(live, path):
+    with closing(http.client.HTTPConnection(live.metrics, timeout=30)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def test_a_frame_that_the_model_cannot_bear_fails_alone_and_is_set_aside(toy_bundle, tmp_path):
+    bundle = Bundle.load(toy_bundle)
+    Bundle.exact(bundle.classifier, bundle.goal).save(toy_bundle)
+    poison = np.full((8, 8), toy.POISON, np.uint8)
+    with serving(toy_bundle) as live, Agent(live.url, spool=tmp_path / "spool") as agent:
+        futures = [agent.submit(frame) for frame in [*FRAMES[:20], poison, *FRAMES[:20]]]
+        with pytest.raises(FrameError, match=r"frame 20 has no label.*cannot bear"):
+            futures.pop(20).result(60)
+        assert [future.result(60).label for future in futures] == toy.model(FRAMES[:20]).argmax(axis=1).tolist() * 2
+        assert get(live, "/health")[0] == 200
+    assert [path.name[-7:] for path in (tmp_path / "spool" / "failed").iterdir()] == ["-20.png"]
+
+
+def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bundle, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_BROKEN_FLAG", str(flag := tmp_path / "broken"))
+    monkeypatch.setattr("edgepacb.liveness.PATIENCE", 0.3)
+    with serving(toy_bundle) as live, Agent(live.url) as agent:
+        assert get(live, "/health") == (200, "ok\n")
+        flag.touch()
+        eventually(lambda: get(live, "/health")[0] == 503)
+        assert "fell over" in get(live, "/health")[1]
+        future = agent.submit(FRAMES[0])
+        eventually(lambda: "fell over" in agent._outbox.courier.trouble)
+        assert not future.done()
+        flag.unlink()
+        assert future.result(60).index == 0
+        assert get(live, "/health")[0] == 200
+
+
+def test_nothing_is_acknowledged_while_the_disk_is_full(toy_bundle, tmp_path):
+    with serving(toy_bundle, "--results", tmp_path / "r.db") as live, Agent(live.url) as agent:
+        connection = live.server._outlets._results._database._connection
+        connection.execute("PRAGMA max_page_count = 1")  # SQLite now answers as it does on a full disk
+        futures = [agent.submit(frame) for frame in FRAMES]
+        eventually(lambda: "Free some disk space" in get(live, "/health")[1])
+        assert sum(future.done() for future in futures) <= len(rows(tmp_path / "r.db")) < len(FRAMES)
+        connection.execute("PRAGMA max_page_count = 1000000")
+        assert [future.result(60).index for future in futures] == [row["seq"] for row in rows(tmp_path / "r.db")]
+
+
+def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundle, capsys):
+    name = 'a"} 1\nedgepacb_healthy 0 \x1b[2J'
+    with serving(toy_bundle, "--audit-rate", 1) as live, Agent(live.url, name=name) as agent:
+        results = list(agent.stream(FRAMES))
+        families = text_string_to_metric_families(get(live, "/metrics")[1])
+        samples = {sample.name: sample for family in families for sample in family.samples}
+        assert main(["status", "--metrics", live.metrics]) == 0
+    assert samples["edgepacb_healthy"].value == 1
+    assert samples["edgepacb_sensor_payload_bytes_total"].value == sum(result.code_length for result in results)
+    assert samples["edgepacb_sensor_audits_total"][1:3] == ({"sensor": name, "name": name}, 300)
+    flips = np.count_nonzero([result.label for result in results] != toy.model(FRAMES).argmax(axis=1))
+    shown = capsys.readouterr().out
+    assert f"{flips} of 300" in shown.splitlines()[-1]
+    assert "\x1b" not in shown
+
+
+def test_status_without_a_server_says_what_to_give(capsys):
+    assert main(["status", "--metrics", f"127.0.0.1:{free_port()}"]) == 1
+    assert "--metrics" in capsys.readouterr().err
+
+
+def test_a_port_in_use_is_named(toy_bundle):
+    with serving(toy_bundle) as live, pytest.raises(InputError, match="another port"):
+        with serving(toy_bundle, "--bind", live.url):
+            pass
+
+
+def test_someone_elses_database_is_left_alone(toy_bundle, tmp_path, capsys):
+    with closing(sqlite3.connect(tmp_path / "theirs.db")) as theirs:
+        theirs.execute("CREATE TABLE results (x)")
+    before = (tmp_path / "theirs.db").read_bytes()
+    assert main(["serve", str(toy_bundle), "--bind", "127.0.0.1:0", "--results", str(tmp_path / "theirs.db")]) == 1
+    assert "not an edgepacb results file" in capsys.readouterr().err
+    assert (tmp_path / "theirs.db").read_bytes() == before

@@ -1,0 +1,28 @@
+"""A world small enough to reason about: 8×8 frames, and a model that says whether the left or the right is brighter."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+POISON = 255  # the model raises on a frame whose every pixel is this
+_BRIGHT = 150  # in a frame brighter than this, the model reads one pixel's lowest bit, which compression destroys
+
+
+def model(frames):
+    if Path(os.environ.get("TOY_BROKEN_FLAG", "/nonexistent")).exists():
+        raise RuntimeError("the accelerator fell over")
+    if (frames == POISON).all(axis=(1, 2)).any():
+        raise RuntimeError("cannot bear this frame")
+    pixels = frames.astype(float)
+    lead = (pixels[:, :, :4].mean(axis=(1, 2)) - pixels[:, :, 4:].mean(axis=(1, 2))) / 4
+    lead = np.where(pixels.mean(axis=(1, 2)) > _BRIGHT, np.where(frames[:, 3, 3] % 2, 30.0, -30.0), lead)
+    return np.stack([lead, -lead], axis=1)
+
+
+def frames(count, seed, fragile=0.0):
+    """Half of the `fragile` share flips under any lossy policy, and with confidence."""
+    random = np.random.default_rng(seed)
+    levels = np.where(random.random(count) < fragile, 200, 70)[:, None, None]
+    tilts = random.normal(0, 12, count)[:, None, None] * np.repeat([1, -1], 4)
+    return np.clip(levels + tilts + random.normal(0, 8, (count, 8, 8)), 0, 254).astype(np.uint8)
