@@ -12,7 +12,7 @@ EXACT_VERSION = 0
 
 def max_payload(spec: FrameSpec) -> int:
     """No piece of any codec is longer: one that would be gives way to the exact encoding."""
-    return spec.nbytes + spec.nbytes // 256 + 2048
+    return spec.nbytes + spec.nbytes // 256 + 2048 + 32 * spec.channels
 
 
 def encode_exact(frame: Frame, spec: FrameSpec) -> bytes:
@@ -28,3 +28,7 @@ def decode_exact(payload: bytes, spec: FrameSpec) -> Frame:
     if len(raw) != spec.nbytes or not stream.eof:
         raise DecodeError("the exact frame is cut short or damaged")
     return np.frombuffer(raw, spec.dtype).reshape(spec.shape).copy()
+
+
+def shorter_exact(frame: Frame, spec: FrameSpec, length: int) -> bytes | None:
+    return None

@@ -2,14 +2,14 @@
 
 import hashlib
 import logging
+import operator
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
-import numpy as np
-from numba.extending import overload
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing: every array is their caller's. That lets them go without numba's reference counting,
 # whose atomic operations would otherwise run at each call in the inner loops.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -37,40 +37,42 @@ def kernel(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """A function that only kernels call. It becomes part of their code, and of their cache files."""
-    return cast(_Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def called(function: _Function) -> _Function:
-    """Like `inlined`, for a function that is too long to be copied to each place that calls it."""
-    return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    """Like `inlined`, for a function too long to be copied to each place that calls it."""
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
 
 
-@inlined
-def get(array: Array, index: int) -> Any:
-    """`array[index]` without the test for an index that counts from the end, which inner loops cannot afford."""
-    return array[np.uintp(index)]
+def _get(_: Any, array: Any, index: Any) -> Any:
+    signature = array.dtype(array, numba.uintp)
+    return signature, lambda context, builder, _, args: context.get_function(operator.getitem, signature)(builder, args)
 
 
-@inlined
-def put(array: Array, index: int, value: Any) -> None:
-    array[np.uintp(index)] = value
+def _put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    signature = numba.none(array, numba.uintp, array.dtype)
+    return signature, lambda context, builder, _, args: context.get_function(operator.setitem, signature)(builder, args)
 
 
-def is_bytes(array: Array) -> bool:
-    """Whether an array is of uint8. In a kernel it is a constant, so that the other branch costs nothing."""
-    return array.dtype == np.uint8
+def _is_bytes(_: Any, array: Any) -> Any:
+    return numba.boolean(array), lambda context, *_: context.get_constant(numba.boolean, array.dtype == numba.uint8)
 
 
-@overload(is_bytes, jit_options={"forceinline": True, **_OPTIONS})  # type: ignore[untyped-decorator]
-def _is_bytes(array):  # type: ignore[no-untyped-def]
-    answer = array.dtype == numba.uint8
-    return lambda array: answer
+# `array[index]` without the test for an index that counts from the end, which inner loops cannot afford.
+get: Callable[[Array, int], Any] = intrinsic(_get)
+put: Callable[[Array, int, Any], None] = intrinsic(_put)
+
+# Whether an array is of uint8. It is a constant, so the branch not taken costs nothing.
+is_bytes: Callable[[Array], bool] = intrinsic(_is_bytes)
 
 
 @cache
 def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(
+        b"".join(source for source in sources if b"\n@" in source and b"codecs.jit" in source)
+    ).hexdigest()[:8]
 
 
 @cache

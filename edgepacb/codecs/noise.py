@@ -2,46 +2,50 @@
 
 import numpy as np
 
-from edgepacb.codecs.jit import Array, get, inlined, is_bytes, kernel
+from edgepacb.codecs.jit import Array, called, get, kernel
 from edgepacb.frames import Frame, FrameSpec
 
 _BLOCK = 1 << 15  # this many squared differences of bytes fit in an int32, which vectorises best
+_NO_SCALES = np.zeros(0)
 
 
 def sigma2(original: Frame, decoded: Frame, spec: FrameSpec) -> float:
     """The mean of ((decoded − original) / scale)² over two frames of `spec`. It is the same on every machine."""
     if original.size != decoded.size:
         raise ValueError(f"frames of shapes {original.shape} and {decoded.shape} cannot be compared")
-    narrow = original.dtype == decoded.dtype == np.uint8
-    ours, theirs = (
-        np.require(frame, np.uint8 if narrow else np.float64, "CAW").ravel() for frame in (original, decoded)
-    )
-    return measure(ours, theirs, np.array(spec.scales, np.float64))
+    if original.dtype == decoded.dtype == np.uint8 and not spec.scales:
+        return _measure(as_bytes(original, np.uint8), as_bytes(decoded, np.uint8), _NO_SCALES)
+    scales = np.array(spec.scales or [1.0] * spec.channels, np.float64)
+    return _measure(as_bytes(original, np.float64), as_bytes(decoded, np.float64), scales)
+
+
+def as_bytes(frame: Frame, dtype: type[np.generic]) -> Array:
+    """A frame as kernels take it, so that one compiled signature serves every type."""
+    flat = frame.ravel().astype(dtype, copy=not frame.flags.writeable)
+    return flat if dtype is np.uint8 else flat.view(np.uint8)
 
 
 @kernel
-def measure(original: Frame, decoded: Frame, scales: Array) -> float:
-    """`sigma2` for flat arrays of uint8 or of float64."""
-    if is_bytes(original) and not scales.size:
-        return _byte_squares(original, decoded) / original.size
-    channels = max(scales.size, 1)
-    share = 1.0 / original.size  # taken inside the sum, which then overflows only if the mean does
+def _measure(original: Array, decoded: Array, scales: Array) -> float:
+    return measure(original, decoded, scales)
+
+
+@called
+def measure(original: Array, decoded: Array, scales: Array) -> float:
+    """Given no scales, the frames are of uint8; given one for each channel, of float64."""
     total = 0.0
-    for channel in range(channels):
-        scale = scales[channel] if scales.size else 1.0
-        for i in range(channel, original.size, channels):
-            error = (np.float64(get(original, i)) - np.float64(get(decoded, i))) / scale
+    if not scales.size:
+        for start in range(0, original.size, _BLOCK):
+            block = np.int32(0)
+            for i in range(start, min(start + _BLOCK, original.size)):
+                step = np.int32(np.int32(get(original, i)) - np.int32(get(decoded, i)))
+                block = np.int32(block + np.int32(step * step))
+            total += float(block)
+        return total / original.size
+    ours, theirs = original.view(np.float64), decoded.view(np.float64)
+    share = 1.0 / ours.size  # taken inside the sum, which then overflows only if the mean does
+    for channel in range(scales.size):
+        for i in range(channel, ours.size, scales.size):
+            error = (get(ours, i) - get(theirs, i)) / scales[channel]
             total += error * share * error
-    return total
-
-
-@inlined
-def _byte_squares(original: Frame, decoded: Frame) -> int:
-    total = 0
-    for start in range(0, original.size, _BLOCK):
-        block = np.int32(0)
-        for i in range(start, min(start + _BLOCK, original.size)):
-            error = np.int32(np.int32(get(original, i)) - np.int32(get(decoded, i)))
-            block = np.int32(block + np.int32(error * error))
-        total += int(block)
     return total

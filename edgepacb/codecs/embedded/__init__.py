@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from edgepacb.codecs.base import Codec, Decoder, Encoder
+from edgepacb.codecs.embedded import learning
 from edgepacb.codecs.embedded.coding import EmbeddedDecoder, EmbeddedEncoder
 from edgepacb.codecs.embedded.params import Params, default_params
 from edgepacb.codecs.embedded.plan import Plan
@@ -17,6 +18,10 @@ class Embedded(Codec):
     def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
         super().__init__(spec, params)
         self._plan = Plan(spec, Params.unpack(params) if params else default_params(spec))
+
+    @classmethod
+    def learn(cls, spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> bytes:
+        return learning.learn(spec, frames, max_sigma2).pack() if len(frames) else b""
 
     @classmethod
     def supports(cls, spec: FrameSpec) -> bool:

@@ -6,88 +6,82 @@ import numpy as np
 
 from edgepacb.codecs.base import Decoder, Encoder, Piece
 from edgepacb.codecs.embedded import kernels, partition
+from edgepacb.codecs.embedded.kernels import RESUME, UNREACHABLE
 from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.embedded.samples import Header
-from edgepacb.codecs.exact import decode_exact, encode_exact, max_payload
-from edgepacb.codecs.rangecoder import WINDOW
-from edgepacb.errors import DecodeError
+from edgepacb.codecs.exact import decode_exact, encode_exact, shorter_exact
+from edgepacb.codecs.noise import as_bytes
 from edgepacb.frames import Frame
 
-_NO_SOURCE = partition.Source(np.zeros(0, np.float32), np.zeros(0, partition.EVENT))
+_NO_SOURCE = partition.Source(np.zeros(0, np.float32), np.zeros(0, partition.EVENT), np.zeros(0, np.uint8))
 
 
 class EmbeddedEncoder(Encoder):
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan = plan
+        self.state, self.source = plan.state(), plan.source()
         self._frame = frame
+        self._levels = plan.blank_levels
         self._sent = 0
-        self._sigma2 = math.inf
-        self._started = False
+        self._sigma2 = math.nan  # until the first piece
         self._exact = False
+        self.weight = 1.0  # the σ² that a squared error of 1 in each coefficient stands for
+
+    def __del__(self) -> None:
+        self._plan.idle_states.append(self.state)
+        self._plan.idle_sources.append(self.source)
 
     def advance(self, max_sigma2: float) -> Piece:
-        if self._exact or (0 < max_sigma2 >= self._sigma2 and self._started):
+        if self._exact or 0 < max_sigma2 >= self._sigma2:
             return Piece(b"", self._sigma2, False)
-        if max_sigma2 > 0 and (piece := self._lossy(max_sigma2)):
+        piece = self.lossy(max_sigma2) if max_sigma2 > 0 else None
+        if piece is None:
+            payload = encode_exact(self._frame, self._plan.spec)
+        elif (payload := shorter_exact(self._frame, self._plan.spec, len(piece.payload))) is None:
             return piece
         self._exact, self._sigma2 = True, 0.0
-        return Piece(encode_exact(self._frame, self._plan.spec), 0.0, True)
+        return Piece(payload, 0.0, True)
 
-    def _lossy(self, max_sigma2: float) -> Piece | None:
-        plan, failing = self._plan, self._sent if self._started else -1
-        if not self._started and not self._start():
-            return None
-        length, sigma2, self._ratio = kernels.search(
-            plan.trees,
-            self.state,
-            self.source,
-            plan.transform,
-            plan.scratch(),
-            self._job,
-            max_sigma2,
-            failing,
-            self._ratio,
+    def lossy(self, max_sigma2: float) -> Piece | None:
+        """The further bytes that meet a target below the σ_c² reached so far, or None if no prefix does."""
+        plan = self._plan
+        samples = as_bytes(self._frame, plan.sample_type)
+        header_bits = (
+            RESUME if self._sigma2 >= 0 else 0 if plan.narrow else self._write_header(samples.view(np.float64))
         )
-        if length == kernels.UNREACHABLE:
+        if header_bits is None:
             return None
-        payload = self._job.stream[self._sent : length].tobytes()
+        length, sigma2 = kernels.encode(
+            plan.trees, plan.transform, plan.scratch(), self.state, self.source,
+            samples, header_bits, self._levels, plan.scales, plan.ratio * self.weight, float(max_sigma2),
+        )  # fmt: skip
+        if length == UNREACHABLE:
+            return None
+        payload = self.source.stream[self._sent : length].tobytes()
         self._sent, self._sigma2 = length, sigma2
         return Piece(payload, sigma2, False)
 
-    def _start(self) -> bool:
-        plan = self._plan
-        self.state, self.source = plan.new_state(), plan.new_source()
-        stream = np.empty(plan.spec.nbytes + 64 + 20 * plan.spec.channels, np.uint8)
-        flat, levels, self._ratio = self._frame.ravel(), plan.blank_levels, plan.ratio / self._frame.size
-        walk = self.state.walk[0]
-        walk["range"] = WINDOW
-        if not plan.narrow:
-            flat = flat.astype(np.float64, copy=False)
-            header = plan.ranges.header(flat.reshape(-1, plan.spec.channels))
-            if header is None:
-                return False
-            levels, bits, weight = plan.ranges.levels(header), header.bits(), plan.ranges.weight(header)
-            self._ratio *= weight * weight
-            whole, spare = divmod(len(bits), 8)
-            stream[: whole + 1] = list((int(bits, 2) << 8 - spare).to_bytes(whole + 1))
-            walk["at"], walk["low"], walk["range"] = whole, int(stream[whole]) << 24, WINDOW >> spare
-        walk["error"] = kernels.analyse(
-            flat, levels, plan.transform, plan.trees.grids, self.source.values, plan.scratch()
-        )
-        self._job = kernels.Job(flat, np.empty_like(flat), levels, plan.scales, stream)
-        self._started = True
-        return True
+    def _write_header(self, samples: Frame) -> int | None:
+        ranges = self._plan.ranges
+        header = ranges.header(samples.reshape(-1, self._plan.spec.channels))
+        if header is None:
+            return None
+        self._levels, self.weight, bits = ranges.levels(header), ranges.weight(header), header.bits()
+        start = (int(bits, 2) << -len(bits) % 8).to_bytes((len(bits) + 7) // 8)
+        self.source.stream[: len(start)] = np.frombuffer(start, np.uint8)
+        return len(bits)
 
 
 class EmbeddedDecoder(Decoder):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._state = plan.new_state()
+        self._state = plan.state()
         self._levels = plan.blank_levels
-        self._held = None if plan.narrow else b""  # the start of a header
+        self._start: bytes | None = b""  # the stream so far, until its header is whole
         self._exact: Frame | None = None
-        walk = self._state.walk[0]
-        walk["range"], walk["slack"] = WINDOW, WINDOW - 1
+
+    def __del__(self) -> None:
+        self._plan.idle_states.append(self._state)
 
     def feed(self, payload: bytes, exact: bool) -> Frame:
         plan = self._plan
@@ -95,24 +89,26 @@ class EmbeddedDecoder(Decoder):
             self._exact = decode_exact(payload, plan.spec)
         if self._exact is not None:
             return self._exact.copy()
-        piece = bytearray(payload)
-        if self._held is not None:
-            piece = self._after_header(self._held + payload)
-        if self._held is None:
-            kernels.decode(plan.trees, self._state, np.frombuffer(piece, np.uint8), _NO_SOURCE)
-        frame = np.empty(plan.spec.size, np.uint8 if plan.narrow else np.float64)
-        kernels.reconstruct(plan.trees, self._state, plan.transform, self._levels, plan.scratch(), frame)
-        return frame.reshape(plan.spec.shape).astype(plan.spec.dtype, copy=False)
+        header_bits, piece = (RESUME, bytearray(payload)) if self._start is None else self._begin(self._start + payload)
+        frame = np.empty(plan.spec.shape, plan.sample_type)
+        kernels.decode(
+            plan.trees, plan.transform, plan.scratch(), self._state, _NO_SOURCE,
+            np.frombuffer(piece, np.uint8), header_bits, self._levels, as_bytes(frame, plan.sample_type),
+        )  # fmt: skip
+        return frame if plan.narrow else frame.astype(plan.spec.dtype, copy=False)
 
-    def _after_header(self, stream: bytes) -> bytearray:
+    def _begin(self, stream: bytes) -> tuple[int, bytearray]:
+        """How many bits of a byte the header took, and the stream from that byte on, without them."""
+        if self._plan.narrow:
+            self._start = None
+            return 0, bytearray(stream)
         parsed = Header.parse(stream, self._plan.spec.channels)
         if parsed is None:
-            self._held = stream
-            return bytearray()
-        self._held, self._levels = None, self._plan.ranges.levels(parsed[0])
-        whole, spare = divmod(parsed[1], 8)
+            self._start = stream
+            return 0, bytearray()
+        self._start, self._levels = None, self._plan.ranges.levels(parsed[0])
+        whole, bits = divmod(parsed[1], 8)
         rest = bytearray(stream[whole:])
-        if spare:
-            rest[0] &= 0xFF >> spare
-            self._state.walk[0]["range"] = WINDOW >> spare
-        return rest
+        if bits:
+            rest[0] &= 0xFF >> bits
+        return bits, rest

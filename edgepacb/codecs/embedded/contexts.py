@@ -18,7 +18,7 @@ AGAIN, AFTER_SIBLING = 0, 1
 _SITUATIONS = 5
 
 HEADROOMS = 32  # a band's strength less the threshold's, in half planes
-_NO_HEADROOM = 22
+NO_HEADROOM = 22
 _DEPTHS = 3
 
 
@@ -41,7 +41,7 @@ WEIGHTS = _REFINEMENT + 2 * (HEADROOMS + 6) + 2
 
 @inlined
 def headroom(grid: Record, plane: int) -> int:
-    return min(max(_NO_HEADROOM + grid.strength - 2 * plane, 0), HEADROOMS - 1)
+    return min(max(NO_HEADROOM + grid.strength - 2 * plane, 0), HEADROOMS - 1)
 
 
 @inlined

@@ -12,6 +12,7 @@ from edgepacb.codecs.jit import Array, Record, called, get, inlined, is_bytes, k
 from edgepacb.frames import Frame
 
 UNREACHABLE = -1
+RESUME = -1
 
 _TOLERANCE = 0.012  # a cut stands once the shortest one is predicted within this share of it
 _CAUTION = 0.004  # the share by which a probe aims below the target, so that it seldom just misses
@@ -24,14 +25,71 @@ class Scratch(NamedTuple):
     planes: Array
     spare: Array
     sums: Array
+    decoded: Array
 
 
 @kernel
-def analyse(frame: Frame, levels: Array, transform: Transform, grids: Array, values: Array, scratch: Scratch) -> float:
-    """Fill `values` with the coefficients and the peaks over them, and give the sum of their weighted squares."""
-    samples.load(frame, levels, transform.colour, values, transform.height * transform.width)
-    transforms.forward(transform, values, scratch.spare)
-    return _find_peaks(grids, values, scratch.sums)
+def decode(
+    trees: Trees, transform: Transform, scratch: Scratch, state: State, nothing: Source,
+    piece: Array, header_bits: int, levels: Array, frame: Array,
+) -> None:  # fmt: skip
+    """Read every bit that the pieces so far decide, and fill `frame`. `header_bits` starts a new stream."""
+    if header_bits != RESUME:
+        partition.plant(trees, state, header_bits)
+    rangecoder.refill(state.walk[0], piece)
+    partition.run(trees, state, piece, nothing, False)
+    _scatter(trees.grids, state, scratch.planes)
+    transforms.inverse(transform, scratch.planes, scratch.spare)
+    samples.store(scratch.planes, transform.height * transform.width, levels, transform.colour, frame)
+
+
+@kernel
+def encode(
+    trees: Trees, transform: Transform, scratch: Scratch, state: State, source: Source,
+    frame: Array, header_bits: int, levels: Array, scales: Array, ratio: float, max_sigma2: float,
+) -> tuple[int, float]:  # fmt: skip
+    """The shortest prefix found that meets the target, and its σ_c². `header_bits` starts a new stream.
+
+    The coefficients give only an estimate of the error: the wavelet is not quite orthogonal, and samples are clipped
+    and rounded. So each cut is tried on the real reconstruction, which corrects the ratio of σ_c² to the estimate.
+    """
+    walk, area, log, stream = state.walk[0], transform.height * transform.width, source.log, source.stream
+    if header_bits != RESUME:
+        samples.load(frame, levels, transform.colour, source.values, area)
+        transforms.forward(transform, source.values, scratch.spare)
+        partition.plant(trees, state, header_bits)
+        walk.error, walk.ratio, walk.sent = _find_peaks(trees.grids, source.values, scratch.sums), ratio, -1
+        walk.low = get(stream, walk.at) << 24 if header_bits & 7 else 0
+        partition.record_event(walk, log)
+    failing, best, best_sigma2, probes = walk.sent, UNREACHABLE, 0.0, 0
+    while True:
+        goal = max_sigma2 / walk.ratio
+        if best == UNREACHABLE:
+            least = failing + (1 << min(max(probes - _GUESSES, 0), 30))
+            length = _first_cut(trees, state, source, stream, goal * (1 - _CAUTION), least)
+            if length <= failing:
+                break
+        else:
+            least = max(failing + 1, _shortest_kept(walk, log))
+            if _cut_for(walk, log, stream, goal, least, best) >= best * (1 - _TOLERANCE):
+                break
+            length = _cut_for(walk, log, stream, goal * (1 - _CAUTION), least, best - 1)
+            length = length if probes < _GUESSES else (least + best) // 2
+        last = _last_event(walk, log, stream, length)
+        _scatter(trees.grids, state, scratch.planes)
+        for number in range(walk.events - 1, last, -1):
+            put(scratch.planes, _event(log, number).index, _event(log, number).before)
+        transforms.inverse(transform, scratch.planes, scratch.spare)
+        samples.store(scratch.planes, area, levels, transform.colour, scratch.decoded)
+        sigma2, estimate = noise.measure(frame, scratch.decoded, scales), _event(log, last).error
+        walk.ratio = sigma2 / estimate if sigma2 > 0 and estimate > 0 else walk.ratio / 4
+        probes += 1
+        if sigma2 <= max_sigma2:
+            best, best_sigma2 = length, sigma2
+        else:
+            failing = length
+    walk.sent = best
+    return best, best_sigma2
 
 
 @called
@@ -85,23 +143,6 @@ def _energy(values: Array, grid: Record, sums: Array) -> float:
     return total
 
 
-@kernel
-def decode(trees: Trees, state: State, piece: Array, nothing: Source) -> None:
-    """Read every bit that the pieces so far decide."""
-    if not state.walk[0].threshold:
-        partition.plant(trees, state)
-    rangecoder.refill(state.walk[0], piece)
-    partition.run(trees, state, piece, nothing, False)
-
-
-@kernel
-def reconstruct(
-    trees: Trees, state: State, transform: Transform, levels: Array, scratch: Scratch, frame: Frame
-) -> None:
-    _scatter(trees.grids, state, scratch.planes)
-    _synthesise(transform, levels, scratch, frame)
-
-
 @called
 def _scatter(grids: Array, state: State, planes: Array) -> None:
     for i in range(planes.size):
@@ -114,69 +155,13 @@ def _scatter(grids: Array, state: State, planes: Array) -> None:
             put(planes, grid.values + y * grid.pitch + x, found.estimate * grid.loss)
 
 
-@called
-def _synthesise(transform: Transform, levels: Array, scratch: Scratch, frame: Frame) -> None:
-    transforms.inverse(transform, scratch.planes, scratch.spare)
-    samples.store(scratch.planes, transform.height * transform.width, levels, transform.colour, frame)
-
-
-class Job(NamedTuple):
-    """What the search needs beyond the walk."""
-
-    frame: Frame
-    decoded: Frame
-    levels: Array
-    scales: Array
-    stream: Array
-
-
-@kernel
-def search(
-    trees: Trees, state: State, source: Source, transform: Transform, scratch: Scratch, job: Job,
-    max_sigma2: float, failing: int, ratio: float,
-) -> tuple[int, float, float]:  # fmt: skip
-    """The shortest prefix found, longer than `failing`, that meets the target; its σ_c²; and the new `ratio`.
-
-    The coefficients give only an estimate of the error: the wavelet is not quite orthogonal, and samples are clipped
-    and rounded. So each cut is tried on the real reconstruction, which corrects the ratio of σ_c² to the estimate.
-    """
-    walk = state.walk[0]
-    if not walk.threshold:
-        partition.plant(trees, state)
-        partition.record_event(walk, source.log)
-    best, best_sigma2, probes = UNREACHABLE, 0.0, 0
-    while True:
-        goal = max_sigma2 / ratio
-        least = failing + 1 if probes < _GUESSES else failing + (1 << min(probes - _GUESSES, 30))
-        if best == UNREACHABLE:
-            length = _first_cut(trees, state, source, job.stream, goal * (1 - _CAUTION), least)
-            if length <= failing:
-                return UNREACHABLE, 0.0, ratio
-        else:
-            least = max(failing + 1, _shortest_kept(walk, source.log))
-            length = _cut_for(walk, source.log, job.stream, goal, least, best)
-            if length >= best * (1 - _TOLERANCE):
-                return best, best_sigma2, ratio
-            length = _cut_for(walk, source.log, job.stream, goal * (1 - _CAUTION), least, best - 1)
-            length = length if probes < _GUESSES else (least + best) // 2
-        last = _last_event(walk, source.log, job.stream, length)
-        sigma2 = _measure(trees, state, source, transform, scratch, job, last)
-        estimate = _event(source.log, last).error
-        ratio = sigma2 / estimate if sigma2 > 0 and estimate > 0 else ratio / 4
-        probes += 1
-        if sigma2 <= max_sigma2:
-            best, best_sigma2 = length, sigma2
-        else:
-            failing = length
-
-
 @inlined
 def _first_cut(trees: Trees, state: State, source: Source, stream: Array, goal: float, least: int) -> int:
     """Code on until the cut for an estimate of `goal`, of at least `least` bytes, is settled, or the stream ends."""
     walk = state.walk[0]
     walk.error_goal, walk.length_goal = goal, 0
     while not walk.ended:
-        _encode(trees, state, stream, source)
+        partition.run(trees, state, stream, source, True)
         if walk.plane < partition.LAST_PLANE or walk.at + partition.ROOM > stream.size:
             rangecoder.flush(walk, stream)
             walk.ended = True
@@ -187,11 +172,6 @@ def _first_cut(trees: Trees, state: State, source: Source, stream: Array, goal: 
             return _cut_for(walk, source.log, stream, goal, shortest, settled)
         walk.length_goal = max(walk.at, shortest) + 1
     return _cut_for(walk, source.log, stream, goal, min(max(least, _shortest_kept(walk, source.log)), walk.at), walk.at)
-
-
-@called
-def _encode(trees: Trees, state: State, stream: Array, source: Source) -> None:
-    partition.run(trees, state, stream, source, True)
 
 
 @inlined
@@ -232,16 +212,3 @@ def _cut_for(walk: Record, log: Array, stream: Array, goal: float, least: int, m
         else:
             least = middle + 1
     return most
-
-
-@inlined
-def _measure(
-    trees: Trees, state: State, source: Source, transform: Transform, scratch: Scratch, job: Job, last: int
-) -> float:
-    """σ_c² of the frame that a decoder holds after event `last`."""
-    _scatter(trees.grids, state, scratch.planes)
-    for number in range(state.walk[0].events - 1, last, -1):
-        event = _event(source.log, number)
-        put(scratch.planes, event.index, event.before)
-    _synthesise(transform, job.levels, scratch, job.decoded)
-    return noise.measure(job.frame, job.decoded, job.scales)

@@ -61,6 +61,10 @@ class Band(NamedTuple):
     gain: float
     strength: int  # the size to expect of its coefficients, in half planes
 
+    def places(self) -> Array:
+        """Where its coefficients are."""
+        return (self.start + self.pitch * np.arange(self.height)[:, np.newaxis] + np.arange(self.width)).ravel()
+
 
 class Layout(NamedTuple):
     grids: Array

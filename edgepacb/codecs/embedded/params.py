@@ -11,10 +11,12 @@ import numpy as np
 
 from edgepacb.codecs.embedded.contexts import HEADROOMS, WEIGHTS
 from edgepacb.codecs.jit import Array
+from edgepacb.codecs.rangecoder import WEIGHT_FRACTION_BITS
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 
 FORMAT = 1
+PRIOR_BITS = WEIGHT_FRACTION_BITS + 1  # a stored weight counts double steps
 MAX_LEVELS = 8
 MAX_BLOCK = 256
 MAX_RATE = 256
@@ -24,7 +26,7 @@ STRENGTHS = range(-32, 48)
 
 TURN = np.dtype([("first", "<u2"), ("second", "<u2"), ("tangent", "i1")])  # of half the angle, in 256ths
 
-_ARRAYS = {"weights": "<i2", "points": "u1", "centres": "<f8", "strengths": "i1", "mean": "<f2", "turns": TURN}
+_ARRAYS = {"weights": "i1", "points": "u1", "centres": "<f8", "strengths": "i1", "mean": "<f2", "turns": TURN}
 _NUMBERS = ("levels", "block", "rate", "exponent", "ratio")
 
 

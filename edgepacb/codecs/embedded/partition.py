@@ -12,8 +12,8 @@ import numpy as np
 
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import contexts
-from edgepacb.codecs.jit import Array, Record, get, inlined, put
-from edgepacb.codecs.rangecoder import STARVED, SUREST
+from edgepacb.codecs.jit import Array, Record, called, get, inlined, put
+from edgepacb.codecs.rangecoder import STARVED, SUREST, WINDOW
 
 LAST_PLANE = -14
 
@@ -30,6 +30,8 @@ WALK = np.dtype(
         ("error_goal", np.float64),  # the walk pauses once both goals are met
         ("length_goal", np.int64),
         ("ended", np.int64),
+        ("ratio", np.float64),  # of σ_c² to `error`, at the last cut tried
+        ("sent", np.int64),
     ],
     align=True,
 )
@@ -66,6 +68,7 @@ class Trees(NamedTuple):
     grids: Array
     passes: Array
     points: Array  # by headroom: where, in thresholds, a newly significant coefficient is put
+    priors: Array  # the weights that a walk starts with
     first_plane: int
     rate: int
 
@@ -86,21 +89,28 @@ class Source(NamedTuple):
 
     values: Array  # the coefficients, then each node's peak: the largest weighted magnitude below it
     log: Array  # a ring of the latest EVENTs; its size is a power of two
+    stream: Array
 
 
-@inlined
-def plant(trees: Trees, state: State) -> None:
-    """Start a walk, whose lists and marks are all zeros, with each band's root to test."""
+@called
+def plant(trees: Trees, state: State, header_bits: int) -> None:
+    """Start a walk, with each band's root to test. The stream's first bits may be a header's."""
     walk = state.walk[0]
+    walk.low, walk.range, walk.slack, walk.at = 0, WINDOW >> (header_bits & 7), WINDOW - 1, header_bits >> 3
     walk.plane, walk.threshold, walk.rate = trees.first_plane, 1 << trees.first_plane, trees.rate
-    walk.grid = trees.passes[0].grid
+    walk.step, walk.grid, walk.events, walk.ended = 0, trees.passes[0].grid, 0, False
     for index in range(trees.grids.size):
-        if trees.grids[index].height * trees.grids[index].width == 1:
-            state.entries[trees.grids[index].list] = 0
-            state.lists[index].end = 1
+        grid, nodes = get(trees.grids, index), get(state.lists, index)
+        nodes.kept = nodes.next = nodes.satisfied = nodes.found = nodes.old = nodes.refined = 0
+        nodes.end = grid.height * grid.width == 1
+        put(state.entries, grid.list, 0)
+    for i in range(state.marks.size):
+        put(state.marks, i, 0)
+    for i in range(state.weights.size):
+        put(state.weights, i, get(trees.priors, i))
 
 
-@inlined
+@called
 def run(trees: Trees, state: State, stream: Array, source: Source, writing: bool) -> None:
     """Walk until the last plane ends or, sooner, the reader starves or the writer meets its goals."""
     walk = state.walk[0]
@@ -240,18 +250,15 @@ def _value(source: Source, grid: Record, y: int, x: int, writing: bool) -> float
 @inlined
 def _code(state: State, stream: Array, context: tuple[int, int, int], surest: int, truth: bool, writing: bool) -> int:
     walk = state.walk[0]
-    first, second, third = (
-        get(state.weights, context[0]),
-        get(state.weights, context[1]),
-        get(state.weights, context[2]),
-    )
+    i, j, k = context
+    first, second, third = get(state.weights, i), get(state.weights, j), get(state.weights, k)
     chance = rangecoder.probability(first + second + third, surest)
     bit = rangecoder.code_bit(walk, stream, chance, np.int64(truth), writing)
     if writing or bit != STARVED:
         correction = rangecoder.correction(bit, chance, walk.rate)
-        put(state.weights, context[0], first + correction)
-        put(state.weights, context[1], second + correction)
-        put(state.weights, context[2], third + correction)
+        put(state.weights, i, first + correction)
+        put(state.weights, j, second + correction)
+        put(state.weights, k, third + correction)
     return bit
 
 

@@ -2,73 +2,86 @@
 
 import mmap
 import threading
+from collections import deque
+from typing import Any
 
 import numpy as np
 
-from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import layout, partition, samples, transforms
 from edgepacb.codecs.embedded.kernels import Scratch
-from edgepacb.codecs.embedded.params import Params
+from edgepacb.codecs.embedded.params import PRIOR_BITS, Params
+from edgepacb.codecs.embedded.partition import Source, State
+from edgepacb.codecs.exact import max_payload
 from edgepacb.codecs.jit import Array
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 
 _SPARSE_BYTES = 1 << 22
-_SMALLEST_LOG = 1 << 12
+_SMALLEST_LOG = 1 << 11
+_MOST_IDLE = 64
+_IDLE_SAMPLES = 1 << 20
 
 
 class Plan:
     def __init__(self, spec: FrameSpec, params: Params) -> None:
         self.spec = spec
         self.narrow = samples.is_narrow(spec)
-        height, width, self.bands = _geometry(spec, params)
+        self.sample_type = np.uint8 if self.narrow else np.float64
+        height, width, bands = _geometry(spec, params)
         self.coefficients = spec.channels * height * width
         strengths = params.strengths.tolist()
-        fitting = (self.coefficients,) if params.mean.size else (0, len(self.bands))
-        if (
-            len(strengths) not in fitting
-            or params.mean.size not in (0, self.coefficients)
-            or params.centres.size not in (0, spec.channels)
-        ):
-            raise InputError(f"the embedded codec's parameters are not for a {spec}; calibrate again")
-        order, gains = np.zeros(0, np.uint32), np.zeros(0, np.float32)
         if params.mean.size:
-            order = np.argsort(np.argsort(-params.strengths, kind="stable")).astype(np.uint32)
-            self.bands = layout.sorted_bands(strengths)
-        elif strengths:
-            self.bands = [
-                band._replace(strength=strength) for band, strength in zip(self.bands, strengths, strict=True)
-            ]
-        self.layout = layout.lay_out(self.bands)
+            fitting = params.mean.size == len(strengths) == self.coefficients
+        else:
+            fitting = len(strengths) in (0, len(bands))
+        if not fitting or params.centres.size not in (0, spec.channels):
+            raise InputError(f"the embedded codec's parameters are not for a {spec}; calibrate again")
         self.transform = transforms.Transform(
             spec.channels, samples.is_colour(spec), height, width, params.levels,
             transforms.cosine_tables(width) if params.block else np.zeros(0, np.float32),
-            rotations(params.turns), order, params.mean.astype(np.float32),
+            _basis(bands, params), rotations(params.turns),
         )  # fmt: skip
-        first_plane = 8 + (self.coefficients.bit_length() + 1) // 2
+        if params.mean.size:
+            bands = layout.sorted_bands(strengths)
+        elif strengths:
+            bands = [band._replace(strength=strength) for band, strength in zip(bands, strengths, strict=True)]
+        self.bands, self.layout = bands, layout.lay_out(bands)
         self.trees = partition.Trees(
-            self.layout.grids, self.layout.passes, 1 + params.points / 256, first_plane, params.rate
-        )
-        self.weights = params.weights.astype(np.int32) << rangecoder.WEIGHT_FRACTION_BITS
+            self.layout.grids, self.layout.passes, 1 + params.points / 256, params.weights.astype(np.int32) << PRIOR_BITS,
+            first_plane=8 + (self.coefficients.bit_length() + 1) // 2, rate=params.rate,
+        )  # fmt: skip
         self.ranges = samples.Ranges(spec, params.exponent, tuple(params.centres))
         self.blank_levels = self.ranges.levels(samples.Header(0, (0,) * spec.channels))
-        self.scales = np.array(spec.scales, np.float64)
-        self.ratio = params.ratio
-        self._log_size = max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG)
+        self.scales = np.array(() if self.narrow else spec.scales or [1.0] * spec.channels, np.float64)
+        self.ratio = params.ratio / self.coefficients
+        # A finished frame's arrays serve the next: for a small frame, making them costs as much as coding it.
+        idle = min(max(_IDLE_SAMPLES // self.coefficients, 1), _MOST_IDLE)
+        self.idle_states: deque[State] = deque(maxlen=idle)
+        self.idle_sources: deque[Source] = deque(maxlen=idle)
         self._threads = threading.local()
 
-    def new_state(self) -> partition.State:
-        return partition.State(
-            np.zeros(1, partition.WALK),
-            np.zeros(self.layout.grids.size, partition.LIST),
-            _sparse(self.layout.nodes, _ENTRY),
-            _sparse(self.layout.nodes, partition.FOUND),
-            np.zeros(self.layout.marks, np.uint8),
-            self.weights.copy(),
-        )
+    def state(self) -> State:
+        try:
+            return self.idle_states.pop()
+        except IndexError:
+            return State(
+                np.empty(1, partition.WALK),
+                np.empty(self.layout.grids.size, partition.LIST),
+                _sparse(self.layout.nodes, np.dtype(np.uint32)),
+                _sparse(self.layout.nodes, partition.FOUND),
+                np.empty(self.layout.marks, np.uint8),
+                np.empty_like(self.trees.priors),
+            )
 
-    def new_source(self) -> partition.Source:
-        return partition.Source(np.empty(self.layout.values, np.float32), _sparse(self._log_size, partition.EVENT))
+    def source(self) -> Source:
+        try:
+            return self.idle_sources.pop()
+        except IndexError:
+            return Source(
+                np.empty(self.layout.values, np.float32),
+                _sparse(max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG), partition.EVENT),
+                _sparse(max_payload(self.spec), np.dtype(np.uint8)),
+            )
 
     def scratch(self) -> Scratch:
         """This thread's own."""
@@ -76,15 +89,16 @@ class Plan:
             scratch: Scratch = self._threads.scratch
         except AttributeError:
             spare = transforms.spare_size(self.transform)
-            scratch = Scratch(np.empty(self.coefficients, np.float32), np.empty(spare, np.float32), np.empty(spare))
-            self._threads.scratch = scratch
+            scratch = self._threads.scratch = Scratch(
+                np.empty(self.coefficients, np.float32),
+                np.empty(spare, np.float32),
+                np.empty(spare, np.float64),
+                np.empty(self.spec.size, self.sample_type).view(np.uint8),
+            )
         return scratch
 
 
-_ENTRY = np.dtype(np.uint32)
-
-
-def _sparse(size: int, dtype: np.dtype) -> Array:
+def _sparse(size: int, dtype: np.dtype[Any]) -> Array:
     """An array of which little is ever written. numpy would ask for huge pages, and so take memory for all of it."""
     if size * dtype.itemsize < _SPARSE_BYTES:
         return np.empty(size, dtype)
@@ -100,6 +114,16 @@ def _geometry(spec: FrameSpec, params: Params) -> tuple[int, int, list[layout.Ba
         raise InputError("the embedded codec's parameters are for windows, not images; calibrate again")
     height, width = spec.shape[:2] if spec.kind == "image" else (1, spec.shape[0])
     return height, width, layout.wavelet_bands(spec.channels, height, width, params.levels)
+
+
+def _basis(bands: list[layout.Band], params: Params) -> Array:
+    basis = np.zeros(params.mean.size, transforms.BASIS)
+    if basis.size:
+        for band in bands:
+            basis["gain"][band.places()], basis["loss"][band.places()] = band.gain, 1 / band.gain
+        basis["mean"] = params.mean
+        basis["place"][np.argsort(-params.strengths, kind="stable")] = np.arange(basis.size)
+    return basis
 
 
 def rotations(turns: Array) -> Array:

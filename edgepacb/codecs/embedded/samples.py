@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepacb.codecs.jit import Array, get, inlined, is_bytes, put
+from edgepacb.codecs.jit import Array, Record, called, get, inlined, is_bytes, put
 from edgepacb.frames import Frame, FrameSpec
 
 _ROOT_THIRD, _ROOT_HALF, _ROOT_SIXTH = np.float32(0.57735027), np.float32(0.70710678), np.float32(0.40824829)
@@ -21,9 +21,9 @@ _MAX_EXPONENT = 1000
 _MAX_HEADER_ZEROS = 64
 
 LEVELS = np.dtype(
-    [(name, np.float64) for name in ("unit", "offset", "scale", "least", "most")] + [("rounding", np.int64)], align=True
+    [(name, np.float64) for name in ("unit", "offset", "least", "most")] + [("rounding", np.int64)], align=True
 )
-_AS_IT_IS, _TO_INTEGER, _TO_FLOAT32 = range(3)
+_NARROW, _AS_IT_IS, _TO_INTEGER, _TO_FLOAT32 = range(4)
 
 
 def is_narrow(spec: FrameSpec) -> bool:
@@ -68,10 +68,11 @@ class Ranges:
         self._exponent = exponent
         self._centres = np.array(centres or [0.0] * spec.channels)
         self._blank = np.zeros(spec.channels, LEVELS)
-        self._blank["scale"] = self._scales = np.array(spec.scales or [1.0] * spec.channels)
+        self._scales = np.array(spec.scales or [1.0] * spec.channels)
         limits = np.finfo(spec.dtype) if spec.dtype.startswith("float") else np.iinfo(spec.dtype)
         self._blank["least"], self._blank["most"] = limits.min, limits.max
-        self._blank["rounding"] = {"float64": _AS_IT_IS, "float32": _TO_FLOAT32}.get(spec.dtype, _TO_INTEGER)
+        rounding = {"float64": _AS_IT_IS, "float32": _TO_FLOAT32}.get(spec.dtype, _TO_INTEGER)
+        self._blank["rounding"] = _NARROW if is_narrow(spec) else rounding
 
     def header(self, samples: Frame) -> Header | None:
         """For float64 samples, a column for each channel. None if they overflow once scaled."""
@@ -99,48 +100,66 @@ class Ranges:
         return levels
 
     def weight(self, header: Header) -> float:
-        """The σ that an error of 1 in the planes stands for."""
-        return math.ldexp(1.0, self._limited(header.exponent))
+        """The σ² that an error of 1 in the planes stands for."""
+        unit = math.ldexp(1.0, self._limited(header.exponent))
+        return unit * unit
 
     def _limited(self, change: int) -> int:
         return min(max(self._exponent + change, -_MAX_EXPONENT), _MAX_EXPONENT)
 
 
+@called
+def load(frame: Array, levels: Array, colour: bool, planes: Array, area: int) -> None:
+    """`frame` is the bytes of a narrow frame or of a wide one, as `levels` say."""
+    if levels[0].rounding != _NARROW:
+        _load(frame.view(np.float64), levels, colour, planes, area)
+    elif colour and levels.size == 3:  # a constant stride vectorises
+        _load_colour(frame, 3, levels, planes, area)
+    else:
+        _load(frame, levels, colour, planes, area)
+
+
+@called
+def store(planes: Array, area: int, levels: Array, colour: bool, frame: Array) -> None:
+    if levels[0].rounding != _NARROW:
+        _store(planes, area, levels, colour, frame.view(np.float64))
+    elif colour and levels.size == 3:
+        _store_colour(planes, area, levels, frame, 3)
+    else:
+        _store(planes, area, levels, colour, frame)
+
+
 @inlined
-def load(frame: Frame, levels: Array, colour: bool, planes: Array, area: int) -> None:
+def _load(frame: Frame, levels: Array, colour: bool, planes: Array, area: int) -> None:
     """Planes longer than the frame's, as the last block of a window may be, repeat their last sample."""
     channels = levels.size
     count = frame.size // channels
-    if colour and channels == 3:  # a constant stride vectorises
-        _load_colour(frame, 3, levels, planes, area)
-        return
     if colour:
         _load_colour(frame, channels, levels, planes, area)
     for channel in range(3 * colour, channels):
-        for i in range(count):
-            put(planes, channel * area + i, _value(frame, i * channels + channel, levels[channel]))
-        for i in range(count, area):
-            put(planes, channel * area + i, get(planes, channel * area + count - 1))
+        for i in range(area):
+            sample = get(frame, min(i, count - 1) * channels + channel)
+            put(planes, channel * area + i, _value(frame, sample, get(levels, channel)))
 
 
 @inlined
-def store(planes: Array, area: int, levels: Array, colour: bool, frame: Frame) -> None:
+def _store(planes: Array, area: int, levels: Array, colour: bool, frame: Frame) -> None:
     channels = levels.size
-    if colour and channels == 3:
-        _store_colour(planes, area, levels, frame, 3)
-        return
     if colour:
         _store_colour(planes, area, levels, frame, channels)
     for channel in range(3 * colour, channels):
         for i in range(frame.size // channels):
-            _set_sample(frame, i * channels + channel, levels[channel], get(planes, channel * area + i))
+            _set_sample(frame, i * channels + channel, get(levels, channel), get(planes, channel * area + i))
 
 
 @inlined
 def _load_colour(frame: Frame, stride: int, levels: Array, planes: Array, area: int) -> None:
     for i in range(area):
-        red, green = _value(frame, stride * i, levels[0]), _value(frame, stride * i + 1, levels[1])
-        blue = _value(frame, stride * i + 2, levels[2])
+        red, green = (
+            _value(frame, get(frame, stride * i), levels[0]),
+            _value(frame, get(frame, stride * i + 1), levels[1]),
+        )
+        blue = _value(frame, get(frame, stride * i + 2), levels[2])
         put(planes, i, (red + blue + green) * _ROOT_THIRD)
         put(planes, area + i, (red - blue) * _ROOT_HALF)
         put(planes, 2 * area + i, (red + blue - (green + green)) * _ROOT_SIXTH)
@@ -157,14 +176,12 @@ def _store_colour(planes: Array, area: int, levels: Array, frame: Frame, stride:
 
 
 @inlined
-def _value(frame: Frame, index: int, levels: Array) -> float:
-    if is_bytes(frame):
-        return np.float32(get(frame, index))
-    return np.float32((get(frame, index) - levels.offset) / levels.unit)
+def _value(frame: Frame, sample: float, levels: Record) -> float:
+    return np.float32(sample) if is_bytes(frame) else np.float32((sample - levels.offset) / levels.unit)
 
 
 @inlined
-def _set_sample(frame: Frame, index: int, levels: Array, value: float) -> None:
+def _set_sample(frame: Frame, index: int, levels: Record, value: float) -> None:
     if is_bytes(frame):
         put(frame, index, np.int32(_between(value + np.float32(0.5), np.float32(0), np.float32(255))))
         return

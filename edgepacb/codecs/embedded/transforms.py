@@ -12,7 +12,13 @@ from edgepacb.codecs.jit import Array, called, get, inlined, put
 # The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
 _LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
 
-ROTATION = np.dtype([("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)])
+ROTATION = np.dtype(
+    [("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)], align=True
+)
+
+
+# For a small frame with a learned basis: a coefficient's weight and mean, and where it goes once it is rotated.
+BASIS = np.dtype([("gain", np.float32), ("loss", np.float32), ("mean", np.float32), ("place", np.uint32)], align=True)
 
 
 class Transform(NamedTuple):
@@ -21,52 +27,50 @@ class Transform(NamedTuple):
     height: int  # for the cosine transform, a row is a block of a window
     width: int
     levels: int  # of the wavelet
-    cosines: Array  # empty, or the cosine transform's matrices and its window; see `cosine_tables`
-    rotations: Array  # learned, for small frames
-    order: Array  # empty, or where each coefficient goes once it is rotated
-    mean: Array  # of each coefficient, before it is rotated
+    cosines: Array  # empty, or what `cosine_tables` gives
+    basis: Array  # may be empty
+    rotations: Array
 
 
 def spare_size(transform: Transform) -> int:
     """The size of the `spare` array that `forward` and `inverse` need."""
-    return max(transform.width + 4, transform.order.size)
+    return max(transform.width + 4, transform.basis.size)
 
 
 @called
 def forward(transform: Transform, planes: Array, spare: Array) -> None:
     area = transform.height * transform.width
-    for channel in range(transform.channels):
-        plane = planes[channel * area : (channel + 1) * area]
+    for start in range(0, transform.channels * area, area):
         for level in range(transform.levels):
-            _split(plane, _region(transform, level), spare)
+            _split(planes, _region(transform, start, level), spare)
         if transform.cosines.size:
-            _fold(plane, transform, np.float32(1))
-            _multiply_blocks(plane, transform, 0, spare)
-    for i in range(transform.order.size):
-        spare[i] = planes[i] - transform.mean[i]
-    for rotation in transform.rotations:
-        _rotate(spare, rotation.first, rotation.second, rotation.cosine, rotation.sine)
-    for i in range(transform.order.size):
-        put(planes, transform.order[i], spare[i])
+            _fold(planes, start, transform, np.float32(1))
+            _multiply_blocks(planes, start, transform, False, spare)
+    for i in range(transform.basis.size):
+        put(spare, i, get(planes, i) * get(transform.basis, i).gain - get(transform.basis, i).mean)
+    for i in range(transform.rotations.size):
+        rotation = get(transform.rotations, i)
+        _rotate(spare, np.int64(rotation.first), np.int64(rotation.second), rotation.cosine, rotation.sine)
+    for i in range(transform.basis.size):
+        put(planes, get(transform.basis, i).place, get(spare, i))
 
 
 @called
 def inverse(transform: Transform, planes: Array, spare: Array) -> None:
-    for i in range(transform.order.size):
-        spare[i] = get(planes, transform.order[i])
+    for i in range(transform.basis.size):
+        put(spare, i, get(planes, get(transform.basis, i).place))
     for i in range(transform.rotations.size - 1, -1, -1):
         rotation = get(transform.rotations, i)
-        _rotate(spare, rotation.second, rotation.first, rotation.cosine, rotation.sine)
-    for i in range(transform.order.size):
-        planes[i] = spare[i] + transform.mean[i]
+        _rotate(spare, np.int64(rotation.second), np.int64(rotation.first), rotation.cosine, rotation.sine)
+    for i in range(transform.basis.size):
+        put(planes, i, (get(spare, i) + get(transform.basis, i).mean) * get(transform.basis, i).loss)
     area = transform.height * transform.width
-    for channel in range(transform.channels):
-        plane = planes[channel * area : (channel + 1) * area]
+    for start in range(0, transform.channels * area, area):
         if transform.cosines.size:
-            _multiply_blocks(plane, transform, 1, spare)
-            _fold(plane, transform, np.float32(-1))
+            _multiply_blocks(planes, start, transform, True, spare)
+            _fold(planes, start, transform, np.float32(-1))
         for level in range(transform.levels - 1, -1, -1):
-            _merge(plane, _region(transform, level), spare)
+            _merge(planes, _region(transform, start, level), spare)
 
 
 @inlined
@@ -80,15 +84,16 @@ def _rotate(values: Array, first: int, second: int, cosine: float, sine: float) 
 
 
 class _Region(NamedTuple):
+    start: int
     height: int
     width: int
     pitch: int  # from one of its rows to the next
 
 
 @inlined
-def _region(transform: Transform, level: int) -> _Region:
+def _region(transform: Transform, start: int, level: int) -> _Region:
     return _Region(
-        ((transform.height - 1) >> level) + 1, ((transform.width - 1) >> level) + 1, transform.width << level
+        start, ((transform.height - 1) >> level) + 1, ((transform.width - 1) >> level) + 1, transform.width << level
     )
 
 
@@ -97,7 +102,7 @@ def _split(plane: Array, region: _Region, spare: Array) -> None:
     """One level, in one sweep: each vertical step runs a row behind the one before it, while the rows are in cache."""
     for top in range(-1, region.height + 4, 2):
         for y in range(max(top, 0), min(top + 2, region.height)):
-            _split_row(plane, y * region.pitch, region.width, spare)
+            _split_row(plane, region.start + y * region.pitch, region.width, spare)
         for step in range(4):
             _lift_row(plane, region, top - step, _LIFTS[step])
 
@@ -108,7 +113,7 @@ def _merge(plane: Array, region: _Region, spare: Array) -> None:
         for step in range(4):
             _lift_row(plane, region, top - step, -_LIFTS[3 - step])
         for y in range(max(top - 4, 0), min(top - 2, region.height)):
-            _merge_row(plane, y * region.pitch, region.width, spare)
+            _merge_row(plane, region.start + y * region.pitch, region.width, spare)
 
 
 @inlined
@@ -116,7 +121,8 @@ def _lift_row(plane: Array, region: _Region, y: int, weight: float) -> None:
     last = region.height - 1
     if 0 <= y <= last and last > 0:
         above, below = abs(y - 1), last - abs(last - y - 1)
-        _lift(plane, y * region.pitch, above * region.pitch, below * region.pitch, region.width, weight)
+        start, pitch = region.start, region.pitch
+        _lift(plane, start + y * pitch, start + above * pitch, start + below * pitch, region.width, weight)
 
 
 @inlined
@@ -195,27 +201,27 @@ def _cosines(half_turn: int) -> Array:
 
 
 @inlined
-def _fold(plane: Array, transform: Transform, direction: float) -> None:
+def _fold(plane: Array, start: int, transform: Transform, direction: float) -> None:
     """Turn the samples on either side of each joint into an even part, after it, and an odd part, before it."""
     block = transform.width
     middle = 4 * block * block + block // 2
-    for joint in range(block, plane.size, block):
+    for joint in range(start + block, start + transform.height * block, block):
         for i in range(block // 2):
             cosine, sine = get(transform.cosines, middle + i), get(transform.cosines, middle - 1 - i)
             _rotate(plane, joint + i, joint - 1 - i, cosine, direction * sine)
 
 
-@inlined
-def _multiply_blocks(plane: Array, transform: Transform, backwards: int, spare: Array) -> None:
+@called
+def _multiply_blocks(plane: Array, start: int, transform: Transform, backwards: bool, spare: Array) -> None:
     """The last block is even at both ends, so it takes the DCT-II."""
     block = transform.width
-    for start in range(0, plane.size, block):
-        matrix = (2 * (start + block == plane.size) + backwards) * block * block
+    for y in range(transform.height):
+        row, matrix = start + y * block, (2 * (y == transform.height - 1) + backwards) * block * block
         for k in range(block):
-            spare[k] = 0
+            put(spare, k, 0)
         for n in range(block):
-            value = get(plane, start + n)
+            value = get(plane, row + n)
             for k in range(block if value else 0):
-                spare[k] += value * get(transform.cosines, matrix + n * block + k)
+                put(spare, k, get(spare, k) + value * get(transform.cosines, matrix + n * block + k))
         for k in range(block):
-            put(plane, start + k, spare[k])
+            put(plane, row + k, get(spare, k))

@@ -1,0 +1,170 @@
+"""Fitting the embedded code's parameters to sample frames. Nothing here sees a model.
+
+Each candidate transform gets its own priors, and the one that codes held-out frames in the fewest bytes is kept.
+Effort is counted in samples, not seconds, so that the same frames give the same parameters.
+"""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepacb.codecs.embedded import contexts
+from edgepacb.codecs.embedded.basis import fit_basis
+from edgepacb.codecs.embedded.coding import EmbeddedEncoder
+from edgepacb.codecs.embedded.params import MAX_SORTED, PRIOR_BITS, STRENGTHS, Params, default_params
+from edgepacb.codecs.embedded.plan import Plan
+from edgepacb.codecs.jit import Array
+from edgepacb.frames import Frame, FrameSpec
+
+_MOST_SAMPLES = 5_000_000
+_MOST_FRAMES = 4000
+_MOST_TRIALS = 150
+_FEWEST_FOR_BASIS = 40
+_HELD_OUT = 8  # one frame in this many
+_BLOCKS = (16, 32, 64, 128, 256)
+_RUNGS = 4
+_FIRST_RATE, _LAST_RATE = 200, 10
+_RATES = (8, 24, 48, 96)
+_EVIDENCE = 50  # coefficients that weigh as much as a point's old value
+
+
+class Lesson(NamedTuple):
+    """Frames, and the falling targets to code them to."""
+
+    spec: FrameSpec
+    frames: Sequence[Frame]
+    targets: Sequence[float]
+
+
+def learn(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> Params:
+    count = min(max(_MOST_SAMPLES // spec.size, 1), _MOST_FRAMES, len(frames))
+    sample = [frames[i * len(frames) // count] for i in range(count)]
+    start = _with_ranges(spec, default_params(spec), sample)
+    coefficients, weights = _analyse(spec, start, sample)
+    if not (len(weights) and 0 < (targets := _targets(spec, sample, max_sigma2))[-1] <= targets[0] < math.inf):
+        return default_params(spec)
+    trial = Lesson(spec, sample[::_HELD_OUT][:_MOST_TRIALS], targets)
+    lesson = Lesson(spec, [frame for i, frame in enumerate(sample) if i % _HELD_OUT] or sample, targets)
+    if spec.kind == "window":
+        start = min(_window_transforms(spec, start), key=lambda params: _cost(trial, _with_strengths(trial, params)))
+    candidates = [start, _fitted(lesson, _with_strengths(lesson, start))]
+    if Plan(spec, start).coefficients <= MAX_SORTED and len(weights) >= _FEWEST_FOR_BASIS:
+        candidates.append(_fitted(lesson, _with_basis(lesson, start)))
+    best = min(candidates, key=lambda params: _cost(trial, params))
+    best = min((replace(best, rate=rate) for rate in _RATES), key=lambda params: _cost(trial, params))
+    return with_ratio(trial, best)
+
+
+def _with_ranges(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> Params:
+    """With the centres and the exponent that make a usual wide frame's header shortest."""
+    if Plan(spec, params).narrow:
+        return params
+    tables = [frame.reshape(-1, spec.channels).astype(np.float64) for frame in frames]
+    means = [(table / len(table)).sum(axis=0) for table in tables]
+    params = replace(params, centres=np.nan_to_num(np.quantile(means, 0.5, axis=0, method="lower")))
+    ranges = Plan(spec, params).ranges
+    changes = [header.exponent for table in tables if (header := ranges.header(table))]
+    return replace(params, exponent=params.exponent + int(np.median(changes or [0])))
+
+
+def _targets(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> list[float]:
+    """From a coarse first rung down to the finest, since refinement ends most frames early."""
+    with np.errstate(all="ignore"):
+        tables = (frame.reshape(-1, spec.channels) / np.array(spec.scales or 1.0) for frame in frames[:_MOST_TRIALS])
+        coarsest = max(float(np.median([table.var(axis=0).mean() for table in tables])) / 6, max_sigma2)
+        finest = max(max_sigma2, coarsest * 1e-6, sys.float_info.min)
+    return [finest * (coarsest / finest) ** (rung / (_RUNGS - 1)) for rung in reversed(range(_RUNGS))]
+
+
+def _window_transforms(spec: FrameSpec, params: Params) -> Iterator[Params]:
+    yield replace(params, block=0, levels=min(spec.shape[0].bit_length() - 1, 6))
+    yield from (replace(params, block=block, levels=0) for block in _BLOCKS if block < 2 * spec.shape[0])
+
+
+def _analyse(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> tuple[Array, Array]:
+    """Each frame's coefficients, times their gains, and the σ² that their unit stands for."""
+    plan = Plan(spec, params)
+    gains = np.zeros(plan.coefficients, np.float32)
+    for band in plan.bands:
+        gains[band.places()] = band.gain
+    rows, weights = [], []
+    for frame in frames:
+        encoder = EmbeddedEncoder(plan, frame)
+        if encoder.lossy(sys.float_info.max) and np.isfinite(row := encoder.source.values[: gains.size] * gains).all():
+            rows.append(row)
+            weights.append(encoder.weight)
+    return np.array(rows).reshape(-1, gains.size), np.array(weights)
+
+
+def _strengths(variances: Array) -> Array:
+    return np.clip(np.rint(np.log2(variances + 1e-12)), STRENGTHS[0], STRENGTHS[-1]).astype(np.int8)
+
+
+def _with_strengths(lesson: Lesson, params: Params) -> Params:
+    coefficients, _ = _analyse(lesson.spec, params, lesson.frames)
+    if not len(coefficients):
+        return params
+    bands = Plan(lesson.spec, params).bands
+    variances = [np.median(np.square(coefficients[:, band.places()]).mean(axis=1)) for band in bands]
+    return replace(params, strengths=_strengths(np.array(variances)))
+
+
+def _with_basis(lesson: Lesson, params: Params) -> Params:
+    coefficients, weights = _analyse(lesson.spec, params, lesson.frames)
+    floor = lesson.targets[1] / max(float(np.median(weights)), sys.float_info.min)
+    mean, turns, turned = fit_basis(coefficients.astype(np.float64), floor)
+    return replace(params, mean=mean, turns=turns, strengths=_strengths(np.square(turned).mean(axis=0)))
+
+
+def _fitted(lesson: Lesson, params: Params) -> Params:
+    return with_weights([lesson], with_points([lesson], params))
+
+
+def with_points(lessons: Sequence[Lesson], params: Params) -> Params:
+    """Put a newly significant coefficient at the mean of those like it."""
+    sums, counts = _EVIDENCE * params.points / 256, np.full(contexts.HEADROOMS, float(_EVIDENCE))
+    for spec, frames, _ in lessons:
+        coefficients, _ = _analyse(spec, params, frames[: max(_MOST_SAMPLES // 4 // spec.size, 1)])
+        for band in Plan(spec, params).bands:
+            values = coefficients[:, band.places()]
+            fractions, exponents = np.frexp(np.abs(values[values != 0]))
+            rooms = np.clip(contexts.NO_HEADROOM + band.strength - 2 * (exponents - 1), 0, contexts.HEADROOMS - 1)
+            sums += np.bincount(rooms, 2 * fractions - 1, contexts.HEADROOMS)
+            counts += np.bincount(rooms, minlength=contexts.HEADROOMS)
+    return replace(params, points=np.minimum(np.rint(256 * sums / counts), 255).astype(np.uint8))
+
+
+def with_weights(lessons: Sequence[Lesson], params: Params, epochs: int = 1) -> Params:
+    """Coding a frame is a run of gradient descent on the weights. Here each run goes on from the last, ever slower."""
+    plans = [Plan(lesson.spec, params) for lesson in lessons]
+    weights = plans[0].trees.priors
+    count = max(len(lesson.frames) for lesson in lessons)
+    for step, rate in enumerate(np.geomspace(_FIRST_RATE, _LAST_RATE, epochs * count)):
+        for plan, (_, frames, targets) in zip(plans, lessons, strict=True):
+            plan.trees = plan.trees._replace(priors=weights, rate=round(rate))
+            encoder = EmbeddedEncoder(plan, frames[step % len(frames)])
+            if encoder.lossy(targets[-1 - (step + step // count) % len(targets)]):
+                weights = encoder.state.weights.copy()
+    return replace(params, weights=np.clip(np.rint(weights / (1 << PRIOR_BITS)), -127, 127).astype(np.int8))
+
+
+def with_ratio(lesson: Lesson, params: Params) -> Params:
+    plan, ratios = Plan(lesson.spec, params), []
+    for frame in lesson.frames:
+        encoder = EmbeddedEncoder(plan, frame)
+        if encoder.lossy(lesson.targets[0]) and 0 < encoder.weight < math.inf:
+            ratios.append(float(encoder.state.walk["ratio"][0]) * plan.coefficients / encoder.weight)
+    return replace(params, ratio=float(np.clip(np.median(ratios or [1.0]), 0.1, 10.0)))
+
+
+def _cost(lesson: Lesson, params: Params) -> float:
+    """Each target counts alike: the sum of the logarithms of the bytes that they take."""
+    plan, totals = Plan(lesson.spec, params), np.ones(len(lesson.targets))
+    for frame in lesson.frames:
+        encoder = EmbeddedEncoder(plan, frame)
+        totals += np.cumsum([len(encoder.advance(target).payload) for target in lesson.targets])
+    return float(np.log(totals).sum())
