@@ -129,13 +129,14 @@ def _typed(row: Row, contents: Sequence[Content]) -> list[tuple[str, Content]]:
 def _matches(row: Row, contents: Sequence[Content], *, whole: bool) -> bool:
     if whole and len(row.cells) < len(contents) - 1:
         return False
-    typed = _typed(row, contents)
-    return any(_kind(cell) == content for cell, content in typed) or all(map(cells.is_missing, row.cells))
+    all_nan = all(cells.is_missing(cell) and cell.strip("-") for cell in row.cells)  # dashes stand for no unit
+    return all_nan or any(_kind(cell) == content for cell, content in _typed(row, contents))
 
 
 def _is_data(row: Row, contents: Sequence[Content]) -> bool:
     fitting = all(
-        _kind(cell) == content or (cell and cells.is_missing(cell)) for cell, content in _typed(row, contents)
+        _kind(cell) == content or (cell.strip("-") and cells.is_missing(cell))
+        for cell, content in _typed(row, contents)
     )
     return fitting and len(row.cells) >= len(contents)
 

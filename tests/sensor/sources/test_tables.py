@@ -64,6 +64,7 @@ FORMS = {
     "title": "Run 3, pump 7\n\n" + CLEAN,
     "details": "sep=,\nDevice,A1,,,\nRate,2,,,\n,,,,\n" + CLEAN,
     "groups and units": ",motion,motion,air,\n" + HEADER + "s,g,g,hPa,\n" + ROWS,
+    "no units": HEADER + "-,-,-,-,-\n" + ROWS,
     "commented header": "# logger 2.1\n# " + CLEAN,
     "blank lines": CLEAN.replace("\n", "\n \n") + ",,,,\n,,,,\n",
     "trailing delimiters": HEADER + ROWS.replace("\n", ",\n"),
