@@ -114,7 +114,7 @@ class Camera(Source):
             delay = min(2 * delay, LAST_RETRY_SECONDS)
 
     def _connect(self) -> InputContainer:
-        if "://" not in self._address and "v4l2" not in av.formats_available:
+        if "://" not in self._address and not any("v4l2" in names for names in av.formats_available):
             raise InputError(f"this build of PyAV cannot read {self.title}; give its frames to Agent from Python")
         container = av.open(
             self._address,

@@ -186,6 +186,21 @@ def test_ctrl_c_interrupts_the_wait_for_a_silent_camera():
         list(open_source(address))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="V4L2 is Linux's")
+def test_a_device_is_asked_through_v4l2_and_retried(tmp_path, quick_retries, caplog):
+    (tmp_path / "video0").touch()
+    source = cameras.Camera(str(tmp_path / "video0"), SourceOptions())
+
+    def close_once_retrying():
+        while "trying again" not in caplog.text:
+            time.sleep(0.01)
+        source.close()
+
+    threading.Thread(target=close_once_retrying, daemon=True).start()
+    assert list(source) == []
+    assert "ioctl" in caplog.text
+
+
 RTSP_SERVER = """
 rtspAddress: 127.0.0.1:{port}
 rtspTransports: [tcp]
