@@ -43,15 +43,19 @@ def examine(
     progress: bool = False,
     truths: Ints | None = None,
     dependence: Sequence[str] = (),
+    relative: bool | None = None,
 ) -> Outcome:
-    """`truths` has each frame's true column, and `dependence` the warnings that the frames are not independent."""
+    """`truths` has each frame's true column, and `dependence` the warnings that the frames are not independent.
+
+    `relative` holds tuning to one kind of target, for comparing the two.
+    """
     require_frames(len(frames), goal)
     whole = Part.whole(classifier, frames, progress)
     parts = split(whole, goal, in_blocks=bool(dependence))
     if goal.method == "pac-bayes":
         plan, paper = paper_plan(whole, parts.tuning, goal)
     else:
-        plan, paper = tune(parts.tuning, goal, parts.budgets), None
+        plan, paper = tune(parts.tuning, goal, parts.budgets, relative), None
     chosen, curve = _cheapest(plan, parts, goal.round_cost)
 
     exact_length = float(parts.tested[: 100 if whole.costly else 1000].exact_lengths().mean())

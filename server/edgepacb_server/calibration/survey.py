@@ -107,7 +107,7 @@ def learned_policy(tuning: Part, spec: FrameSpec, codec: str, targets: Sequence[
 
 def useful_targets(tuning: Part, spec: FrameSpec, relative: bool) -> list[float]:
     """Falling targets from too coarse for the model to nearly as dear as the exact frame, even in the log of bytes."""
-    pilot = tuning[: 16 if tuning.costly else 100]
+    pilot = tuning[: 12 if tuning.costly else min(100, 4 + len(tuning) // 4)]
     policy = Policy(spec, "embedded", (1.0,), current_version("embedded"), relative=relative)
     top = 1.0 if relative else min(max(policy.variance(frame) for frame in pilot.each()), 1e36) or 1.0
     policy = replace(policy, ladder=tuple((top * _PILOT_STEPS).tolist()))
@@ -119,7 +119,7 @@ def useful_targets(tuning: Part, spec: FrameSpec, relative: bool) -> list[float]
     flips = (trace.columns != pilot.columns[:, np.newaxis]).mean(axis=0)
     coarsest = np.interp(-_USELESS_FLIPS, np.maximum.accumulate(-flips), sizes)
     finest = min(sizes[-1], np.log(_USELESS_LENGTH * exact_length + 2))
-    wanted = np.linspace(min(coarsest, finest - 1), finest, 14 if tuning.costly else 24)
+    wanted = np.linspace(min(coarsest, finest - 1), finest, 10 if tuning.costly else min(24, 6 + len(tuning) // 16))
     targets = np.exp(np.interp(wanted, sizes, np.log(policy.ladder)))
     return sorted({float(f"{target:.3g}") for target in targets}, reverse=True)
 

@@ -24,7 +24,7 @@ _UNLIKE_CHANNELS = 2.0  # the ratio of spreads from which scaling the channels i
 _LATE_START = 1 / 8  # of the budget
 
 
-def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float]) -> list[Stage]:
+def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float], only_relative: bool | None = None) -> list[Stage]:
     counts = [int(np.sum(tuning.columns == column)) for column in goal.protect]
     if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
         return _untuned(tuning.classifier.spec, goal)
@@ -41,6 +41,7 @@ def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float]) -> list[Sta
     plans = [
         plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative), relative)
         for spec, relative in _measures(tuning)
+        if only_relative in (None, relative)
     ]
     best = min(plans, key=lambda plan: plan.cost)
     if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS:

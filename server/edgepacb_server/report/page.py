@@ -18,7 +18,7 @@ from edgepacb_server.certificate import Certificate, amount, percent
 from edgepacb_server.report.chart import Series, chart
 from edgepacb_server.report.pictures import picture
 
-_JPEG_QUALITIES = (100, 97, 94, 90, 80, 60, 40, 20, 10, 5, 2)
+_JPEG_QUALITIES = (98, 94, 90, 75, 50, 25, 12, 8, 5, 2)
 _JPEG_FRAMES = 4000
 _EXAMPLES = (0.1, 0.6, 0.9, 0.99)  # quantiles of the rounds that frames took
 _FLIPS_SHOWN = 24
@@ -99,10 +99,13 @@ def _trade_off(outcome: Outcome, certificate: Certificate) -> str:
 def _jpeg_series(outcome: Outcome, certificate: Certificate) -> list[Series]:
     part = outcome.tested[: min(certificate.frames, _JPEG_FRAMES)]
     files, scans = [], []
-    for tried in baseline.fixed_qualities(part, partial(baseline.jpeg_round_trip, sampling="420"), _JPEG_QUALITIES):
-        rate = float(tried.flipped.mean())
-        files.append((tried.mean_bytes, rate))
-        scans.append((float(np.mean([baseline.headerless_jpeg_length(f, tried.quality) for f in part.each()])), rate))
+    for quality in _JPEG_QUALITIES:
+        degrade = partial(baseline.through_jpeg, quality=quality, sampling="444" if quality > 90 else "420")
+        columns = np.concatenate(list(baseline.degraded_columns(part, degrade, f"trying JPEG at quality {quality}")))
+        rate = float(np.mean(columns != part.columns))
+        whole, headerless = baseline.jpeg_lengths(part.each(), **degrade.keywords)
+        files.append((whole, rate))
+        scans.append((headerless, rate))
         if rate > 4 * certificate.eta:
             break
     return [Series("JPEG at fixed qualities", "jpeg", files), Series("JPEG without its header", "headerless", scans)]
@@ -112,8 +115,8 @@ def _rungs(outcome: Outcome) -> str:
     policy, rounds = outcome.bundle.policy, outcome.chosen.endings.rounds
     heads = ["original"]
     for number, target in enumerate(policy.ladder, 1):
-        title = f"σ² ≤ {target:.3g}" if target else "exact"
-        heads.append(f"{title}<br><small>{percent(float(np.mean(rounds == number)))} end here</small>")
+        title = f"σ² ≤ {target:g}" if target else "exact"
+        heads.append(f"{title}<br><small>{np.mean(rounds == number):.1%} end here</small>")
     by_depth = np.argsort(rounds, kind="stable")
     examples = by_depth[np.quantile(np.arange(len(rounds)), _EXAMPLES).astype(int)]
     rows = []

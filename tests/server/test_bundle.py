@@ -1,0 +1,61 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from edgepacb.errors import InputError
+from edgepacb_server.bundle import BUNDLE_FILE, Bundle
+from edgepacb_server.calibration import calibrate
+from edgepacb_server.errors import ModelError
+from tests import toy
+
+gain = 1.0
+
+
+def drifting(frames):
+    return gain * toy.model(frames)
+
+
+def test_a_bundle_is_the_same_after_saving(tmp_path):
+    frames = toy.frames(400, seed=0)
+    labels = toy.model(frames).argmax(axis=1)
+    bundle = calibrate(toy.model, frames, eta=0.05, protect={1: 0.1}, threshold={1: 0.3}, labels=labels)
+    for each in (bundle, Bundle.exact(bundle.classifier, bundle.goal)):
+        each.save(tmp_path / "bundle")
+        loaded = Bundle.load(str(tmp_path / "bundle"))
+        for part in ("id", "policy", "stop", "goal", "certificate"):
+            assert getattr(loaded, part) == getattr(each, part)
+        assert loaded.classifier.decision == each.classifier.decision
+    assert replace(bundle, stop=replace(bundle.stop, tau=0.0)).id != bundle.id != loaded.id
+
+
+def test_a_changed_model_is_refused(tmp_path, monkeypatch):
+    calibrate(drifting, toy.frames(60, seed=0), eta=0.05).save(tmp_path / "bundle")
+    monkeypatch.setitem(globals(), "gain", 1.1)
+    with pytest.raises(ModelError, match="changed since it was calibrated"):
+        Bundle.load(tmp_path / "bundle")
+
+
+def test_a_model_in_memory_calibrates_and_saving_says_what_to_do(tmp_path):
+    bundle = calibrate(lambda frames: toy.model(frames), toy.frames(60, seed=0), eta=0.05)
+    assert len(bundle.id) == 12
+    with pytest.raises(ModelError, match="module:name"):
+        bundle.save(tmp_path / "bundle")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda fields: fields["policy"].__setitem__(3, "fit 0; embedded 0"), "install the same versions"),
+        (lambda fields: fields["policy"][2].__setitem__(0, 1e9), "for another policy"),
+        (lambda fields: fields.update(certificate=None), "lossy policy and no certificate"),
+        (lambda fields: fields.pop("stop"), "not a whole bundle"),
+    ],
+)
+def test_a_bundle_that_its_certificate_does_not_describe_is_refused(toy_bundle, change, complaint):
+    fields = BUNDLE_FILE.load(Path(toy_bundle))
+    change(fields)
+    BUNDLE_FILE.save(Path(toy_bundle), fields)
+    with pytest.raises(InputError, match=complaint):
+        Bundle.load(toy_bundle)
