@@ -83,8 +83,6 @@ def _check(args: argparse.Namespace) -> None:
     for name, fits, wanted in _RANGES:
         if (value := getattr(args, name)) is not None and not fits(value):
             raise UsageError(f"{flag(name)} is {value}; give {wanted}")
-    if args.watch:
-        raise UsageError("--watch never ends, and training needs all its frames first; leave it out")
     if args.output.is_dir() or not args.output.parent.is_dir():
         raise UsageError(f"cannot write {args.output}; give -o a file's name in a folder that exists")
     if args.output.exists() and Path(args.data).exists() and args.output.samefile(args.data):

@@ -28,6 +28,7 @@ from edgepacb_server.learners.votes import Indices, Votes, class_margins
 MAX_CLASSES = 50  # the work grows with the number of pairs
 
 _KERNEL_SAMPLES = 256  # or a quarter of the samples, if that is fewer
+_LARGEST = 1e100  # so that squares cannot overflow
 
 
 class Training(NamedTuple):
@@ -92,13 +93,8 @@ class PairwiseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[m
         return min(1.0, 2 * self.gibbs_.bound(delta))
 
     def _margins(self, X: ArrayLike) -> Floats:
-        samples = self._checked(X)
-        return class_margins(self.votes_(samples), len(self.classes_))
-
-    def _checked(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        samples: Floats = validate_data(self, X, dtype=np.float64, reset=False)
-        return samples
+        return class_margins(self.votes_(validate_data(self, X, dtype=np.float64, reset=False)), len(self.classes_))
 
     def _training(self, X: ArrayLike, y: ArrayLike, kernel: KernelName) -> Training:
         samples, labels = validate_data(self, X, y, dtype=np.float64)
@@ -108,6 +104,8 @@ class PairwiseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[m
             raise InputError(f"the data has only one class, {self.classes_[0]}; give samples of at least two")
         if len(self.classes_) > MAX_CLASSES:
             raise InputError(f"the data has {len(self.classes_)} classes and the limit is {MAX_CLASSES}; choose fewer")
+        if (largest := max(samples.max(), -samples.min())) > _LARGEST:
+            raise InputError(f"the data holds a value of size {largest:.3g}; scale it to within ±{_LARGEST:g}")
         order = check_random_state(self.random_state).permutation(len(samples))
         samples, columns = samples[order], columns[order]
         if self.length_scale is not None:

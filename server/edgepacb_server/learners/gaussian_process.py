@@ -1,38 +1,18 @@
 """A Gaussian-process classifier by Laplace's method, the learner of Gupta's report."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.special import expit, log_expit
 
 from edgepacb.errors import InputError
 from edgepacb_server import bounds
-from edgepacb_server.errors import ModelError
 from edgepacb_server.learners.base import Gibbs, PairwiseClassifier, require_positive
-from edgepacb_server.learners.kernels import Floats
-from edgepacb_server.learners.votes import Indices, KernelVotes, duels, pairs
+from edgepacb_server.learners.laplace import Laplace
+from edgepacb_server.learners.votes import KernelVotes, duels, pairs
 
 MAX_PAIR_SAMPLES = 5000  # time is cubic in the samples of two classes, and memory square
-
-_NEWTON_STEPS = 200
-_TOLERANCE = 1e-8
-
-
-class _Posterior(NamedTuple):
-    """N(Kα, (K⁻¹ + W)⁻¹) at the training samples of one pair of classes."""
-
-    rows: Indices
-    alpha: Floats
-    precisions: Floats  # the diagonal of W
-
-    def explained(self, gram: Floats, cross: Floats) -> Floats:
-        """How far the variance falls below the prior's, at each input whose kernel values are a row of `cross`."""
-        whitened = solve_triangular(_factor(gram, self.precisions), (cross * np.sqrt(self.precisions)).T, lower=True)
-        fall: Floats = np.square(whitened).sum(axis=0)
-        return fall
 
 
 class GaussianProcess(PairwiseClassifier):
@@ -68,65 +48,19 @@ class GaussianProcess(PairwiseClassifier):
             )
         classes = len(self.classes_)
         points = training.kernel.points(training.samples)
-        self._posteriors = []
         self.kl_ = np.zeros(len(pairs(classes)))
         alphas, standardised = np.zeros((2, len(points), len(self.kl_)))
         for pair, (first, second) in enumerate(pairs(classes)):
             rows, labels = training.pair(first, second)
             gram = self.variance * training.kernel.gram(points[rows], points[rows])
-            posterior = _Posterior(rows, *_laplace(gram, labels))
-            means = gram @ posterior.alpha
-            if np.ptp(means) <= _TOLERANCE:
+            posterior = Laplace.fit(gram, labels)
+            means, variances = posterior.at(gram, self.variance)
+            if np.ptp(means) <= 1e-9 * self.variance:
                 raise self._inseparable(first, second)
-            self._posteriors.append(posterior)
             self.kl_[pair] = bounds.gp_kl(gram, posterior.alpha, posterior.precisions)
             alphas[rows, pair] = posterior.alpha / math.sqrt(posterior.alpha @ means / self.variance)
-            standardised[rows, pair] = means / np.sqrt(self.variance - posterior.explained(gram, gram))
+            standardised[rows, pair] = means / np.sqrt(variances)
         margins = duels(standardised, classes)[np.arange(len(points)), training.columns]
         self.gibbs_ = Gibbs.of(margins[training.spent :], float(self.kl_.sum()))
-        self.votes_: KernelVotes = KernelVotes(training.kernel, training.samples, alphas)
+        self.votes_ = KernelVotes(training.kernel, training.samples, alphas)
         return self
-
-    def latent(self, X: ArrayLike) -> tuple[Floats, Floats]:
-        """The posterior mean and variance of the log-odds, each of shape (samples, pairs).
-
-        Pairs stand in the order (0, 1), (0, 2), …, (1, 2), …, and positive log-odds favour the pair's second class.
-        """
-        samples, kernel = self._checked(X), self.votes_.kernel
-        points = kernel.points(samples)
-        means, variances = np.zeros((2, len(points), len(self._posteriors)))
-        for pair, posterior in enumerate(self._posteriors):
-            anchors = kernel.points(self.votes_.anchors[posterior.rows])
-            gram, cross = self.variance * kernel.gram(anchors, anchors), self.variance * kernel.gram(points, anchors)
-            means[:, pair] = cross @ posterior.alpha
-            variances[:, pair] = self.variance - posterior.explained(gram, cross)
-        return means, variances
-
-
-def _laplace(gram: Floats, labels: Floats) -> tuple[Floats, Floats]:
-    """α and W at the posterior's mode, by Newton's method. K is never inverted, so it may be singular."""
-
-    def log_posterior(alpha: Floats) -> float:
-        latent = gram @ alpha
-        return float(log_expit(labels * latent).sum() - alpha @ latent / 2)
-
-    alpha = np.zeros(len(labels))
-    for _ in range(_NEWTON_STEPS):
-        latent = gram @ alpha
-        precisions = expit(latent) * expit(-latent)
-        residual = labels * expit(-labels * latent) - alpha
-        if np.abs(residual).max() < _TOLERANCE:
-            return alpha, precisions
-        root = np.sqrt(precisions)
-        step = residual - root * cho_solve((_factor(gram, precisions), True), root * (gram @ residual))
-        floor = log_posterior(alpha) - _TOLERANCE
-        while log_posterior(alpha + step) < floor:  # a full step can overshoot when the variance is large
-            step /= 2
-        alpha = alpha + step
-    raise ModelError("the Gaussian process did not converge; lower its variance")
-
-
-def _factor(gram: Floats, precisions: Floats) -> Floats:
-    """The Cholesky factor of I + √W·K·√W."""
-    root = np.sqrt(precisions)
-    return np.asarray(cholesky(np.eye(len(root)) + np.outer(root, root) * gram, lower=True), dtype=np.float64)

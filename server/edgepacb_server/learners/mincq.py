@@ -13,7 +13,7 @@ from edgepacb_server import bounds
 from edgepacb_server.errors import ModelError
 from edgepacb_server.learners.base import Gibbs, PairwiseClassifier, Training, require_positive
 from edgepacb_server.learners.kernels import KERNELS, Floats, KernelName
-from edgepacb_server.learners.votes import Indices, KernelVotes, duels, pairs
+from edgepacb_server.learners.votes import Indices, KernelVotes, LinearVotes, Votes, duels, pairs
 
 _DEFAULT_MU_SHARE = {"linear": 0.05, "rbf": 0.03}
 _TOLERANCE = 1e-7
@@ -79,9 +79,10 @@ class MinCq(PairwiseClassifier):
             alphas[voters, pair], self.mu_[pair], self.kl_[pair] = self._fit_pair(
                 training, anchors[voters], first, second
             )
-        votes = KernelVotes(training.kernel, training.samples[anchors], alphas)
+        expansion = KernelVotes(training.kernel, training.samples[anchors], alphas)
+        votes = expansion.collapsed() if self.kernel == "linear" else expansion
         self.gibbs_ = _best_gibbs(votes, training, classes)
-        self.votes_ = votes.collapsed() if self.kernel == "linear" else votes
+        self.votes_ = votes.as_distances() if isinstance(votes, LinearVotes) else votes
         return self
 
     def _fit_pair(self, training: Training, voters: Indices, first: int, second: int) -> tuple[Floats, float, float]:
@@ -148,8 +149,11 @@ def solve(moments: Floats, margins: Floats, mu: float) -> Floats:
     return weights
 
 
-def _best_gibbs(votes: KernelVotes, training: Training, classes: int) -> Gibbs:
-    """The posterior is the prior moved along each vote. All lengths give the same classifier, so take the best."""
+def _best_gibbs(votes: Votes, training: Training, classes: int) -> Gibbs:
+    """The posterior is the prior moved along each vote. All lengths give the same classifier, so take the best.
+
+    `votes` have length 1 in the kernel's feature space, so a move of length c costs c²/2 of KL for each pair.
+    """
     samples, columns = training.samples[training.spent :], training.columns[training.spent :]
     deviations = np.sqrt(training.kernel.diagonal(training.kernel.points(samples)))
     margins = duels(votes(samples), classes)[np.arange(len(samples)), columns] / deviations[:, None]

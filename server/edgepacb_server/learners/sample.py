@@ -5,17 +5,17 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb.errors import InputError
-from edgepacb.fitting import fit
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.sources import Item, Source
 from edgepacb.text import printable
+from edgepacb_server.calibration.sample import fitted, glance, require_an_end, usual_spec
 from edgepacb_server.learners.base import MAX_CLASSES
 from edgepacb_server.models.base import Label
 from edgepacb_server.progress import progress_bar
@@ -24,7 +24,6 @@ MAX_VALUES = 1 << 26  # in all the frames that are trained on, since the learner
 MAX_HELD_OUT = 5000
 
 _FEWEST = 16  # frames that must fit within MAX_VALUES
-_GLANCE = 16  # frames that vote on the shape and type
 
 logger = logging.getLogger(__name__)
 
@@ -43,9 +42,10 @@ class Sample(NamedTuple):
 
 def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | None = None) -> Sample:
     """At most `size` frames to train on, and fewer if they are large. Frames are fitted to `shape`, if it is given."""
+    require_an_end(source)
     items = _labelled(source)
-    first = list(islice(items, _GLANCE))
-    spec = _usual_spec(first, source, shape)
+    first = glance(items)
+    spec = _spec(first, source, shape)
     most = MAX_VALUES // spec.size
     if most < _FEWEST:
         raise InputError(f"a {spec} is too large to train on; give a smaller --shape, such as 64,64,3")
@@ -55,16 +55,16 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
     room = size + min(MAX_HELD_OUT, most)
 
     rng = np.random.default_rng(seed)
-    kept: list[tuple[Frame, Label]] = []
-    seen: Counter[Label] = Counter()
-    for position, (item, label) in enumerate(chain(first, items)):
-        seen[label] += 1
+    kept: list[tuple[Frame, Label | None]] = []
+    seen: Counter[Label | None] = Counter()
+    for position, item in enumerate(chain(first, items)):
+        seen[item.label] += 1
         if len(seen) > MAX_CLASSES:
             raise InputError(f"{source.title} has over {MAX_CLASSES} labels, the limit; choose some with --classes")
-        frame = _fitted(item, spec)
+        frame = fitted(item, spec)
         slot = position if position < room else int(rng.integers(position + 1))
         if slot < room:
-            kept[slot : slot + 1] = [(frame.copy(), label)]  # a view would pin the whole block that it was read with
+            kept[slot : slot + 1] = [(frame.copy(), item.label)]  # a view would pin the block that it was read with
 
     kept = [kept[slot] for slot in rng.permutation(len(kept))]
     if missed := set(seen) - {label for _, label in kept[:size]}:
@@ -77,7 +77,7 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
     return Sample(spec, Labelled(frames[:size], labels[:size]), Labelled(frames[size:], labels[size:]), seen.total())
 
 
-def _labelled(source: Source) -> Iterator[tuple[Item, Label]]:
+def _labelled(source: Source) -> Iterator[Item]:
     unlabelled = total = 0
     with progress_bar("reading frames", source.count) as advance:
         for item in source:
@@ -86,7 +86,7 @@ def _labelled(source: Source) -> Iterator[tuple[Item, Label]]:
             if item.label is None or (isinstance(item.label, float) and math.isnan(item.label)):
                 unlabelled += 1
             else:
-                yield item, item.label
+                yield item
     if unlabelled == total:
         raise InputError(
             f"{source.title} has no labels; give an .npz with x and y, a folder with a subfolder for each class, "
@@ -96,24 +96,15 @@ def _labelled(source: Source) -> Iterator[tuple[Item, Label]]:
         logger.warning("left out %s frames that have no label", f"{unlabelled:,}")
 
 
-def _usual_spec(first: list[tuple[Item, Label]], source: Source, shape: tuple[int, ...] | None) -> FrameSpec:
-    """The commonest layout, so that one grey photo at the head of a folder does not turn the rest grey."""
-    spec = Counter(FrameSpec.of(item.frame, source.kind) for item, _ in first).most_common(1)[0][0]
+def _spec(first: list[Item], source: Source, shape: tuple[int, ...] | None) -> FrameSpec:
+    usual = usual_spec([item.frame for item in first], source.kind)
     if shape is None:
-        return spec
-    if len(shape) == 3 or (len(shape) == 2 and len(spec.shape) == 1):  # a table's rows may be images
-        return replace(spec, shape=shape, kind=source.options.kind or "image")
-    return replace(spec, shape=shape)
+        return usual
+    rows_of_pixels = len(usual.shape) == 1 and len(shape) > 1  # as a table holds images
+    return replace(usual, shape=shape, kind=(source.options.kind or "image") if rows_of_pixels else usual.kind)
 
 
-def _fitted(item: Item, spec: FrameSpec) -> Frame:
-    try:
-        return fit(item.frame, spec)
-    except InputError as error:
-        raise InputError(f"{printable(item.name or f'frame {item.index}')}: {error}") from None
-
-
-def _one_type(labels: list[Label]) -> NDArray[Any]:
+def _one_type(labels: list[Label | None]) -> NDArray[Any]:
     """Whole numbers and booleans stay so. Anything else becomes text, as a classifier's labels are not quantities."""
     array = np.array(labels)
     if array.dtype.kind in "biu":

@@ -20,13 +20,18 @@ _BLOCK = 1024  # samples whose kernel values are held at once
 
 @dataclass(frozen=True, eq=False)
 class LinearVotes:
-    """A hyperplane for each pair. `weights` has columns of length 1, so a vote is a distance in the data's units."""
+    """A hyperplane for each pair."""
 
     weights: Floats  # (features, pairs)
     biases: Floats
 
     def __call__(self, samples: Floats) -> Floats:
         return samples @ self.weights + self.biases
+
+    def as_distances(self) -> "LinearVotes":
+        """The same boundaries, with each vote scaled to be the distance from its boundary in the data's units."""
+        lengths = np.linalg.norm(self.weights, axis=0)
+        return LinearVotes(self.weights / lengths, self.biases / lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +51,10 @@ class KernelVotes:
         return np.vstack([self.kernel.gram(self.kernel.points(block), self._points) @ self.alphas for block in blocks])
 
     def collapsed(self) -> LinearVotes:
-        """The same boundaries without the anchors, for a linear kernel."""
+        """The same votes without the anchors, for a linear kernel."""
         weights = self._points.T @ self.alphas / self.kernel.scale[:, None]
         biases = self.kernel.constant * self.alphas.sum(axis=0) - self.kernel.centre @ weights
-        lengths = np.linalg.norm(weights, axis=0)
-        return LinearVotes(weights / lengths, biases / lengths)
+        return LinearVotes(weights, biases)
 
 
 Votes: TypeAlias = LinearVotes | KernelVotes
