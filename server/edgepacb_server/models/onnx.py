@@ -147,8 +147,8 @@ def _classes(graph: onnx.GraphProto) -> tuple[Label, ...] | None:
 
 def _maker(graph: onnx.GraphProto, tensor: str) -> onnx.NodeProto:
     """The last node to change a tensor's values, or an empty one. It proves what they are; a name proves nothing."""
-    node: onnx.NodeProto
-    for node in reversed(graph.node):
+    nodes: list[onnx.NodeProto] = list(graph.node)
+    for node in reversed(nodes):
         if tensor in node.output:
             if node.op_type not in _RESHAPES:
                 return node
