@@ -18,7 +18,7 @@ lint: .venv/.tools
 # The slow checks against other programs. Installing those needs Debian or Ubuntu, and root or sudo.
 test-fleet: .venv/.tools .venv-mlserver/.ready
 	tests/fleet/install-programs.sh
-	$(ONE_THREAD) $(BIN)/pytest -q -m fleet --timeout 3000
+	PATH="$$PATH:$(CURDIR)/.venv-mediamtx/bin" $(ONE_THREAD) $(BIN)/pytest -q -rs -m fleet --timeout 3000
 
 clean:
 	rm -rf .venv .venv-* .*_cache .hypothesis

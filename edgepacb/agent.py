@@ -16,9 +16,10 @@ from typing import Self, TypeAlias
 
 from edgepacb.endpoints import DEFAULT_SERVER
 from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, RejectedError, UsageError
-from edgepacb.frames import Frame
-from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, dropped, failure
+from edgepacb.fitting import from_bgr
+from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, checked, dropped, failure
 from edgepacb.result import Result
+from edgepacb.sources import Item
 from edgepacb.spool import Entry, charge
 
 logger = logging.getLogger(__name__)
@@ -82,12 +83,12 @@ class Agent:
             raise UsageError(f"when_full is {when_full!r}; use 'wait' or 'drop'")
         if timeout is not None and not timeout > 0:
             raise UsageError(f"the timeout is {timeout}; give a positive number of seconds, or None")
-        self._timeout, self._when_full, self._on_result = timeout, when_full, on_result
+        self._timeout, self._when_full, self._bgr, self._on_result = timeout, when_full, bgr, on_result
         self._positions = itertools.count()
         self._futures: dict[int, _Pending] = {}
         key, server_key, spool = (None if path is None else Path(path) for path in (key, server_key, spool))
         self._outbox = Outbox(
-            server, self._resolve, key=key, server_key=server_key, spool=spool, limit=spool_limit, name=name, bgr=bgr
+            server, self._resolve, key=key, server_key=server_key, spool=spool, limit=spool_limit, name=name
         )
         self._lock = self._outbox.backlog.changed
         self._outbox.courier.start()
@@ -96,7 +97,7 @@ class Agent:
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
     ) -> Future[Result]:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
-        return self._submit(self._outbox.prepare(frame), next(self._positions), name, captured_at)
+        return self._submit(checked(frame, next(self._positions), name, captured_at))
 
     def classify(
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
@@ -150,16 +151,16 @@ class Agent:
         else:
             self.close()
 
-    def _submit(
-        self, frame: Frame, position: int, name: str | None, captured_at: float | datetime | None
-    ) -> Future[Result]:
-        future = _Pending(position, name)
+    def _submit(self, item: Item) -> Future[Result]:
+        future = _Pending(item.index, item.name)
+        if self._bgr:
+            item = item._replace(frame=from_bgr(item.frame))
 
         def accepted() -> bool:
-            if entry := self._outbox.put(frame, position, name, captured_at, self._when_full):
+            if entry := self._outbox.put(item, self._when_full):
                 self._futures[entry.seq] = future
             elif self._when_full == "drop":
-                future.set_exception(dropped(position, name))
+                future.set_exception(dropped(item.index, item.name))
             return bool(entry) or future.done()
 
         self._outbox.wait(accepted, self._timeout)
@@ -172,16 +173,16 @@ class Agent:
 
     def _read(self, frames: Iterator[object], feed: _Feed) -> None:
         try:
-            for position, raw in enumerate(frames):
-                frame = self._outbox.prepare(raw)
+            for position, frame in enumerate(frames):
+                item = checked(frame, position, None, None)
                 with self._lock:
                     if feed.size > READ_AHEAD and len(feed.futures) > 1:
                         while feed.size > READ_AHEAD // 2 and not (feed.ended or self._outbox.backlog.closed):
                             self._lock.wait(0.1)
                     if feed.ended:
                         return
-                    feed.futures.append((self._submit(frame, position, None, None), charge(frame)))
-                    feed.size += charge(frame)
+                    feed.futures.append((self._submit(item), charge(item.frame)))
+                    feed.size += charge(item.frame)
                     if len(feed.futures) == 1:
                         self._lock.notify_all()
         except BaseException as error:  # raised to the caller, after the results that come before it

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from edgepacb.errors import EdgepacbError, StorageError
 from edgepacb.frames import Frame
-from edgepacb.spool import Entry, Origin, Spool, charge
+from edgepacb.sources import Item
+from edgepacb.spool import Entry, Spool, charge
 from edgepacb.text import Murmur
 
 logger = logging.getLogger(__name__)
@@ -32,13 +33,15 @@ class Backlog:
         self._wanted = False
         self._disk_trouble = Murmur(logger)
 
-    def offer(self, position: int, name: str | None, at: float, frame: Frame, origin: Origin | None) -> Entry | None:
-        """Accept the frame, or give None if there is no room. The caller holds `changed`."""
+    def offer(self, item: Item) -> Entry | None:
+        """Accept a checked frame that has its time, or give None if there is no room. The caller holds `changed`."""
         if self.closed:
             raise EdgepacbError("the agent is closed; make a new one")
-        if not self.fits(frame, self.limit):
+        if not self.fits(item.frame, self.limit):
             return None
-        entry = Entry(self.spool.next_seq, self.spool.stream, position, name, at, frame)
+        frame, position, name, captured_at, _, origin, names = item
+        assert captured_at is not None
+        entry = Entry(self.spool.next_seq, self.spool.stream, position, name, captured_at, frame, names)
         try:
             self.spool.append(entry, origin)
         except StorageError as error:

@@ -145,7 +145,7 @@ class Courier(threading.Thread):
             entry = self._unopened.popleft()
             self._opened_at = now
             try:
-                end.open(entry.seq, fit(entry.frame, end.policy.spec), entry.captured_at, entry.name)
+                end.open(entry.seq, fit(entry.frame, end.policy.spec, entry.names), entry.captured_at, entry.name)
             except InputError as error:
                 self._outcomes[entry.seq] = str(error)
         return 0.0 if fresh and end.room else _TICK

@@ -17,12 +17,14 @@ _WIDENED = {"bool": "uint8", "int8": "int16", "float16": "float32"}
 logger = logging.getLogger(__name__)
 
 
-def fit(frame: object, spec: FrameSpec, *, bgr: bool = False) -> Frame:
-    """A plain frame of exactly `spec`'s shape and type: `frame` itself if it is one. `bgr` names its channel order."""
-    if type(frame) is np.ndarray and frame.shape == spec.shape and frame.dtype == spec.dtype and not bgr:
+def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = ()) -> Frame:
+    """A plain frame of exactly `spec`'s shape and type: `frame` itself if it is one. `names` head its last axis."""
+    if names and spec.names and names != spec.names:
+        frame = _by_name(plain(frame), names, spec.names)
+    if type(frame) is np.ndarray and frame.shape == spec.shape and frame.dtype == spec.dtype:
         return plain(frame)
     array = plain(supported(frame))
-    return plain(_fit_image(array, spec, bgr) if spec.kind == "image" else _fit_window(array, spec))
+    return plain(_fit_image(array, spec) if spec.kind == "image" else _fit_window(array, spec))
 
 
 def supported(frame: object) -> object:
@@ -44,6 +46,13 @@ def supported(frame: object) -> object:
     return array.astype(_WIDENED.get(array.dtype.name, array.dtype), copy=False)
 
 
+def from_bgr(frame: Frame) -> Frame:
+    """An image in OpenCV's channel order, as RGB. Grey ones have no order."""
+    if frame.ndim == 3 and frame.shape[2] in (3, 4):
+        return np.ascontiguousarray(frame[..., [2, 1, 0, 3][: frame.shape[2]]])
+    return frame
+
+
 def is_channels_first(shape: tuple[int, ...]) -> bool:
     """Whether `shape` can only be (channels, height, width), as PyTorch keeps images."""
     return len(shape) == 3 and shape[0] <= MAX_IMAGE_CHANNELS < shape[2]
@@ -61,6 +70,17 @@ def without_alpha(image: Frame) -> Frame:
     return shown
 
 
+def _by_name(frame: Frame, names: tuple[str, ...], wanted: tuple[str, ...]) -> Frame:
+    """The wanted columns, wherever they stand. Renamed ones go by position, unless a known name has moved."""
+    if set(wanted) <= set(names):
+        return frame[..., [names.index(name) for name in wanted]]
+    if any(name in wanted and name != other for name, other in zip(names, wanted, strict=False)):
+        raise InputError(
+            f"the columns are {', '.join(names)} and calibration's were {', '.join(wanted)}; choose them with --columns"
+        )
+    return frame
+
+
 def _fit_window(window: Frame, spec: FrameSpec) -> Frame:
     if window.squeeze().shape != tuple(side for side in spec.shape if side > 1):
         mend = "transpose it" if window.shape[::-1] == spec.shape else "give windows of that length and those channels"
@@ -68,11 +88,9 @@ def _fit_window(window: Frame, spec: FrameSpec) -> Frame:
     return _keep_values(window.reshape(spec.shape), spec.dtype)
 
 
-def _fit_image(frame: Frame, spec: FrameSpec, bgr: bool) -> Frame:
+def _fit_image(frame: Frame, spec: FrameSpec) -> Frame:
     image = _with_channels_last(frame, spec)
     channels = image.shape[2]
-    if bgr and channels >= 3:
-        image = image[..., [2, 1, 0, 3][:channels]]
     if channels in (2, 4) and channels != spec.channels:
         image = without_alpha(image)
     image = _convert_pixels(image, spec.dtype)

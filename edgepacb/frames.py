@@ -26,12 +26,14 @@ class FrameSpec:
 
     An image is (height, width) or (height, width, channels); a window is (samples,) or (samples, channels).
     `scales`, if given, has one divisor for each channel, and σ² is the mean of (error / scale)².
+    `names`, if given, are the headings of the table's columns that make up the last axis.
     """
 
     shape: tuple[int, ...]
     dtype: str
     kind: Kind
     scales: tuple[float, ...] = ()
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -53,6 +55,8 @@ class FrameSpec:
             )
         if self.scales and (len(self.scales) != self.channels or not all(0 < s < math.inf for s in self.scales)):
             raise InputError(f"scales must be {self.channels} positive numbers, one for each channel")
+        if self.names and (len(self.names) != self.shape[-1] or not all(type(name) is str for name in self.names)):
+            raise InputError(f"names must be {self.shape[-1]} texts, one for each position on the last axis")
 
     @classmethod
     def of(cls, frame: Frame, kind: Kind | None = None) -> Self:
@@ -83,14 +87,15 @@ class FrameSpec:
 
     def pack(self) -> list[Any]:
         """Plain values for msgpack or JSON."""
-        return [list(self.shape), self.dtype, self.kind, list(self.scales)]
+        return [list(self.shape), self.dtype, self.kind, list(self.scales), *self.names]
 
     @classmethod
-    def unpack(cls, packed: object) -> Self:
+    def unpack(cls, packed: Any) -> Self:
         """The inverse of `pack`, for untrusted values."""
         match packed:
-            case [[*shape], str(dtype), "image" | "window" as kind, [*scales]] if all(type(s) is float for s in scales):
-                return cls(tuple(shape), dtype, kind, tuple(scales))
+            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *names]:
+                if all(type(scale) is float for scale in scales):
+                    return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names))
         raise InputError("the frame's description is malformed")
 
 

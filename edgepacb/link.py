@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import socket
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
@@ -76,7 +76,11 @@ class Link:
 
     def receive(self, seconds: float, doorbell: socket.socket) -> Iterator[m.ServerMessage]:
         """The messages that have come, after waiting up to `seconds` for one or for the doorbell."""
-        watched = [(self._socket, zmq.POLLIN), (self._monitor, zmq.POLLIN), (doorbell, zmq.POLLIN)]
+        watched: list[tuple[Any, int]] = [
+            (self._socket, zmq.POLLIN),
+            (self._monitor, zmq.POLLIN),
+            (doorbell, zmq.POLLIN),
+        ]
         ready = dict(zmq.zmq_poll(watched, round(1000 * seconds)))
         while True:  # a refusal must be read before the disconnection that follows it
             try:

@@ -9,8 +9,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from edgepacb import keys
 from edgepacb.archive import Archive
 from edgepacb.backlog import Backlog
@@ -18,11 +16,12 @@ from edgepacb.courier import Courier, Outcome
 from edgepacb.endpoints import Endpoint
 from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, InputError, StorageError, UsageError
 from edgepacb.fitting import supported
-from edgepacb.frames import Frame, plain
+from edgepacb.frames import plain
 from edgepacb.link import Credentials
 from edgepacb.protocol.messages import MAX_TEXT, MAX_TIME_MS
 from edgepacb.result import Result
-from edgepacb.spool import DiskSpool, Entry, MemorySpool, Origin
+from edgepacb.sources import Item
+from edgepacb.spool import DiskSpool, Entry, MemorySpool
 from edgepacb.text import Murmur, printable
 
 logger = logging.getLogger(__name__)
@@ -49,7 +48,6 @@ class Outbox:
         spool: Path | None,
         limit: int | None,
         name: str | None,
-        bgr: bool,
     ) -> None:
         if (key is None) != (server_key is None):
             raise UsageError("give both the sensor's secret key and the server's public key, or neither")
@@ -61,7 +59,7 @@ class Outbox:
         credentials = Credentials(keys.read_pair(key), keys.read_public(server_key)) if key and server_key else None
         sensor_name = _checked_name(name) or socket.gethostname()
         limit = limit or (DISK_LIMIT if spool else MEMORY_LIMIT)
-        self._listener, self._bgr = listener, bgr
+        self._listener = listener
         self._drops = Murmur(logger)
         self._parked = Murmur(logger)
         self.backlog = Backlog(DiskSpool(spool) if spool else MemorySpool(), limit)
@@ -70,26 +68,10 @@ class Outbox:
         if self.backlog.unsettled:
             logger.info("%d frames from an earlier run are in the spool, and go first", self.backlog.unsettled)
 
-    def prepare(self, frame: object) -> Frame:
-        """A checked copy in RGB order. Cameras reuse their buffers."""
-        array = plain(supported(frame))
-        if self._bgr and array.ndim == 3 and array.shape[2] in (3, 4):
-            array = array[..., [2, 1, 0, 3][: array.shape[2]]]
-        return np.array(array, order="C")
-
-    def put(
-        self,
-        frame: Frame,
-        position: int,
-        name: str | None,
-        captured_at: float | datetime | None,
-        when_full: WhenFull,
-        origin: Origin | None = None,
-    ) -> Entry | None:
-        """Accept a prepared frame. None means that there is no room: it must wait, or it was dropped and counted."""
-        name, at = _checked_name(name), _checked_time(captured_at)
+    def put(self, item: Item, when_full: WhenFull) -> Entry | None:
+        """Accept a `checked` item. None means that there is no room: it must wait, or it was dropped and counted."""
         with self.backlog.changed:
-            while not (entry := self.backlog.offer(position, name, at, frame, origin)) and when_full == "drop":
+            while not (entry := self.backlog.offer(item)) and when_full == "drop":
                 oldest = self.backlog.drop_oldest()
                 self._drops.say(
                     f"the spool is full, so frames are dropped, oldest first: {self.backlog.dropped:,} so far"
@@ -136,6 +118,11 @@ class Outbox:
             self._parked.say(f"frames without a label stay in the spool: {error}")
             return False
         return True
+
+
+def checked(frame: object, position: int, name: object, captured_at: float | datetime | None) -> Item:
+    """With its own copy of the frame, since cameras reuse their buffers."""
+    return Item(plain(supported(frame)).copy(), position, _checked_name(name), _checked_time(captured_at))
 
 
 def dropped(position: int, name: str | None) -> FrameDroppedError:

@@ -87,7 +87,7 @@ class Policy:
         return [self.spec.pack(), self.codec_name, ladder, self.version, self.params, self.relative]
 
     @classmethod
-    def unpack(cls, packed: object) -> Self:
+    def unpack(cls, packed: Any) -> Self:
         """The inverse of `pack`, for untrusted values."""
         match packed:
             case [spec, str(codec), [*ladder], str(version), bytes(params), bool(relative)] if all(

@@ -44,6 +44,7 @@ class Entry(NamedTuple):
     name: str | None
     captured_at: float
     frame: Frame
+    names: tuple[str, ...]  # of the columns along its last axis, if it comes from a table
 
 
 def charge(frame: Frame) -> int:
@@ -143,8 +144,8 @@ class DiskSpool(Spool):
         self._database.close()
 
     def _write(self, entry: Entry, origin: Origin | None) -> None:
-        *fields, frame = entry
-        layout = msgpack.packb([frame.dtype.str, frame.shape])
+        *fields, frame, names = entry
+        layout = msgpack.packb([frame.dtype.str, frame.shape, names])
         with self._database.transaction() as sql:
             sql.execute("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?)", (*fields, layout, frame.data))
             if origin is not None:
@@ -156,8 +157,8 @@ class DiskSpool(Spool):
         with self._database.transaction() as sql:
             rows = sql.execute("SELECT * FROM frames WHERE seq > ? ORDER BY seq LIMIT ?", (self._taken_seq, count))
             for *fields, layout, samples in rows:
-                dtype, shape = msgpack.unpackb(layout)
-                entries.append(Entry._make((*fields, np.frombuffer(samples, dtype).reshape(shape).copy())))
+                dtype, shape, names = msgpack.unpackb(layout, use_list=False)
+                entries.append(Entry._make((*fields, np.frombuffer(samples, dtype).reshape(shape).copy(), names)))
         if entries:
             self._taken_seq = entries[-1].seq
         return entries

@@ -13,7 +13,7 @@ from tests.relay import Relay
 
 
 def fault_run(folder, bundle, frames, kills, ports, front, keyring):
-    """One replica listens on each of `ports`, and the agent reaches them at `front`. Gives a few counts.
+    """Each replica has a pair of `ports`, for frames and metrics, and the agent reaches them at `front`.
 
     Faults come at even steps of progress: the agent and the replica in use are killed in turn, and the link is cut.
     """
@@ -32,7 +32,7 @@ def fault_run(folder, bundle, frames, kills, ports, front, keyring):
 
         def start_replica(number):
             lock = ("--key", keyring / "server.key", "--allow", keyring / "allowed", "--max-open-frames", 16)
-            bind = ("--bind", f"127.0.0.1:{ports[number]}")
+            bind = ("--bind", f"127.0.0.1:{ports[number][0]}", "--metrics", f"127.0.0.1:{ports[number][1]}")
             return stack.enter_context(Serve(bundle, *bind, "--results", files[number], *lock))
 
         def recorded():

@@ -1,4 +1,4 @@
-"""A real server on a thread of the test's own process, which starts far sooner than another process, and a bare peer."""
+"""A real server on a thread of the test's own process, which starts far sooner than another, and a bare peer."""
 
 import argparse
 import sqlite3

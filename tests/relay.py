@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
+import socket
+import struct
 import threading
 import time
 
@@ -20,6 +23,14 @@ class Relay:
         self.url = f"tcp://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+
+    @property
+    def packets(self):
+        """TCP segments both ways on the live connections to the target, by Linux's count."""
+        sockets = [each.get_extra_info("socket") for each in self._writers]
+        infos = [each.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 144) for each in sockets]
+        far = [each.getpeername() == self.target for each in sockets]
+        return sum(sum(struct.unpack_from("II", info, 136)) for info in itertools.compress(infos, far))
 
     def cut(self):
         """Reset the live connections."""

@@ -37,7 +37,7 @@ def notifications(tmp_path):
 
 def test_every_frame_is_recorded_once_through_kills_and_a_cut_link(toy_bundle, keyring, tmp_path):
     port = free_port()
-    assert fault_run(tmp_path, toy_bundle, FRAMES[:1500], 3, [port], f"127.0.0.1:{port}", keyring)["streams"] == 3
+    assert fault_run(tmp_path, toy_bundle, FRAMES[:1500], 3, [(port, 0)], f"127.0.0.1:{port}", keyring)["streams"] == 3
 
 
 def test_a_server_tells_systemd_and_drains_on_sigterm(toy_bundle, source, tmp_path, notifications):

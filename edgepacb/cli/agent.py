@@ -13,7 +13,7 @@ from edgepacb.archive import Archive
 from edgepacb.cli import values
 from edgepacb.endpoints import DEFAULT_SERVER
 from edgepacb.errors import FrameDroppedError, FrameError, InputError, StorageError, UsageError
-from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, failure
+from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, checked, failure
 from edgepacb.result import Result
 from edgepacb.sources import Item, Source, open_source
 from edgepacb.sources.options import add_source_arguments, source_options
@@ -38,7 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep", action="append", default=[], metavar="CLASS", help="keep this class's originals; may be repeated")
     add("--keep-dir", type=Path, metavar="DIR", help="where to keep them")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
-    add("--bgr", action="store_true", help="the arrays in SOURCE are in OpenCV's channel order")
     add("--timeout", type=values.seconds, metavar="SECONDS", help="give up after this long without a label")
     add("--json", action="store_true", help="print a line of JSON for each frame")
     add_source_arguments(parser)
@@ -57,7 +56,6 @@ def run(args: argparse.Namespace) -> int:
         spool=args.spool,
         limit=args.spool_limit,
         name=args.name,
-        bgr=args.bgr,
     )
     try:
         _Daemon(args, source, outbox, output).run()
@@ -68,7 +66,9 @@ def run(args: argparse.Namespace) -> int:
     if output.labelled:
         logger.info("%s frames labelled, %.1f bytes a frame", f"{output.labelled:,}", output.bytes / output.labelled)
     if source.skipped or output.failed or outbox.backlog.dropped:
-        logger.warning("%d unreadable, %d failed, %d dropped", source.skipped, output.failed, outbox.backlog.dropped)
+        logger.warning(
+            "%d skipped by the source, %d failed, %d dropped", source.skipped, output.failed, outbox.backlog.dropped
+        )
     return int(bool(output.failed or (outbox.backlog.unsettled and not args.spool)))
 
 
@@ -122,7 +122,7 @@ class _Daemon:
         self._timeout: float | None = args.timeout
         self._when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
         self._gathers = args.spool is not None or self._when_full == "drop"
-        # A sensor in the field outlives a rejection, since the key may be admitted later. A one-off run says so and ends.
+        # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
         self._heed_rejection = not (source.live or args.watch or systemd.supervised())
         self._terminated_at: float | None = None
 
@@ -156,12 +156,13 @@ class _Daemon:
             logger.info("skipped %s frames that this spool took before; a new spool sends them again", f"{repeats:,}")
 
     def _put(self, item: Item) -> None:
-        outbox, frame = self._outbox, self._outbox.prepare(item.frame)
+        outbox = self._outbox
+        item = checked(*item[:4])._replace(origin=item.origin, names=item.names)
 
         def done() -> bool:
-            if not (self._gathers or outbox.backlog.unsettled < 2 or outbox.backlog.fits(frame, READ_AHEAD)):
+            if not (self._gathers or outbox.backlog.unsettled < 2 or outbox.backlog.fits(item.frame, READ_AHEAD)):
                 return self._ending()
-            entry = outbox.put(frame, item.index, item.name, item.captured_at, self._when_full, item.origin)
+            entry = outbox.put(item, self._when_full)
             return bool(entry) or self._when_full == "drop" or self._ending()
 
         outbox.wait(done, self._timeout, heed_rejection=self._heed_rejection)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from edgepacb.errors import InputError
-from edgepacb.fitting import is_channels_first, supported
+from edgepacb.fitting import from_bgr, is_channels_first, supported
 from edgepacb.frames import DTYPES, MAX_SAMPLES, Frame, FrameSpec
 from edgepacb.sources.base import Item, Label, Source
 from edgepacb.sources.options import SourceOptions
@@ -35,6 +35,8 @@ class Stack(NamedTuple):
 
 
 class ArraySource(Source):
+    takes = ("bgr",)
+
     def __init__(self, stack: Stack, labels: Frame | None, path: Path | None, options: SourceOptions) -> None:
         super().__init__(str(path or "the array"), options)
         self._check(stack)
@@ -55,7 +57,8 @@ class ArraySource(Source):
 
     def _frames(self) -> Iterator[Frame]:
         for block in self._stack.blocks(self._step):
-            yield from np.array(np.moveaxis(block, 1, 3) if self._channels_first else block, self._dtype, order="C")
+            frames = np.array(np.moveaxis(block, 1, 3) if self._channels_first else block, self._dtype, order="C")
+            yield from map(from_bgr, frames) if self.options.bgr else frames
 
     def _check(self, stack: Stack) -> None:
         if stack.dtype.kind not in "biuf" or stack.dtype.itemsize > 8:
@@ -123,6 +126,8 @@ def as_one_array(frames: object) -> Frame | None:
 class IterableSource(Source):
     """Any iterable of frames. What is no frame passes through, for `fit` to refuse with the reason."""
 
+    takes = ("bgr",)
+
     def __init__(self, frames: Iterable[object], options: SourceOptions) -> None:
         super().__init__("the iterable", options)
         self._frames = frames
@@ -134,4 +139,5 @@ class IterableSource(Source):
             if isinstance(frame, np.ndarray):
                 # A copy, because a camera's loop often fills one buffer again and again.
                 frame = np.array(np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame, order="C")
+                frame = from_bgr(frame) if self.options.bgr else frame
             yield Item(frame, index)

@@ -24,6 +24,7 @@ class Item(NamedTuple):
     captured_at: float | None = None  # Unix seconds
     label: Label | None = None
     origin: tuple[str, int] | None = None  # the version of the file that it came from, and its position there
+    names: tuple[str, ...] = ()  # the headings of the columns along the frame's last axis
 
 
 class Source(ABC):

@@ -16,6 +16,7 @@ class SourceOptions:
     kind: Kind | None = None
     classes: Sequence[int | float | str] | None = None
     limit: int | None = None
+    bgr: bool = False
     watch: bool = False
     fps: float | None = None
     window: int | None = None
@@ -60,6 +61,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kind", choices=("image", "window"), help="what the frames are, where their shape leaves doubt")
     add("--classes", type=_names, metavar="A,B", help="keep only the frames with these labels")
     add("--limit", type=int, metavar="N", help="stop after N frames")
+    add("--bgr", action="store_true", help="arrays: colour frames are in OpenCV's channel order")
     add("--watch", action="store_true", help="folder: go on to take new images as they arrive")
     add("--fps", type=float, metavar="RATE", help="video, camera: take at most RATE frames a second")
 

@@ -9,6 +9,7 @@ from PIL import Image
 from edgepacb.errors import InputError
 from edgepacb.fitting import FIT_VERSION, fit
 from edgepacb.frames import DTYPES, FrameSpec
+from edgepacb.sources import SourceOptions, open_source
 
 
 def image(shape, dtype="uint8"):
@@ -98,8 +99,20 @@ def test_one_picture_in_any_form_fits_alike(disguise):
 
 def test_bgr_is_turned_to_rgb():
     blue = np.full((2, 2, 3), (255, 0, 0), "uint8")
-    assert fit(blue, image((2, 2, 3)), bgr=True)[0, 0].tolist() == [0, 0, 255]
-    assert fit(blue, image((2, 2)), bgr=True)[0, 0] == 29
+    assert next(iter(open_source([blue], SourceOptions(bgr=True)))).frame[0, 0].tolist() == [0, 0, 255]
+    assert fit(next(iter(open_source(blue[None], SourceOptions(bgr=True)))).frame, image((2, 2)))[0, 0] == 29
+
+
+def test_a_tables_columns_are_matched_to_calibrations_by_name(tmp_path):
+    def fitted(header, row):
+        (tmp_path / "t.csv").write_text(f"{header}\n{row}\n{row}\n")
+        (item,) = open_source(tmp_path / "t.csv", SourceOptions(window=2))
+        return fit(item.frame, spec, item.names)[0].tolist()
+
+    spec = FrameSpec.unpack(FrameSpec((2, 2), "float64", "window", names=("acc x", "acc y")).pack())
+    assert fitted("acc_x,acc_y", "7,9") == fitted("Acc Y,heat,Acc X", "9,30,7") == fitted("left,right", "7,9") == [7, 9]
+    with pytest.raises(InputError, match="--columns"):
+        fitted("acc_y,acc_z", "9,7")
 
 
 def test_transparency_is_shown_on_white_unless_the_spec_has_four_channels():

@@ -8,6 +8,7 @@ from edgepacb import Agent, AgentTimeoutError, FrameError
 from edgepacb.archive import Archive
 from edgepacb.backlog import Backlog
 from edgepacb.errors import StorageError
+from edgepacb.sources import Item
 from edgepacb.spool import DiskSpool, charge
 from tests.processes import free_port
 
@@ -67,9 +68,9 @@ def test_a_full_disk_accepts_nothing_that_it_cannot_keep(tmp_path, caplog):
     with closing(Backlog(DiskSpool(tmp_path), 1 << 30)) as backlog:
         backlog.spool._database._connection.execute("PRAGMA max_page_count = 1")  # as SQLite meets a full disk
         with pytest.raises(StorageError, match="Free some disk space"):
-            backlog.offer(0, None, 0.0, large, None)
-        assert backlog.offer(0, None, 0.0, FRAME, ("file", 0))
-        assert backlog.offer(1, None, 0.0, large, ("file", 1)) is None
+            backlog.offer(Item(large, 0, captured_at=0.0))
+        assert backlog.offer(Item(FRAME, 0, captured_at=0.0, origin=("file", 0)))
+        assert backlog.offer(Item(large, 1, captured_at=0.0, origin=("file", 1))) is None
         assert [backlog.spool.has_taken(("file", position)) for position in (0, 1)] == [True, False]
     assert "counts as full" in caplog.text
 

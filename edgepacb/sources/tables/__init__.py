@@ -53,9 +53,11 @@ class Table(Source):
             if self._closed:
                 return
             raise
+        one_channel = self.options.window and len(rows.columns.channels) == 1  # then the last axis is time
+        names = () if one_channel else rows.columns.channel_names
         for index, first, frame, label in self._windows(rows):
             moment = rows.time_of(first.line, first.time)
-            yield Item(frame, index, None, moment, label, (version, index) if version else None)
+            yield Item(frame, index, None, moment, label, (version, index) if version else None, names)
         if self.skipped > _REPORTED_IN_FULL:
             logger.warning("skipped %d rows of %s in all", self.skipped, self.title)
 

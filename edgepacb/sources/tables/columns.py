@@ -44,6 +44,12 @@ class Columns:
         if not self.channels:
             raise InputError(f"{title} has no channel of numbers in {self._list(range(self.width))}; give --columns")
 
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """In plain lower-case words, or none unless the header tells all the channels apart."""
+        keys = tuple(self._keys[column] for column in self.channels)
+        return keys if all(keys) and len(set(keys)) == len(keys) else ()
+
     def name(self, column: int) -> str:
         name = self._names[column][:40]
         return (name if name.isprintable() else repr(name)) or f"column {column + 1}"

@@ -1,4 +1,4 @@
-"""Merge the results files of replicas into one, with one row for each frame. It is safe to repeat, and while they run."""
+"""Merge replicas' results into one file, with one row for each frame. It is safe to repeat, and while they run."""
 
 import argparse
 import logging

@@ -21,7 +21,6 @@ from edgepacb.errors import InputError, StorageError, UsageError
 from edgepacb.protocol.messages import MAX_WINDOW
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import add_goal_arguments, cold_start
-from edgepacb_server.goal import Goal
 from edgepacb_server.serving.allowlist import AllowList
 from edgepacb_server.serving.gate import Gate, Lock
 from edgepacb_server.serving.monitoring import Monitor
@@ -91,11 +90,14 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
         secret = hashlib.sha256(b"edgepacb audits" + lock.pair.secret).digest() if lock else state.audit_secret
-        audit_rate = Goal.audit_rate if args.audit_rate is None else args.audit_rate
+        audit_rate = bundle.goal.audit_rate if args.audit_rate is None else args.audit_rate
+        if not audit_rate:
+            logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
         orders = Orders(args.on_drift, audit_rate, secret, args.gather_gap or 0.0)
         server = Server(gate, outlets, bundle, lambda base: Warden(base, state, orders), reloader, args.max_open_frames)
         monitor = _monitor(args, server, stack)
-        yield server, Addresses(gate.address.url, monitor and str(monitor.address), publisher and publisher.address.url)
+        metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
+        yield server, Addresses(gate.address.url, metrics, publish)
 
 
 def _lock(args: argparse.Namespace) -> Lock | None:
@@ -166,8 +168,6 @@ def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) ->
     bundle = server.warden.bundle
     if bundle.certificate and server.warden.phase == "certified":
         logger.info("bundle %s. %s", bundle.id, bundle.certificate.summary().partition("\n")[0])
-    if args.audit_rate == 0:
-        logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
     status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""
     logger.info("listening on %s%s", addresses.bind, status)
     if args.json:

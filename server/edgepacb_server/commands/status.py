@@ -43,7 +43,7 @@ def fetch(endpoint: Endpoint) -> dict[str, Any]:
             raise ValueError("it is some other server")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise EdgepacbError(
-            f"no edgepacb status at {endpoint} ({printable(str(error))}); give the --metrics address of `edgepacb serve`"
+            f"no edgepacb status at {endpoint} ({printable(str(error))}); give the server's --metrics address"
         ) from None
     return status
 

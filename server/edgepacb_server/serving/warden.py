@@ -141,7 +141,8 @@ class Warden:
 
     def _gather(self, batch: Batch) -> None:
         """Frames are chosen by their time alone, never by their content."""
-        frames, gathered_at = [], dict(self._gathered_at) if len(self._gathered_at) < _MAX_GAPS else {}
+        frames: list[Frame] = []
+        gathered_at = dict(self._gathered_at) if len(self._gathered_at) < _MAX_GAPS else {}
         with self._amend() as (standing, first_sight):
             for _, case, _ in batch.finals():
                 sensor, captured_at = case.identity.sensor, case.opening.captured_ms / 1000

@@ -1,0 +1,32 @@
+from contextlib import closing
+
+from edgepacb.cli import main
+from edgepacb_server import Bundle
+from edgepacb_server.serving.results import Results, Row
+from edgepacb_server.serving.session import AuditCase, Identity
+from tests.live import rows
+
+
+def row(seq, arrived_at, label):
+    return Row("s", "00" * 8, seq, "s", None, 0.0, arrived_at, label, "c", 0.5, 9, 1.0, 1, "id", True)
+
+
+def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, tmp_path):
+    bundle, first, second = Bundle.load(toy_bundle), str(tmp_path / "1.db"), str(tmp_path / "2.db")
+    with closing(Results(first)) as results:
+        assert results.record(bundle, [row(0, 1.0, 0), row(1, 2.0, 0), row(1, 3.0, 1)], []) == [True, True, False]
+    with closing(Results(second)) as results:
+        audit = AuditCase(Identity("s", bytes(8), 1), payload=b"abc", original_column=1)
+        results.record(bundle, [row(1, 4.0, 1), row(2, 5.0, 1)], [audit])
+    for number, files in enumerate([(first, second), (second, first, second)]):
+        merged = tmp_path / f"merged-{number}.db"
+        assert main(["merge", *files, "-o", str(merged)]) == 0
+        found = [(each["arrived_at"], each["label"], each["audit_label"]) for each in rows(merged)]
+        assert found == [(1.0, 0, None), (2.0, 0, 1), (5.0, 1, None)]
+        assert len(rows(merged, "SELECT * FROM certificates")) == 1
+
+
+def test_a_missing_file_is_named_and_not_made(tmp_path, capsys):
+    assert main(["merge", str(tmp_path / "typo.db"), "-o", str(tmp_path / "merged.db")]) == 1
+    assert "typo.db" in capsys.readouterr().err
+    assert not (tmp_path / "typo.db").exists()
