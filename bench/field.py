@@ -1,0 +1,209 @@
+"""Real agents and servers under strain: a crowd, a long link, overload, damaged messages, drift and a cold start."""
+
+import argparse
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from subprocess import PIPE
+
+import numpy as np
+import psutil
+
+from bench.cases import Case, add_case_arguments, digit_case
+from bench.links import locked_server
+from edgepacb import Agent, keys
+from edgepacb.endpoints import Endpoint
+from edgepacb_server import Bundle, calibrate, evaluate
+from edgepacb_server.commands.status import fetch
+from edgepacb_server.serving.drift import FALSE_ALARM_AUDITS, Detector
+from tests import toy
+from tests.mutants import fuzz
+from tests.processes import Process, Serve, eventually
+from tests.relay import Relay
+
+SENSORS = 200
+DRIFT_FACTOR = 5
+AUDIT_RATE = 0.1  # ten times the default, to keep the run short; the delay in audits is the same
+
+
+def crowd(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    frames, expected = case.stream[:100], evaluate(bundle, case.stream[:100]).labels.tolist()
+    with locked_server(bundle, "--results", bundle.with_name("crowd.db")) as server, ExitStack() as stack:
+        secrets = [keys.generate(bundle.parent / "allowed" / f"sensor-{number}")[0] for number in range(SENSORS)]
+        time.sleep(1)
+        agents = [stack.enter_context(Agent(server.url, **server.keys | {"key": secret})) for secret in secrets]
+        eventually(lambda: sum(sensor["sessions"] for sensor in server.status()["sensors"]) == SENSORS)
+        began = time.perf_counter()
+        futures = [[agent.submit(frame) for agent in agents] for frame in frames]
+        served = [[future.result(120).label for future in each] for each in zip(*futures, strict=True)]
+        seconds, memory = time.perf_counter() - began, _megabytes(server.process)
+    right = sum(labels == expected for labels in served)
+    return f"{right} of {SENSORS} sensors got all {len(frames)} labels, in {seconds:.1f} s; the server took {memory:.0f} MB"
+
+
+def long_link(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    with (
+        locked_server(bundle) as server,
+        Relay(server.url, delay=0.2) as relay,
+        Agent(relay.url, **server.keys) as agent,
+    ):
+        agent.classify(case.stream[0])
+        in_step = _rate(lambda: [agent.classify(frame) for frame in case.stream[:10]])
+        pipelined = _rate(lambda: list(agent.stream(case.stream)))
+    return f"with 200 ms each way, {pipelined:.0f} digits a second pipelined, and {in_step:.1f} one at a time"
+
+
+def slow_model(frames: np.ndarray) -> np.ndarray:
+    time.sleep(0.005 * len(frames))
+    return frames.reshape(len(frames), 2, -1).mean(axis=2)
+
+
+def overload(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    """A model that takes 200 frames a second, and two agents that offer far more: one drops, and one waits."""
+    calibrate("bench.field:slow_model", case.calibration[:300], eta=0.05).save(slow := bundle.with_name("slow.bundle"))
+    np.save(source := bundle.with_name("endless.npy"), np.resize(case.stream, (400_000, *case.stream.shape[1:])))
+    with locked_server(slow, "--results", bundle.with_name("overload.db")) as server:
+        spooling = ("--spool", bundle.with_name("spool"), "--spool-limit", "20MB")
+        with (
+            Process("agent", source, "--server", server.url, *server.flags, *spooling) as waiting,
+            Process("agent", "-", "--when-full", "drop", "--server", server.url, *server.flags, stdin=PIPE) as dropping,
+        ):
+            rows = "".join(",".join(map(str, frame.ravel())) + "\n" for frame in case.stream[:100]).encode()
+            processes = {"server": server.process, "waiting agent": waiting, "dropping agent": dropping}
+            samples, began = [], time.monotonic()
+            for tick in count(1):
+                dropping.popen.stdin.write(rows)
+                time.sleep(max(0, began + tick / 10 - time.monotonic()))
+                if time.monotonic() > began + 60 * (len(samples) + 1):
+                    samples.append([_megabytes(process) for process in processes.values()])
+                if len(samples) == args.minutes:
+                    break
+            (sensor,) = server.status()["sensors"]
+    memory = ", ".join(
+        f"{name} {each[0]:.0f} → {each[-1]:.0f}" for name, each in zip(processes, np.transpose(samples), strict=True)
+    )
+    return f"MB after 1 and {args.minutes} minutes: {memory}; {sensor['frames']:,} frames labelled"
+
+
+def damage(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    calibrate(toy.model, toy.frames(1500, seed=1), eta=0.02).save(path := bundle.with_name("toy.bundle"))
+    with Serve(path) as server:
+        fuzz(server.url, 5000, seed=0)
+        before = _megabytes(server)
+        answered, after = fuzz(server.url, 100_000, seed=1), _megabytes(server)
+        assert "Traceback" not in server.log
+    return f"100,000 mutants all got a reply, {answered:,} of them from the decoder; {before:.0f} → {after:.0f} MB"
+
+
+def drift(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    shifted, rate = _shifted(Bundle.load(bundle), case)
+    draw = np.random.default_rng(0)
+    live = ("--audit-rate", AUDIT_RATE, "--on-drift", "recalibrate", "--state", bundle.with_name("drift"))
+    with locked_server(bundle, *live) as server, Agent(server.url, **server.keys) as agent:
+
+        def send_until(reached: Callable[[dict], bool]) -> int:
+            for hundreds in count():
+                if reached(server.status()):
+                    return 100 * hundreds
+                list(agent.stream(shifted(100, draw)))
+
+        list(agent.stream(case.stream))
+        quiet = server.status()
+        frames = send_until(lambda status: status["alarm"])
+        audits = server.status()["constraints"][0]["audits"] - quiet["constraints"][0]["audits"]
+        exact = send_until(lambda status: status["phase"] != "gathering")
+        eventually(lambda: server.status()["phase"] == "certified", 600)
+        after = _flip_rate(agent, bundle, shifted(10_000, draw))
+    assert not quiet["alarm"]
+    return (
+        f"from digits to a mix that flips {rate:.1%}: the alarm came after {audits} audits ({frames:,} frames at an "
+        f"audit rate of {AUDIT_RATE:.0%}); recalibrated on {exact:,} exact frames, {after}"
+    )
+
+
+def _shifted(bundle: Bundle, case: Case) -> tuple[Callable[[int, np.random.Generator], np.ndarray], float]:
+    """A way to draw fresh frames, some of them two digits laid over each other, and their flip rate."""
+
+    def mix(share: float, size: int, draw: np.random.Generator) -> np.ndarray:
+        one, other = case.stream[draw.integers(len(case.stream), size=(2, size))]
+        return np.where(draw.random((size, 1, 1)) < share, np.maximum(one, other), one)
+
+    def flips(share: float) -> float:
+        return evaluate(bundle, mix(share, 20_000, np.random.default_rng(1))).flips / 20_000
+
+    plain, overlaid = flips(0), flips(1)
+    share = min(1, (DRIFT_FACTOR * case.eta - plain) / (overlaid - plain))
+    return lambda size, draw: mix(share, size, draw), flips(share)
+
+
+def alarms(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    """The detector alone, on simulated audits."""
+    draw = np.random.default_rng(0)
+
+    def audits_until_alarm(rate: float, most: int) -> int | None:
+        detector = Detector(case.eta)
+        for flipped in (draw.random(most) < rate).tolist():
+            detector.observe(flipped)
+            if detector.alarms(1):
+                return detector.audits
+        return None
+
+    delays = {times: np.median([audits_until_alarm(times * case.eta, 30_000) for _ in range(200)]) for times in (2, 5)}
+    false = sum(audits_until_alarm(case.eta, FALSE_ALARM_AUDITS // 2) is not None for _ in range(200))
+    return (
+        f"at η = {case.eta:.0%} the median delay is {delays[5]:,.0f} audits for 5η and {delays[2]:,.0f} for 2η; at "
+        f"exactly η, {false} of 200 runs of {FALSE_ALARM_AUDITS // 2:,} audits raised a false alarm (the bound is 100)"
+    )
+
+
+def cold_start(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    goal = ("--cold-start", "--eta", case.eta, "--state", bundle.with_name("cold"))
+    with Serve(case.model_path(bundle.parent), *goal) as server, Agent(server.url) as agent:
+        eventually(lambda: "gathering" in server.log)
+        needed = fetch(Endpoint.parse(server.metrics))["needed"]
+        exact = np.mean([result.code_length for result in agent.stream(case.calibration[:needed])])
+        eventually(lambda: fetch(Endpoint.parse(server.metrics))["phase"] == "certified", 600)
+        return f"certified after {needed:,} exact frames of {exact:.0f} bytes, {_flip_rate(agent, bundle, case.stream)}"
+
+
+def _flip_rate(agent: Agent, bundle: Path, frames: np.ndarray) -> str:
+    results = list(agent.stream(frames))
+    flips = np.mean([result.label for result in results] != evaluate(bundle, frames).original_labels)
+    size = np.mean([result.code_length for result in results])
+    return f"then {flips:.2%} of {len(frames):,} frames flipped, at {size:.1f} bytes a frame"
+
+
+def _rate(work: Callable[[], list]) -> float:
+    began = time.perf_counter()
+    return len(work()) / (time.perf_counter() - began)
+
+
+def _megabytes(process: Process) -> float:
+    """Resident, without the files that it has mapped."""
+    memory = psutil.Process(process.popen.pid).memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
+CHECKS = {check.__name__: check for check in (crowd, long_link, overload, damage, drift, alarms, cold_start)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_case_arguments(parser)
+    parser.add_argument("--only", action="append", choices=CHECKS, help="run this check; may be repeated")
+    parser.add_argument("--minutes", type=int, default=10, help="of overload (default: 10)")
+    args = parser.parse_args()
+    case = digit_case(args)
+    with tempfile.TemporaryDirectory() as folder:
+        case.calibrate().save(bundle := Path(folder, "digits.bundle"))
+        for name in args.only or CHECKS:
+            print(f"- {name}: {CHECKS[name](bundle, case, args)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
