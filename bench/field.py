@@ -43,7 +43,7 @@ def crowd(bundle: Path, case: Case, args: argparse.Namespace) -> str:
         served = [[future.result(120).label for future in each] for each in zip(*futures, strict=True)]
         seconds, memory = time.perf_counter() - began, _megabytes(server.process)
     right = sum(labels == expected for labels in served)
-    return f"{right} of {SENSORS} sensors got all {len(frames)} labels, in {seconds:.1f} s; the server took {memory:.0f} MB"
+    return f"{right} of {SENSORS} sensors got all {len(frames)} labels in {seconds:.1f} s; server: {memory:.0f} MB"
 
 
 def long_link(bundle: Path, case: Case, args: argparse.Namespace) -> str:
@@ -107,10 +107,10 @@ def drift(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     with locked_server(bundle, *live) as server, Agent(server.url, **server.keys) as agent:
 
         def send_until(reached: Callable[[dict], bool]) -> int:
-            for hundreds in count():
-                if reached(server.status()):
-                    return 100 * hundreds
-                list(agent.stream(shifted(100, draw)))
+            sent = 0
+            while not reached(server.status()):
+                sent += len(list(agent.stream(shifted(100, draw))))
+            return sent
 
         list(agent.stream(case.stream))
         quiet = server.status()

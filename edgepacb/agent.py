@@ -7,12 +7,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from types import TracebackType
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from edgepacb.endpoints import DEFAULT_SERVER
 from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, RejectedError, UsageError
@@ -27,26 +26,30 @@ logger = logging.getLogger(__name__)
 _Path: TypeAlias = str | PathLike[str] | None
 
 
-class _Pending(Future[Result]):
-    def __init__(self, position: int, name: str | None) -> None:
-        super().__init__()
-        self.position, self.name = position, name
-        self.set_running_or_notify_cancel()  # an accepted frame cannot be called back
-
-    def settle(self, outcome: Result | FrameError) -> None:
-        if isinstance(outcome, Result):
-            self.set_result(outcome)
-        else:
-            self.set_exception(outcome)
+class _Waiter(NamedTuple):
+    position: int
+    name: str | None
+    tell: Callable[[Result | FrameError], None]
 
 
-@dataclass
 class _Feed:
-    """What the reader of one stream has submitted and its caller has not yet been given."""
+    """One stream's frames, from its reader to its caller. A future for each would cost more than coding a digit."""
 
-    futures: deque[tuple[Future[Result], int]] = field(default_factory=deque)
-    size: int = 0
-    ended: bool = False
+    def __init__(self) -> None:
+        self.outcomes: deque[Result | FrameError] = deque()
+        self.sizes: deque[int] = deque()  # of the frames read and not yet given to the caller
+        self.size = 0
+        self.ended = False
+        self.error: BaseException | None = None
+
+    @property
+    def full(self) -> bool:
+        return self.size > READ_AHEAD and len(self.sizes) > 1
+
+    @property
+    def hungry(self) -> bool:
+        """Reading resumes only now, so that it goes in bursts and the threads seldom trade places."""
+        return self.size <= READ_AHEAD // 2 or len(self.sizes) <= 1 or self.ended
 
 
 class Agent:
@@ -85,7 +88,7 @@ class Agent:
             raise UsageError(f"the timeout is {timeout}; give a positive number of seconds, or None")
         self._timeout, self._when_full, self._bgr, self._on_result = timeout, when_full, bgr, on_result
         self._positions = itertools.count()
-        self._futures: dict[int, _Pending] = {}
+        self._waiters: dict[int, _Waiter] = {}
         key, server_key, spool = (None if path is None else Path(path) for path in (key, server_key, spool))
         self._outbox = Outbox(
             server, self._resolve, key=key, server_key=server_key, spool=spool, limit=spool_limit, name=name
@@ -97,13 +100,25 @@ class Agent:
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
     ) -> Future[Result]:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
-        return self._submit(checked(frame, next(self._positions), name, captured_at))
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()  # an accepted frame cannot be called back
+
+        def tell(outcome: Result | FrameError) -> None:
+            if isinstance(outcome, Result):
+                future.set_result(outcome)
+            else:
+                future.set_exception(outcome)
+
+        self._accept(checked(frame, next(self._positions), name, captured_at), tell)
+        return future
 
     def classify(
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
     ) -> Result:
         """Send one frame and wait for its label."""
-        return self._await(self.submit(frame, name=name, captured_at=captured_at))
+        future = self.submit(frame, name=name, captured_at=captured_at)
+        self._outbox.wait(future.done, self._timeout)
+        return future.result()
 
     def stream(self, frames: Iterable[object]) -> Iterator[Result]:
         """The frames' results, in order, with many in flight. Dropped frames are left out.
@@ -113,19 +128,18 @@ class Agent:
         feed = _Feed()
         threading.Thread(target=self._read, args=(iter(frames), feed), name="edgepacb-reader", daemon=True).start()
         try:
-            while True:
-                with self._lock:
-                    self._lock.wait_for(lambda: feed.futures or feed.ended)
-                    if not feed.futures:
-                        return
-                    future, size = feed.futures.popleft()
-                    feed.size -= size
-                    if feed.size <= READ_AHEAD // 2 < feed.size + size:
-                        self._lock.notify_all()
-                with contextlib.suppress(FrameDroppedError):
-                    yield self._await(future)
+            while outcomes := self._collect(feed):
+                for outcome in outcomes:
+                    if isinstance(outcome, Result):
+                        yield outcome
+                    elif not isinstance(outcome, FrameDroppedError):
+                        raise outcome
+            if feed.error:
+                raise feed.error
         finally:
-            feed.ended = True
+            with self._lock:
+                feed.ended = True
+                self._lock.notify_all()
 
     def close(self) -> None:
         """Wait for the labels still owed, while they keep coming within the timeout, and disconnect."""
@@ -151,68 +165,71 @@ class Agent:
         else:
             self.close()
 
-    def _submit(self, item: Item) -> Future[Result]:
-        future = _Pending(item.index, item.name)
+    def _accept(self, item: Item, tell: Callable[[Result | FrameError], None]) -> None:
         if self._bgr:
             item = item._replace(frame=from_bgr(item.frame))
 
-        def accepted() -> bool:
+        def decided() -> bool:
             if entry := self._outbox.put(item, self._when_full):
-                self._futures[entry.seq] = future
+                self._waiters[entry.seq] = _Waiter(item.index, item.name, tell)
             elif self._when_full == "drop":
-                future.set_exception(dropped(item.index, item.name))
-            return bool(entry) or future.done()
+                tell(dropped(item.index, item.name))
+            return entry is not None or self._when_full == "drop"
 
-        self._outbox.wait(accepted, self._timeout)
-        return future
-
-    def _await(self, future: Future[Result]) -> Result:
-        if not future.done():
-            self._outbox.wait(future.done, self._timeout)
-        return future.result()
+        self._outbox.wait(decided, self._timeout)
 
     def _read(self, frames: Iterator[object], feed: _Feed) -> None:
         try:
             for position, frame in enumerate(frames):
                 item = checked(frame, position, None, None)
                 with self._lock:
-                    if feed.size > READ_AHEAD and len(feed.futures) > 1:
-                        while feed.size > READ_AHEAD // 2 and not (feed.ended or self._outbox.backlog.closed):
-                            self._lock.wait(0.1)
                     if feed.ended:
                         return
-                    feed.futures.append((self._submit(item), charge(item.frame)))
-                    feed.size += charge(item.frame)
-                    if len(feed.futures) == 1:
+                    self._accept(item, feed.outcomes.append)
+                    feed.sizes.append(size := charge(item.frame))
+                    feed.size += size
+                    if len(feed.sizes) == 1:
                         self._lock.notify_all()
+                    if feed.full:
+                        self._lock.wait_for(lambda: feed.hungry or self._outbox.backlog.closed)
         except BaseException as error:  # raised to the caller, after the results that come before it
-            failed: Future[Result] = Future()
-            failed.set_exception(error)
-            feed.futures.append((failed, 0))
+            feed.error = error
         finally:
             with self._lock:
                 feed.ended = True
                 self._lock.notify_all()
 
+    def _collect(self, feed: _Feed) -> list[Result | FrameError]:
+        """The outcomes that have come, once there is one; none at the stream's end."""
+        with self._lock:
+            self._lock.wait_for(lambda: feed.sizes or feed.ended)
+            if feed.sizes:
+                self._outbox.wait(lambda: feed.outcomes, self._timeout)
+            outcomes = [feed.outcomes.popleft() for _ in range(len(feed.outcomes))]
+            feed.size -= sum(feed.sizes.popleft() for _ in outcomes)
+            if feed.hungry:
+                self._lock.notify_all()
+        return outcomes
+
     def _resolve(self, outcomes: list[tuple[Entry, Result | FrameError]]) -> None:
         with self._lock:
-            futures = [self._futures.pop(entry.seq, None) for entry, _ in outcomes]
-        for future, (_, outcome) in zip(futures, outcomes, strict=True):
+            waiters = [self._waiters.pop(entry.seq, None) for entry, _ in outcomes]
+        for waiter, (_, outcome) in zip(waiters, outcomes, strict=True):
             if self._on_result and isinstance(outcome, Result):
                 try:
                     self._on_result(outcome)
                 except Exception:
                     logger.exception("on_result raised")
-            if future:
-                future.settle(outcome)
+            if waiter:
+                waiter.tell(outcome)
             elif isinstance(outcome, FrameError):
                 logger.warning("%s", outcome)
 
     def _abandon(self) -> None:
         self._outbox.close()
         with self._lock:
-            futures, self._futures = self._futures, {}
+            waiters, self._waiters = self._waiters, {}
         durable = self._outbox.backlog.spool.durable
         reason = "the agent closed first; " + ("the frame stays in the spool" if durable else "a spool would keep it")
-        for future in futures.values():
-            future.settle(failure(future.position, future.name, reason))
+        for position, name, tell in waiters.values():
+            tell(failure(position, name, reason))

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 
 from edgepacb.errors import InputError
-from edgepacb.frames import MAX_IMAGE_CHANNELS, Frame, FrameSpec, plain
+from edgepacb.frames import MAX_IMAGE_CHANNELS, NATIVE_TYPES, Frame, FrameSpec, plain
 
 FIT_VERSION = 1  # goes up whenever some frame would be fitted to other values
 
@@ -29,6 +29,8 @@ def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = ()) -> Frame:
 
 def supported(frame: object) -> object:
     """`frame` with the same values in a type that frames may have. What is no array of numbers is left for `plain`."""
+    if type(frame) is np.ndarray and frame.dtype in NATIVE_TYPES:
+        return frame
     if hasattr(frame, "getbands"):
         from edgepacb.sources.images import pixels
 

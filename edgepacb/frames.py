@@ -17,7 +17,7 @@ MAX_SAMPLES = 1 << 25  # holds a 4K colour image
 MAX_IMAGE_CHANNELS = 4
 MAX_WINDOW_CHANNELS = 1024
 
-_NATIVE = {np.dtype(name): name for name in DTYPES}  # `dtype.name` is too slow to call for each frame
+NATIVE_TYPES = {np.dtype(name): name for name in DTYPES}  # `dtype.name` is too slow to call for each frame
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class FrameSpec:
         if kind is None:
             narrow = frame.ndim == 2 and frame.shape[1] <= 16 and frame.shape[0] >= 4 * frame.shape[1]
             kind = "window" if frame.ndim == 1 or narrow else "image"
-        return cls(frame.shape, _NATIVE.get(frame.dtype) or frame.dtype.name, kind)
+        return cls(frame.shape, NATIVE_TYPES.get(frame.dtype) or frame.dtype.name, kind)
 
     @property
     def _axes(self) -> int:
@@ -107,7 +107,7 @@ def plain(frame: object) -> Frame:
         array = np.asarray(frame)
     except (TypeError, ValueError) as error:
         raise InputError(f"the frame is not an array of numbers ({error}); give a numpy array") from None
-    if array.dtype not in _NATIVE:
+    if array.dtype not in NATIVE_TYPES:
         if array.dtype.name not in DTYPES:
             raise InputError(f"frames of type {array.dtype} are not supported; convert them to {_one_of(DTYPES)}")
         array = array.astype(array.dtype.name, order="C")

@@ -12,12 +12,11 @@ import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.fitting import from_bgr, is_channels_first, supported
-from edgepacb.frames import DTYPES, MAX_SAMPLES, Frame, FrameSpec
+from edgepacb.frames import MAX_SAMPLES, NATIVE_TYPES, Frame, FrameSpec
 from edgepacb.sources.base import Item, Label, Source
 from edgepacb.sources.options import SourceOptions
 
 _BLOCK_BYTES = 1 << 18
-_FRAME_TYPES = frozenset(map(np.dtype, DTYPES))
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +76,7 @@ class ArraySource(Source):
     def _frame_type(self) -> np.dtype[Any]:
         """One type for all the frames, which holds every value."""
         dtype = np.dtype(self._stack.dtype.name)
-        if dtype in _FRAME_TYPES:
+        if dtype in NATIVE_TYPES:
             return dtype
         if dtype.itemsize < 4:
             return np.asarray(supported(np.zeros(1, dtype))).dtype
@@ -135,7 +134,7 @@ class IterableSource(Source):
 
     def _items(self) -> Generator[Item, None, None]:
         for index, given in enumerate(self._frames):
-            frame: Any = given if type(given) is np.ndarray and given.dtype in _FRAME_TYPES else supported(given)
+            frame: Any = supported(given)
             if isinstance(frame, np.ndarray):
                 # A copy, because a camera's loop often fills one buffer again and again.
                 frame = np.array(np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame, order="C")
