@@ -1,0 +1,52 @@
+"""Spools, results, state and keys as version 1 wrote them. They must open whole in every later release."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+
+from edgepacb import keys
+from edgepacb.cli import main
+from edgepacb.frames import FrameSpec
+from edgepacb.spool import DiskSpool
+from edgepacb_server.serving.drift import Detector
+from edgepacb_server.serving.session import Identity
+from edgepacb_server.serving.state import Standing, State
+from tests.live import rows
+from tests.processes import ROOT
+
+
+@pytest.fixture
+def frozen(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "frozen", tmp_path / "frozen")
+
+
+def test_a_spool(frozen):
+    with closing(DiskSpool(frozen / "spool-1")) as spool:
+        image, window = spool.take(9)
+        assert (spool.next_seq, spool.has_taken(("a file", 7)), spool.has_taken(("a file", 8))) == (2, True, False)
+    assert image[:5] == (0, b"frozen 1", 7, "gate.png", 1700000000.25)
+    assert (image.frame.dtype, image.frame.shape, image.frame.tobytes()) == ("uint8", (8, 8), bytes(range(64)))
+    assert (window.frame.tolist(), window.names) == ([[0.5, -1.0]], ("x", "y"))
+
+
+def test_results(frozen):
+    assert main(["merge", str(frozen / "results-1.db"), "-o", str(frozen / "new.db")]) == 0
+    (row,) = rows(frozen / "new.db", "SELECT * FROM results JOIN certificates ON results.certificate = id")
+    assert (row["name"], row["label"], row["code_length"], row["audit_label"]) == ("gate.png", 1, 21, 0)
+
+
+def test_a_servers_state(frozen):
+    with closing(State(frozen / "state-1")) as state:
+        standing = state.standing("base")
+        assert standing == Standing([Detector(0.02, 9, 1, [1.5, 2.5, 6.5])], True, None, 2, 300, 1, [])
+        assert state.sample("base", 1, FrameSpec((2,), "int16", "window")).tolist() == [[1, -2]]
+        with state.update("base", standing) as first_sight:
+            assert [first_sight(Identity("s", b"frozen 1", seq)) for seq in (0, 1)] == [False, True]
+
+
+def test_keys(tmp_path):
+    """The pair is the example in ZeroMQ's CURVE manual, and guards nothing."""
+    (tmp_path / "k.key").write_text("edgepacb secret-key 1 D:)Q[IlAW!ahhC2ac:9*A}h:p?([4%wOTJ%JR%cs\n")
+    (tmp_path / "k.pub").write_text("edgepacb public-key 1 Yne@$w-vo<fVvi]a<NY6T1ed:M$fCG*[IaLV{hID\n")
+    assert keys.read_pair(tmp_path / "k.key").public == keys.read_public(tmp_path / "k.pub")
