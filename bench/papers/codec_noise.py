@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 
 from bench.papers.output import parser_for, print_table, save, two_panels
-from bench.papers.tasks import DELTA, UNIT, Task, add_task_arguments, tasks_from
+from bench.papers.tasks import DELTA, PAPERS_MU, UNIT, Task, add_task_arguments, tasks_from
 from edgepacb import compress, decompress
 from edgepacb_server import bounds
 
@@ -82,6 +82,13 @@ def beside_printed(quality: int, ours: Result) -> dict[str, object]:
     return {"Quality": quality} | {name: f"{value:{form}} ({printed:g})" for (name, form), value, printed in cells}
 
 
+def jpeg_table(tasks: list[Task]) -> list[Result]:
+    results = [mean_result(tasks, jpeg(quality)) for quality in PRINTED]
+    rows = [beside_printed(*pair) for pair in zip(PRINTED, results, strict=True)]
+    print_table("JPEG: means over the tasks; the paper's in brackets.", rows)
+    return results
+
+
 def against_gaussian(setting: str, ours: Result) -> dict[str, object]:
     return {
         "Codec": setting,
@@ -129,11 +136,9 @@ def main(argv: list[str] | None = None) -> None:
     parser = parser_for(__doc__)
     add_task_arguments(parser, test_frames=300)  # JPEG 2000's search is slow
     args = parser.parse_args(argv)
+    jpeg_table(tasks_from(args, PAPERS_MU))
     tasks = tasks_from(args)
-    results = {"JPEG": [mean_result(tasks, jpeg(quality)) for quality in PRINTED]}
-    title = "JPEG: means over the tasks; the paper's in brackets."
-    print_table(title, [beside_printed(*pair) for pair in zip(PRINTED, results["JPEG"], strict=True)])
-
+    results = {"JPEG": jpeg_table(tasks)}
     settings = [f"JPEG, quality {quality}" for quality in PRINTED]
     for name, codec in ("JPEG 2000", "jpeg2000"), ("Embedded", "embedded"):
         results[name] = [mean_result(tasks, driven(codec, target * UNIT)) for target in TARGETS]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.papers.output import parser_for, print_table, save, two_panels
-from bench.papers.tasks import DELTA, UNIT, Task, add_task_arguments, tasks_from
+from bench.papers.tasks import DELTA, PAPERS_MU, UNIT, Task, add_task_arguments, tasks_from
 from edgepacb_server import bounds
 
 DRAWS = 5
@@ -50,20 +50,23 @@ def table_row(tasks: list[Task], sigma2: float, rng: np.random.Generator) -> dic
     }
 
 
-def draw_figure_2(tasks: list[Task], path: Path) -> None:
+def draw_figure_2(tasks: list[Task], papers_tasks: list[Task], path: Path) -> None:
     figure, (left, right) = two_panels()
-    levels = np.linspace(0, 1, 41)
+    levels = np.linspace(0, 1, 26) ** 2
     curves = {
         "b_eta": (r"$B_\eta$", Task.b_eta_as_printed),
         "eta_t": (r"$\eta_T$", Task.eta_t),
         "eta_s": (r"$\eta_S$", Task.eta_s),
     }
-    for field, (name, curve) in curves.items():
-        (line,) = left.plot(levels, [np.mean([curve(task, s * UNIT) for task in tasks]) for s in levels], label=name)
-        printed = [getattr(row, field) for row in PRINTED.values()]
-        left.plot(list(PRINTED), printed, "o", color=line.get_color(), fillstyle="none", label=f"{name} in the paper")
-    left.set(xlabel="σ², for pixels in [−1, 1]", ylabel="flip rate", title="Noise invariance", ylim=(0, 0.62))
-    left.legend(ncols=3, fontsize="small", loc="upper left", columnspacing=1)
+    for colour, (field, (name, curve)) in zip(("C0", "C1", "C2"), curves.items(), strict=True):
+        for group, style, label in (tasks, "-", name), (papers_tasks, "--", None):
+            means = [np.mean([curve(task, sigma2 * UNIT) for task in group]) for sigma2 in levels]
+            left.plot(levels, means, style, color=colour, label=label)
+        left.plot(list(PRINTED), [getattr(row, field) for row in PRINTED.values()], "o", color=colour, fillstyle="none")
+    for style, label in ("-", "default μ"), ("--", "the paper's μ"), ("o", "as printed"):
+        left.plot([], [], style, color="grey", fillstyle="none", label=label)
+    left.set(xlabel="σ², for pixels in [−1, 1]", ylabel="flip rate", title="Noise invariance", ylim=(0, None))
+    left.legend(ncols=2, fontsize="small", loc="lower right", bbox_to_anchor=(1, 0.2))
 
     grid, contours = np.linspace(0, 0.5, 26), np.arange(1, 9) / 10
     points = np.meshgrid(grid, grid)
@@ -81,15 +84,17 @@ def main(argv: list[str] | None = None) -> None:
     parser = parser_for(__doc__)
     add_task_arguments(parser)
     args = parser.parse_args(argv)
-    tasks, rng = tasks_from(args), np.random.default_rng(args.seed)
-    print_table("Means over the tasks; the paper's in brackets.", [table_row(tasks, s, rng) for s in PRINTED])
+    groups, rng = [], np.random.default_rng(args.seed)
+    for mu in (None, PAPERS_MU):
+        groups.append(tasks_from(args, mu))
+        print_table("Means over the tasks; the paper's in brackets.", [table_row(groups[-1], s, rng) for s in PRINTED])
     print()
     for m in (100, 500):
         gaps = [bounds.b_eta(row.eta_s, m, 0.0, DELTA) - row.b_eta for row in PRINTED.values()]
         print(
             f"The paper's η_S gives its B_η to within {np.sqrt(np.mean(np.square(gaps))):.3f} RMS at m = {m}, KL = 0."
         )
-    draw_figure_2(tasks, args.figures / "gaussian-noise.png")
+    draw_figure_2(*groups, args.figures / "gaussian-noise.png")
 
 
 if __name__ == "__main__":

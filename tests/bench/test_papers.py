@@ -26,7 +26,7 @@ def test_the_45_tasks_share_no_frame_and_leave_none_out():
     assert len({frame.tobytes() for task in tasks for frame in task.test}) == 900
 
 
-@pytest.mark.parametrize(("experiment", "rows"), [(gaussian_noise, 6), (codec_noise, 6 + 14)])
+@pytest.mark.parametrize(("experiment", "rows"), [(gaussian_noise, 6 + 6), (codec_noise, 6 + 6 + 14)])
 def test_table_1(experiment, rows, tmp_path, capsys):
     digits = saved(tmp_path / "digits.npz", *bars(1800))
     experiment.main(["--digits", digits, "--test-frames", "1", "--figures", str(tmp_path)])
