@@ -68,9 +68,9 @@ def compress(frame: object, max_sigma2: float, *, codec: str = "embedded", kind:
     if not (isinstance(max_sigma2, (float, Real)) and max_sigma2 >= 0):
         raise InputError(f"max_sigma2 is a mean squared error, so give a number from 0 up, not {max_sigma2!r}")
     array = plain(frame)
-    spec = FrameSpec.of(array, kind)
-    piece = _codec(codec, spec).encoder(array).advance(float(max_sigma2))
-    return Code(piece.payload, piece.sigma2, spec, codec, piece.exact)
+    chosen = _codec(codec, FrameSpec.of(array, kind))
+    piece = chosen.encoder(array).advance(float(max_sigma2))
+    return Code(piece.payload, piece.sigma2, chosen.spec, codec, piece.exact)
 
 
 def decompress(code: Code | bytes | bytearray | memoryview) -> Frame:
@@ -82,7 +82,7 @@ def decompress(code: Code | bytes | bytearray | memoryview) -> Frame:
     return _codec(code.codec, code.spec).decoder().feed(code.payload, code.exact)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=4)
 def _codec(name: str, spec: FrameSpec) -> Codec:
     return codec_class(name)(spec)
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from edgepacb.codecs.base import Codec
 from edgepacb.codecs.embedded import Embedded
+from edgepacb.codecs.noise import sigma2
 from edgepacb.codecs.standard import Avif, Jpeg, Jpeg2000, Webp
 from edgepacb.errors import InputError
-from edgepacb.frames import DTYPES, FrameSpec
+from edgepacb.frames import FrameSpec
 
 CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Embedded, Jpeg, Jpeg2000, Webp, Avif)}
 
@@ -18,11 +19,10 @@ def codec_class(name: str) -> type[Codec]:
 
 
 def warm_up() -> None:
-    """Compile and cache every kernel that any type of frame needs, so that no later call has to."""
-    for dtype in DTYPES:
-        frame = (np.arange(16 * 16 * 3) ** 2 % 251).astype(dtype).reshape(16, 16, 3)
-        codec = Embedded(FrameSpec.of(frame))
-        encoder, decoder = codec.encoder(frame), codec.decoder()
-        for target in (1000.0, 0.0):
-            piece = encoder.advance(target)
-            decoder.feed(piece.payload, piece.exact)
+    """Compile and cache every kernel, so that no later call has to. Each serves every type of frame."""
+    frame = np.arange(64, dtype=np.uint8).reshape(8, 8)
+    codec = Embedded(FrameSpec.of(frame))
+    encoder, decoder = codec.encoder(frame), codec.decoder()
+    for target in (100.0, 0.0):
+        piece = encoder.advance(target)
+        sigma2(frame, decoder.feed(piece.payload, piece.exact), codec.spec)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
@@ -16,6 +17,10 @@ logger = logging.getLogger(__name__)
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array, whose fields kernels read and write in place
+
+# Casts, typed as the plain numbers that kernels treat them as.
+int32, int64 = cast(Callable[[Any], int], np.int32), cast(Callable[[Any], int], np.int64)
+float32 = cast(Callable[[Any], float], np.float32)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,11 +45,6 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def called(function: _Function) -> _Function:
-    """Like `inlined`, for a function too long to be copied to each place that calls it."""
-    return cast(_Function, register_jitable(**_OPTIONS)(function))
-
-
 def _get(_: Any, array: Any, index: Any) -> Any:
     signature = array.dtype(array, numba.uintp)
     return signature, lambda context, builder, _, args: context.get_function(operator.getitem, signature)(builder, args)
@@ -55,24 +55,15 @@ def _put(_: Any, array: Any, index: Any, value: Any) -> Any:
     return signature, lambda context, builder, _, args: context.get_function(operator.setitem, signature)(builder, args)
 
 
-def _is_bytes(_: Any, array: Any) -> Any:
-    return numba.boolean(array), lambda context, *_: context.get_constant(numba.boolean, array.dtype == numba.uint8)
-
-
 # `array[index]` without the test for an index that counts from the end, which inner loops cannot afford.
 get: Callable[[Array, int], Any] = intrinsic(_get)
 put: Callable[[Array, int, Any], None] = intrinsic(_put)
-
-# Whether an array is of uint8. It is a constant, so the branch not taken costs nothing.
-is_bytes: Callable[[Array], bool] = intrinsic(_is_bytes)
 
 
 @cache
 def _source_digest() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(
-        b"".join(source for source in sources if b"\n@" in source and b"codecs.jit" in source)
-    ).hexdigest()[:8]
+    return hashlib.sha256(b"".join(source for source in sources if b"edgepacb.codecs.jit" in source)).hexdigest()[:8]
 
 
 @cache

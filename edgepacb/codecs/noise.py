@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgepacb.codecs.jit import Array, called, get, kernel
+from edgepacb.codecs.jit import Array, get, inlined, int32, kernel
 from edgepacb.frames import Frame, FrameSpec
 
 _BLOCK = 1 << 15  # this many squared differences of bytes fit in an int32, which vectorises best
@@ -30,22 +30,21 @@ def _measure(original: Array, decoded: Array, scales: Array) -> float:
     return measure(original, decoded, scales)
 
 
-@called
+@inlined
 def measure(original: Array, decoded: Array, scales: Array) -> float:
     """Given no scales, the frames are of uint8; given one for each channel, of float64."""
     total = 0.0
     if not scales.size:
         for start in range(0, original.size, _BLOCK):
-            block = np.int32(0)
+            block = int32(0)
             for i in range(start, min(start + _BLOCK, original.size)):
-                step = np.int32(np.int32(get(original, i)) - np.int32(get(decoded, i)))
-                block = np.int32(block + np.int32(step * step))
+                step = int32(int32(get(original, i)) - int32(get(decoded, i)))
+                block = int32(block + int32(step * step))
             total += float(block)
         return total / original.size
     ours, theirs = original.view(np.float64), decoded.view(np.float64)
-    share = 1.0 / ours.size  # taken inside the sum, which then overflows only if the mean does
     for channel in range(scales.size):
         for i in range(channel, ours.size, scales.size):
             error = (get(ours, i) - get(theirs, i)) / scales[channel]
-            total += error * share * error
-    return total
+            total += error * error
+    return total / ours.size

@@ -5,7 +5,7 @@ The stream is a number in [0, 1). Each bit narrows an interval around it, of whi
 
 import numpy as np
 
-from edgepacb.codecs.jit import Array, Record, get, inlined, put
+from edgepacb.codecs.jit import Array, Record, get, inlined, int64, put
 
 CODER = [
     ("low", np.int64),  # writing: the interval's start. Reading: how far above that the stream lies, at the least
@@ -33,7 +33,7 @@ _PROBABILITIES = np.concatenate((-_PROBABILITIES[:0:-1], _PROBABILITIES))
 @inlined
 def probability(weight: int, surest: int) -> int:
     """That of a 1, out of 2^16, for a sum of weights. `surest`, at most SUREST, limits the log-odds either way."""
-    return np.int64(get(_PROBABILITIES, SUREST + min(max(weight >> WEIGHT_FRACTION_BITS, -surest), surest)))
+    return int64(get(_PROBABILITIES, SUREST + min(max(weight >> WEIGHT_FRACTION_BITS, -surest), surest)))
 
 
 @inlined
@@ -77,7 +77,7 @@ def _shift_out(coder: Record, stream: Array, low: int) -> int:
 @inlined
 def settled(coder: Record, stream: Array) -> int:
     """How many of the bytes written no carry can change any more."""
-    length = coder.at - 1
+    length = int64(coder.at - 1)
     while length > 0 and get(stream, length) == 0xFF:
         length -= 1
     return length
@@ -109,7 +109,7 @@ def refill(coder: Record, piece: Array) -> None:
 def read_bit(coder: Record, piece: Array, chance: int) -> int:
     """The next bit if every continuation of the stream agrees on it; otherwise STARVED, and nothing changes."""
     split = coder.range * chance >> 16
-    bit = np.int64(coder.low < split)
+    bit = int64(coder.low < split)
     if bit != (coder.low + coder.slack < split):
         return STARVED
     low = coder.low - (split & (bit - 1))

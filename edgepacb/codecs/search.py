@@ -80,7 +80,7 @@ class ImageCodec(Codec):
             shares = (samples / np.float64(2) - low) / np.where(high > low, high - low, 1)
             samples, start = np.rint(shares * np.iinfo(self.dtype).max), ends.tobytes()
         planar = samples if len(self.shape) == 3 else samples.T
-        return start, np.ascontiguousarray(planar, self.dtype).reshape(self.shape)
+        return start, np.array(planar.reshape(self.shape), self.dtype, order="C")
 
     def frame(self, payload: bytes) -> Frame:
         """The frame in an untrusted payload."""

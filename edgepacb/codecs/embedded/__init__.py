@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from edgepacb.codecs.base import Codec, Decoder, Encoder
 from edgepacb.codecs.embedded import learning
-from edgepacb.codecs.embedded.coding import EmbeddedDecoder, EmbeddedEncoder
+from edgepacb.codecs.embedded.coding import EmbeddedDecoder, EmbeddedEncoder, Rivals
 from edgepacb.codecs.embedded.params import Params, default_params
 from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.exact import EXACT_VERSION
@@ -17,11 +17,13 @@ class Embedded(Codec):
 
     def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
         super().__init__(spec, params)
-        self._plan = Plan(spec, Params.unpack(params) if params else default_params(spec))
+        sets = (Params.unpack(params),) if params else default_params(spec)
+        self._plans = [Plan(spec, one, prefix=f"{i}" if len(sets) > 1 else "") for i, one in enumerate(sets)]
 
     @classmethod
     def learn(cls, spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> bytes:
-        return learning.learn(spec, frames, max_sigma2).pack() if len(frames) else b""
+        params = learning.learn(spec, frames, max_sigma2) if len(frames) else None
+        return params.pack() if params else b""
 
     @classmethod
     def supports(cls, spec: FrameSpec) -> bool:
@@ -29,10 +31,10 @@ class Embedded(Codec):
 
     @classmethod
     def version(cls) -> str:
-        return f"embedded 0; exact {EXACT_VERSION}"
+        return f"embedded 1; exact {EXACT_VERSION}"
 
     def encoder(self, frame: Frame) -> Encoder:
-        return EmbeddedEncoder(self._plan, frame)
+        return EmbeddedEncoder(self._plans[0], frame) if len(self._plans) == 1 else Rivals(self._plans, frame)
 
     def decoder(self) -> Decoder:
-        return EmbeddedDecoder(self._plan)
+        return EmbeddedDecoder(self._plans)

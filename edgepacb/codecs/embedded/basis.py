@@ -7,7 +7,7 @@ matrix transform). Stopped early, it needs fewer samples, bytes and operations, 
 import numpy as np
 
 from edgepacb.codecs.embedded.params import TURN
-from edgepacb.codecs.embedded.plan import rotations
+from edgepacb.codecs.embedded.transforms import rotations
 from edgepacb.codecs.jit import Array
 
 _MOST_TURNS = 3000
@@ -17,7 +17,7 @@ _LEAST_EVIDENCE = 12.0  # samples × correlation², of which chance alone gives 
 
 
 def fit_basis(coefficients: Array, floor: float) -> tuple[Array, Array, Array]:
-    """For one row a frame: the mean, the turns, and the rows as they then are. Variance under `floor` is never coded."""
+    """For one row a frame: the mean, the turns, and the rows once turned. Variance under `floor` is seldom coded."""
     mean = coefficients.mean(axis=0).astype(np.float16)
     columns = np.ascontiguousarray((coefficients - mean).T)
     chosen = np.argsort(-columns.var(axis=1), kind="stable")[:_MOST_TURNED]
@@ -50,7 +50,7 @@ def _best_turns(covariance: Array, floor: float, least: float) -> Array:
     angles -= np.pi / 2 * np.rint(angles / (np.pi / 2))
     turns = np.zeros(first.size, TURN)
     turns["first"], turns["second"], turns["tangent"] = first, second, np.rint(256 * np.tan(angles / 2))
-    return turns[turns["tangent"] != 0]
+    return turns.compress(turns["tangent"] != 0)
 
 
 def _turn(rows: Array, turns: Array) -> None:

@@ -1,19 +1,21 @@
 """The encoder and the decoder of one frame."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from edgepacb.codecs.base import Decoder, Encoder, Piece
-from edgepacb.codecs.embedded import kernels, partition
-from edgepacb.codecs.embedded.kernels import RESUME, UNREACHABLE
+from edgepacb.codecs.embedded import kernels
+from edgepacb.codecs.embedded.cut import NOWHERE
+from edgepacb.codecs.embedded.kernels import RESUME
 from edgepacb.codecs.embedded.plan import Plan
-from edgepacb.codecs.embedded.samples import Header
+from edgepacb.codecs.embedded.state import EVENT, Source, State
 from edgepacb.codecs.exact import decode_exact, encode_exact, shorter_exact
 from edgepacb.codecs.noise import as_bytes
 from edgepacb.frames import Frame
 
-_NO_SOURCE = partition.Source(np.zeros(0, np.float32), np.zeros(0, partition.EVENT), np.zeros(0, np.uint8))
+_NO_SOURCE = Source(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, np.uint8))
 
 
 class EmbeddedEncoder(Encoder):
@@ -21,7 +23,7 @@ class EmbeddedEncoder(Encoder):
         self._plan = plan
         self.state, self.source = plan.state(), plan.source()
         self._frame = frame
-        self._levels = plan.blank_levels
+        self._levels = plan.headers.blank_levels
         self._sent = 0
         self._sigma2 = math.nan  # until the first piece
         self._exact = False
@@ -35,80 +37,94 @@ class EmbeddedEncoder(Encoder):
         if self._exact or 0 < max_sigma2 >= self._sigma2:
             return Piece(b"", self._sigma2, False)
         piece = self.lossy(max_sigma2) if max_sigma2 > 0 else None
-        if piece is None:
-            payload = encode_exact(self._frame, self._plan.spec)
-        elif (payload := shorter_exact(self._frame, self._plan.spec, len(piece.payload))) is None:
+        payload = shorter_exact(self._frame, self._plan.spec, piece) if piece else b""
+        if piece and not payload:
             return piece
         self._exact, self._sigma2 = True, 0.0
-        return Piece(payload, 0.0, True)
+        return Piece(payload or encode_exact(self._frame, self._plan.spec), 0.0, True)
 
     def lossy(self, max_sigma2: float) -> Piece | None:
         """The further bytes that meet a target below the σ_c² reached so far, or None if no prefix does."""
         plan = self._plan
-        samples = as_bytes(self._frame, plan.sample_type)
-        header_bits = (
-            RESUME if self._sigma2 >= 0 else 0 if plan.narrow else self._write_header(samples.view(np.float64))
-        )
+        header_bits = RESUME if self._sigma2 >= 0 else 0 if plan.headers.empty else self._write_header()
         if header_bits is None:
             return None
         length, sigma2 = kernels.encode(
             plan.trees, plan.transform, plan.scratch(), self.state, self.source,
-            samples, header_bits, self._levels, plan.scales, plan.ratio * self.weight, float(max_sigma2),
+            as_bytes(self._frame, plan.sample_type), header_bits, self._levels, plan.scales,
+            plan.ratio * self.weight, float(max_sigma2),
         )  # fmt: skip
-        if length == UNREACHABLE:
+        if length == NOWHERE:
             return None
         payload = self.source.stream[self._sent : length].tobytes()
         self._sent, self._sigma2 = length, sigma2
         return Piece(payload, sigma2, False)
 
-    def _write_header(self, samples: Frame) -> int | None:
-        ranges = self._plan.ranges
-        header = ranges.header(samples.reshape(-1, self._plan.spec.channels))
+    def _write_header(self) -> int | None:
+        headers = self._plan.headers
+        header = headers.of(self._frame)
         if header is None:
             return None
-        self._levels, self.weight, bits = ranges.levels(header), ranges.weight(header), header.bits()
+        self._levels, self.weight, bits = headers.levels(header), headers.weight(header), headers.bits(header)
         start = (int(bits, 2) << -len(bits) % 8).to_bytes((len(bits) + 7) // 8)
         self.source.stream[: len(start)] = np.frombuffer(start, np.uint8)
         return len(bits)
 
 
+class Rivals(Encoder):
+    """Tries each plan on the first target, and stays with the one that needs the fewest bytes."""
+
+    def __init__(self, plans: Sequence[Plan], frame: Frame) -> None:
+        self._encoders = [EmbeddedEncoder(plan, frame) for plan in plans]
+
+    def advance(self, max_sigma2: float) -> Piece:
+        tries = ((encoder.advance(max_sigma2), encoder) for encoder in self._encoders[: None if max_sigma2 else 1])
+        piece, winner = min(tries, key=lambda tried: len(tried[0].payload))
+        self._encoders = [winner]
+        return piece
+
+
 class EmbeddedDecoder(Decoder):
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._state = plan.state()
-        self._levels = plan.blank_levels
-        self._start: bytes | None = b""  # the stream so far, until its header is whole
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self._plans = plans  # of two, the stream's first bit chooses one
+        self._plan = plans[0]
+        self._state: State | None = None  # until the header is whole
+        self._start = b""  # the stream until then
+        self._levels = self._plan.headers.blank_levels
         self._exact: Frame | None = None
 
     def __del__(self) -> None:
-        self._plan.idle_states.append(self._state)
+        if self._state:
+            self._plan.idle_states.append(self._state)
 
     def feed(self, payload: bytes, exact: bool) -> Frame:
-        plan = self._plan
+        spec = self._plan.spec
         if exact:
-            self._exact = decode_exact(payload, plan.spec)
+            self._exact = decode_exact(payload, spec)
         if self._exact is not None:
             return self._exact.copy()
-        header_bits, piece = (RESUME, bytearray(payload)) if self._start is None else self._begin(self._start + payload)
-        frame = np.empty(plan.spec.shape, plan.sample_type)
+        header_bits, piece = (RESUME, bytearray(payload)) if self._state else self._begin(payload)
+        if not self._state:
+            return np.zeros(spec.shape, spec.dtype)
+        plan, frame = self._plan, np.empty(spec.shape, self._plan.sample_type)
         kernels.decode(
             plan.trees, plan.transform, plan.scratch(), self._state, _NO_SOURCE,
             np.frombuffer(piece, np.uint8), header_bits, self._levels, as_bytes(frame, plan.sample_type),
         )  # fmt: skip
-        return frame if plan.narrow else frame.astype(plan.spec.dtype, copy=False)
+        return frame if plan.narrow else frame.astype(spec.dtype, copy=False)
 
-    def _begin(self, stream: bytes) -> tuple[int, bytearray]:
+    def _begin(self, payload: bytes) -> tuple[int, bytearray]:
         """How many bits of a byte the header took, and the stream from that byte on, without them."""
-        if self._plan.narrow:
-            self._start = None
-            return 0, bytearray(stream)
-        parsed = Header.parse(stream, self._plan.spec.channels)
-        if parsed is None:
-            self._start = stream
-            return 0, bytearray()
-        self._start, self._levels = None, self._plan.ranges.levels(parsed[0])
-        whole, bits = divmod(parsed[1], 8)
-        rest = bytearray(stream[whole:])
+        whole = bits = 0
+        stream = self._start + payload
+        if not self._plan.headers.empty:
+            self._plan = self._plans[stream[0] >> 7 if stream and len(self._plans) > 1 else 0]
+            parsed = self._plan.headers.parse(stream)
+            if parsed is None:
+                self._start = stream
+                return 0, bytearray()
+            self._levels, (whole, bits) = self._plan.headers.levels(parsed[0]), divmod(parsed[1], 8)
+        self._state, rest = self._plan.state(), bytearray(stream[whole:])
         if bits:
             rest[0] &= 0xFF >> bits
         return bits, rest

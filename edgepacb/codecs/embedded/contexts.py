@@ -1,17 +1,19 @@
-"""The contexts of each kind of bit: which three weights add up to its log-odds.
+"""The contexts of each kind of bit: the two weights that add up to its log-odds.
 
-They are read from the marks. A node's mark is 0 until it is significant. Then it is 1, and it doubles with each plane
-up to a limit, so that it stands for the node's size against the threshold. Its top bit is a coefficient's sign.
+They are read from the marks, one int16 for each node. A node that turns significant adds to the marks of its
+neighbours and relatives, and with each plane those sums double. So one load tells how large, against the threshold,
+the coefficients around a node are known to be.
 """
 
 import numpy as np
 
-from edgepacb.codecs.embedded.layout import ORIENTATIONS
-from edgepacb.codecs.jit import Array, Record, get, inlined
+from edgepacb.codecs.embedded.layout import ORIENTATIONS, SIGN_CHANNELS
+from edgepacb.codecs.jit import Array, Record, get, inlined, int64, put
 
-NEGATIVE = 0x80
-SIZE = NEGATIVE - 1  # masks a mark, or a sum of a few, to leave the sizes
-OLDEST = 8
+# A mark's fields: the sum over neighbours, that over relatives, and a coefficient's sign as +1 or -1.
+_NEAR, _FAR_SHIFT, _FAR, _SIGN_SHIFT = 0xFF, 8, 0x3F, 14
+_TO_CORNER, _TO_COUSIN, _TO_TWIN, _TO_FINER = 1, 1 << _FAR_SHIFT, 2 << _FAR_SHIFT, 4 << _FAR_SHIFT
+_MOST_NEAR, _MOST_FAR = 192, 40  # doubling stops here, which leaves room for all that a node can still be given
 
 # Why a node is being tested. From 2 to 4: it and its later siblings are that many, and one must be significant.
 AGAIN, AFTER_SIBLING = 0, 1
@@ -23,89 +25,105 @@ _DEPTHS = 3
 
 
 def _bins(*starts: int) -> Array:
-    return (np.searchsorted(starts, np.arange(NEGATIVE), side="right") - 1).astype(np.uint8)
+    return (np.searchsorted(starts, np.arange(_NEAR + 1), side="right") - 1).astype(np.uint8)
 
 
-_SIX, _FIVE, _FOUR = _bins(0, 1, 2, 3, 5, 9), _bins(0, 1, 2, 4, 8), _bins(0, 1, 3, 7)
-_SIGNS = np.array([0] + [1] * SIZE + [0] + [-1] * SIZE, np.int8)
+_NEARS, _FARS = 16, 8
+_NEAR_BINS = _bins(0, 1, 2, 3, 5, 7, 9, 12, 15, 19, 25, 33, 44, 60, 85, 130)
+_FAR_BINS = _bins(0, 1, 2, 4, 6, 9, 15, 26)
 
 _BY_SITUATION = 0
-_BY_NEIGHBOURS = _BY_SITUATION + _DEPTHS * HEADROOMS * _SITUATIONS * 2
-_BY_RELATIVES = _BY_NEIGHBOURS + _DEPTHS * 2 * 6 * 5 * 5 * 2
-_SIGN_BY_NEIGHBOURS = _BY_RELATIVES + _DEPTHS * 2 * 3 * 4 * 4 * 4 * 4
-_SIGN_BY_TWINS = _SIGN_BY_NEIGHBOURS + ORIENTATIONS * 81
-_SIGN_BY_OTHERS = _SIGN_BY_TWINS + 3 * 9
-_REFINEMENT = _SIGN_BY_OTHERS + ORIENTATIONS * 81
-WEIGHTS = _REFINEMENT + 2 * (HEADROOMS + 6) + 2
+_BY_MARK = _BY_SITUATION + _DEPTHS * HEADROOMS * 2 * _SITUATIONS
+_SIGN_BY_NEIGHBOURS = _BY_MARK + _DEPTHS * 2 * 2 * _NEARS * _FARS
+_SIGN_BY_OTHERS = _SIGN_BY_NEIGHBOURS + ORIENTATIONS * 5 * 5 * 3
+_SIGN_BY_TWINS = _SIGN_BY_OTHERS + ORIENTATIONS * 5 * 5
+_REFINEMENT = _SIGN_BY_TWINS + SIGN_CHANNELS * 3 * 3
+WEIGHTS = _REFINEMENT + 2 * (HEADROOMS + _NEARS)
 
 
 @inlined
 def headroom(grid: Record, plane: int) -> int:
-    return min(max(NO_HEADROOM + grid.strength - 2 * plane, 0), HEADROOMS - 1)
+    return min(max(NO_HEADROOM + int64(grid.strength) - 2 * plane, 0), HEADROOMS - 1)
 
 
 @inlined
-def significance(marks: Array, grid: Record, y: int, x: int, situation: int, room: int) -> tuple[int, int, int]:
-    at = grid.marks + y * grid.stride + x
-    along, across = _pair(marks, at, grid.along), _pair(marks, at, grid.across)
-    corners = _pair(marks, at, grid.stride - 1) + _pair(marks, at, grid.stride + 1)
-    parent = _parent(marks, grid, y, x) & SIZE
-    cousins = (get(marks, at + grid.cousin) + get(marks, at + grid.other_cousin)) & SIZE
-    twins = (get(marks, at + grid.twin) + get(marks, at + grid.other_twin)) & SIZE
+def tables(grid: Record, room: int) -> tuple[int, int]:
+    """Where the weights start that all of a grid's tests in one plane choose from."""
     depth = min(grid.depth, _DEPTHS - 1)
-    near = along + across + corners
-    diagonal = grid.orientation >= 3
-    neighbours = ((depth * 2 + diagonal) * 6 + get(_SIX, along)) * 5 + get(_FIVE, across)
-    neighbours = (neighbours * 5 + get(_FIVE, corners)) * 2 + (situation == AGAIN)
-    relatives = ((depth * 2 + (grid.channel > 0)) * 3 + (near > 0) + (near > 4)) * 4 + get(_FOUR, parent)
-    relatives = (relatives * 4 + get(_FOUR, cousins)) * 4 + get(_FOUR, twins)
-    far = _pair(marks, at, 2 * grid.along) + _pair(marks, at, 2 * grid.across)
-    return (
-        _BY_SITUATION + ((depth * HEADROOMS + room) * _SITUATIONS + situation) * 2 + (near > 0),
-        _BY_NEIGHBOURS + neighbours,
-        _BY_RELATIVES + relatives * 4 + get(_FOUR, far),
+    by_mark = _BY_MARK + (2 * depth + (grid.channel > 0)) * 2 * _NEARS * _FARS
+    return _BY_SITUATION + (depth * HEADROOMS + room) * 2 * _SITUATIONS, by_mark
+
+
+@inlined
+def significance(starts: tuple[int, int], mark: int, situation: int) -> tuple[int, int]:
+    by_situation, by_mark = starts
+    near, far = get(_NEAR_BINS, mark & _NEAR), get(_FAR_BINS, mark >> _FAR_SHIFT & _FAR)
+    return by_situation + 2 * situation + (near > 2), by_mark + 2 * (near * _FARS + far) + (situation == AGAIN)
+
+
+@inlined
+def sign(marks: Array, grid: Record, at: int) -> tuple[int, int]:
+    stride = int64(grid.stride)
+    slant = _signs(marks, at, stride + 1) - _signs(marks, at, stride - 1)
+    near = (
+        ((grid.orientation * 5 + _signs(marks, at, 1)) * 5 + _signs(marks, at, stride)) * 3 + (slant > 0) + (slant >= 0)
     )
+    if grid.channel:
+        twins = 3 * _sign(marks, at + grid.twin) + _sign(marks, at + grid.other_twin)
+        return _SIGN_BY_NEIGHBOURS + near, _SIGN_BY_TWINS + 9 * grid.channel + 4 + twins
+    others = (grid.orientation * 5 + _signs(marks, at, 2)) * 5 + _signs(marks, at, 2 * stride)
+    return _SIGN_BY_NEIGHBOURS + near, _SIGN_BY_OTHERS + others
 
 
 @inlined
-def sign(marks: Array, grid: Record, y: int, x: int) -> tuple[int, int, int]:
-    at = grid.marks + y * grid.stride + x
-    near = _trend(marks, at, grid.along) * 3 + _trend(marks, at, grid.across)
-    far = _trend(marks, at, 2 * grid.along) * 3 + _trend(marks, at, 2 * grid.across)
-    twins = _sign(marks, at + grid.twin) * 3 + _sign(marks, at + grid.other_twin)
-    corners = _trend(marks, at, grid.stride - 1) * 3 + _trend(marks, at, grid.stride + 1)
-    others = _sign(marks, at + grid.cousin) * 3 + get(_SIGNS, _parent(marks, grid, y, x)) + 1
-    return (
-        _SIGN_BY_NEIGHBOURS + (grid.orientation * 9 + near) * 9 + far,
-        _SIGN_BY_TWINS + grid.channel * 9 + twins,
-        _SIGN_BY_OTHERS + (grid.orientation * 9 + corners) * 9 + others,
-    )
-
-
-@inlined
-def refinement(marks: Array, grid: Record, y: int, x: int, room: int) -> tuple[int, int, int]:
-    at = grid.marks + y * grid.stride + x
-    later = np.int64(get(marks, at) & SIZE > 2)
-    near = _pair(marks, at, 1) + _pair(marks, at, grid.stride)
-    start = _REFINEMENT + later * (HEADROOMS + 7)
-    return start + room, start + HEADROOMS + get(_SIX, near >> 1), start + HEADROOMS + 6
-
-
-@inlined
-def _pair(marks: Array, at: int, step: int) -> int:
-    return np.int64(get(marks, at - step) + get(marks, at + step)) & SIZE
-
-
-@inlined
-def _parent(marks: Array, grid: Record, y: int, x: int) -> int:
-    return np.int64(get(marks, grid.parent + (y >> grid.parent_shift) * grid.parent_stride + (x >> grid.parent_shift)))
+def _signs(marks: Array, at: int, step: int) -> int:
+    return 2 + _sign(marks, at - step) + _sign(marks, at + step)
 
 
 @inlined
 def _sign(marks: Array, at: int) -> int:
-    return get(_SIGNS, get(marks, at)) + 1
+    return int64(get(marks, at) >> _SIGN_SHIFT)
 
 
 @inlined
-def _trend(marks: Array, at: int, step: int) -> int:
-    return min(max(get(_SIGNS, get(marks, at - step)) + get(_SIGNS, get(marks, at + step)), -1), 1) + 1
+def refinement(mark: int, room: int, first: bool) -> tuple[int, int]:
+    start = _REFINEMENT + first * (HEADROOMS + _NEARS)
+    return start + room, start + HEADROOMS + get(_NEAR_BINS, mark & _NEAR)
+
+
+@inlined
+def announce(marks: Array, grid: Record, y: int, x: int, sign: int) -> None:
+    """Tell the nodes around that this one has turned significant."""
+    stride, sideways, upright = int64(grid.stride), grid.sideways, grid.upright
+    at = grid.marks + y * stride + x
+    _add(marks, at, sign << _SIGN_SHIFT)
+    _add_around(marks, at, 1, sideways)
+    _add_around(marks, at, stride, upright)
+    _add_around(marks, at - stride, 1, _TO_CORNER)
+    _add_around(marks, at + stride, 1, _TO_CORNER)
+    _add(marks, at + grid.cousin, _TO_COUSIN)
+    _add(marks, at + grid.other_cousin, _TO_COUSIN)
+    _add(marks, at + grid.twin, _TO_TWIN)
+    _add(marks, at + grid.other_twin, _TO_TWIN)
+    _add(marks, grid.finer + y * grid.finer_stride + x, _TO_FINER)
+
+
+@inlined
+def _add(marks: Array, at: int, amount: int) -> None:
+    put(marks, at, get(marks, at) + amount)
+
+
+@inlined
+def _add_around(marks: Array, at: int, step: int, amount: int) -> None:
+    put(marks, at - step, get(marks, at - step) + amount)
+    put(marks, at + step, get(marks, at + step) + amount)
+
+
+@inlined
+def age(marks: Array, start: int, end: int) -> None:
+    """The threshold has halved."""
+    for i in range(start, end):
+        mark = get(marks, i)
+        near = min(np.int16((mark & _NEAR) << 1), np.int16(_MOST_NEAR))
+        far = min(np.int16((mark & _FAR << _FAR_SHIFT) << 1), np.int16(_MOST_FAR << _FAR_SHIFT))
+        put(marks, i, (mark & -1 << _SIGN_SHIFT) | far | near)

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from edgepacb.codecs.jit import Array
 
-MARGIN = 2  # of blank marks around each grid, so that a node at the edge has neighbours too
 ORIENTATIONS = 5
+SIGN_CHANNELS = 12  # later channels share the last one's contexts
 
 _LOW, _UPRIGHT, _LEVEL, _DIAGONAL, _SPECTRUM = range(ORIENTATIONS)  # the edges that a band shows
+_SHARES = ((4, 4), (2, 7), (7, 2), (4, 4), (5, 4))  # by orientation: what a node gives its neighbours aside and above
+_MARGIN = 2  # of marks around each grid, so that a node at the edge has neighbours too
+
 # The norms of the wavelet's basis functions along one axis, by the number of times that the axis was split.
 _LOW_NORMS = (1.0, 1.13976, 1.34166, 1.55838, 1.79694, 2.06741, 2.37718, 2.73296, 3.14186)
 _HIGH_NORMS = (1.0, 0.88728, 0.98347, 1.17216, 1.37033, 1.58317, 1.8224, 2.09573, 2.40946)
-_FIRST_FREQUENCIES = (0, 1, 8, 32, 64, 128)
-_STRENGTH_OF_BYTES = 6
-_REFINED_BEFORE_DEPTH = 3
+_FIRST_FREQUENCIES = (0, 1, 8, 32, 64, 128)  # of the cosine transform's bands
 
 GRID = np.dtype(
     [
@@ -25,29 +26,30 @@ GRID = np.dtype(
         ("height", np.int32),
         ("width", np.int32),
         ("shift", np.int32),  # a node is named y << shift | x
-        ("marks", np.int32),  # where its marks start
-        ("stride", np.int32),  # from one row of its marks to the next
-        ("values", np.int32),  # where its coefficients, or the peaks over them, start
-        ("pitch", np.int32),
         ("list", np.int32),  # where its list of nodes starts
-        ("parent", np.int32),  # where the marks of its place in the next coarser band start
-        ("parent_stride", np.int32),
-        ("parent_shift", np.int32),
-        ("cousin", np.int32),  # from a mark to those of its place in related bands; 0 if there are none
-        ("other_cousin", np.int32),
-        ("twin", np.int32),
-        ("other_twin", np.int32),
-        ("along", np.int32),  # from a mark to the next along the band's edges
-        ("across", np.int32),
-        ("orientation", np.int32),
-        ("channel", np.int32),  # 0, 1, or 2 for all later ones
-        ("strength", np.int32),
-        ("gain", np.float32),  # a coefficient times this is what it weighs in the frame's error
+        ("values", np.int32),  # where its coefficients, or the peaks over them, start
+        ("pitch", np.int32),  # from one row of those to the next
+        ("gain", np.float32),  # a value times this is what it weighs in the frame's error
         ("loss", np.float32),  # 1 / gain
+        ("marks", np.int32),  # where its marks start
+        ("stride", np.int32),  # from one row of those to the next
+        ("sideways", np.int32),  # what a significant node adds to the marks left and right of it
+        ("upright", np.int32),  # and to those above and below
+        ("cousin", np.int32),  # from a mark to that of its place in a related band; 0 if there is none
+        ("other_cousin", np.int32),
+        ("twin", np.int32),  # the same, for the same band in other channels
+        ("other_twin", np.int32),
+        ("finer", np.int32),  # where the marks start for the same places in the next finer band
+        ("finer_stride", np.int32),
+        ("orientation", np.int32),
+        ("channel", np.int32),
+        ("strength", np.int32),
     ],
     align=True,
 )
 PASS = np.dtype([("grid", np.int32), ("refines", np.int32)], align=True)
+
+_Grids: TypeAlias = dict[tuple[int, int, int, int], dict[str, float]]  # by channel, scale, orientation and depth
 
 
 class Band(NamedTuple):
@@ -68,31 +70,31 @@ class Band(NamedTuple):
 
 class Layout(NamedTuple):
     grids: Array
-    passes: Array  # the grids, in the order in which each plane visits them
-    marks: int  # the size of the array of marks
-    values: int  # of coefficients and peaks
+    passes: Array  # what each plane does, in order
+    marks: int  # how many there are
+    values: int  # coefficients and peaks
     nodes: int
 
 
-def wavelet_bands(channels: int, height: int, width: int, levels: int) -> list[Band]:
+def wavelet_bands(channels: int, height: int, width: int, levels: int, colour: bool) -> list[Band]:
     bands = []
-    rows, columns, across, down = height, width, 0, 0
+    rows, columns, down, across = height, width, 0, 0
     for level in range(levels):
-        low_rows, low_columns = (rows + 1) // 2, (columns + 1) // 2
-        across, down = across + (columns > 1), down + (rows > 1)
-        high_rows, high_columns, row = rows - low_rows, columns - low_columns, width << level
-        for orientation, *extent, start, gain in (
-            (_DIAGONAL, high_rows, high_columns, row + low_columns, _HIGH_NORMS[down] * _HIGH_NORMS[across]),
-            (_LEVEL, high_rows, low_columns, row, _HIGH_NORMS[down] * _LOW_NORMS[across]),
-            (_UPRIGHT, low_rows, high_columns, low_columns, _LOW_NORMS[down] * _HIGH_NORMS[across]),
+        down, across = down + (rows > 1), across + (columns > 1)
+        high_rows, high_columns, row = rows // 2, columns // 2, width << level
+        rows, columns = rows - high_rows, columns - high_columns
+        for orientation, tall, wide, start, gain in (
+            (_DIAGONAL, high_rows, high_columns, row + columns, _HIGH_NORMS[down] * _HIGH_NORMS[across]),
+            (_LEVEL, high_rows, columns, row, _HIGH_NORMS[down] * _LOW_NORMS[across]),
+            (_UPRIGHT, rows, high_columns, columns, _LOW_NORMS[down] * _HIGH_NORMS[across]),
         ):
-            strength = _STRENGTH_OF_BYTES + 3 * level - 2 * (orientation == _DIAGONAL)
-            if min(extent):
-                bands.append(Band(0, levels - level, orientation, *extent, start, 2 * row, gain, strength))
-        rows, columns = low_rows, low_columns
-    strength = _STRENGTH_OF_BYTES + 2 * levels + 8
-    bands.append(Band(0, 0, _LOW, rows, columns, 0, width << levels, _LOW_NORMS[down] * _LOW_NORMS[across], strength))
-    return _in_each_channel(bands[::-1], channels, height * width, fading=4 * (channels >= 3))
+            strength = 3 * level + (4 if orientation == _DIAGONAL else 6)
+            if tall and wide:
+                bands.append(Band(0, levels - level, orientation, tall, wide, start, 2 * row, gain, strength))
+    gain = _LOW_NORMS[down] * _LOW_NORMS[across]
+    bands.append(Band(0, 0, _LOW, rows, columns, 0, width << levels, gain, 2 * levels + 14))
+    bands = _in_each_channel(bands[::-1], channels, height * width)
+    return [band._replace(strength=band.strength - 4) if colour and band.channel in (1, 2) else band for band in bands]
 
 
 def cosine_bands(channels: int, blocks: int, block: int) -> list[Band]:
@@ -101,7 +103,7 @@ def cosine_bands(channels: int, blocks: int, block: int) -> list[Band]:
         Band(0, scale, _SPECTRUM, blocks, end - first, first, block, 1.0, 12 - 6 * first // block)
         for scale, (first, end) in enumerate(pairwise(edges))
     ]
-    return _in_each_channel(bands, channels, blocks * block, fading=0)
+    return _in_each_channel(bands, channels, blocks * block)
 
 
 def sorted_bands(strengths: Sequence[int]) -> list[Band]:
@@ -114,12 +116,8 @@ def sorted_bands(strengths: Sequence[int]) -> list[Band]:
     return bands
 
 
-def _in_each_channel(bands: list[Band], channels: int, area: int, fading: int) -> list[Band]:
-    return [
-        band._replace(channel=c, start=band.start + c * area, strength=band.strength - fading * (c in (1, 2)))
-        for c in range(channels)
-        for band in bands
-    ]
+def _in_each_channel(bands: list[Band], channels: int, area: int) -> list[Band]:
+    return [band._replace(channel=c, start=band.start + c * area) for c in range(channels) for band in bands]
 
 
 def lay_out(bands: list[Band]) -> Layout:
@@ -128,70 +126,55 @@ def lay_out(bands: list[Band]) -> Layout:
     for band in bands:
         height, width = extents.get(band.scale, (0, 0))
         extents[band.scale] = max(height, band.height), max(width, band.width)
-    grids: dict[tuple[int, int, int, int], dict[str, float]] = {}
-    marks, nodes, values = 1, 0, sum(band.height * band.width for band in bands)
+    grids: _Grids = {}
+    marks = max(band.width for band in bands)  # the first ones take what is meant for a finer band that is not there
+    nodes, values = 0, sum(band.height * band.width for band in bands)
     for band in bands:
         for depth in range((max(band.height, band.width) - 1).bit_length() + 1):
-            height, width, rows, columns = (_shrunk(side, depth) for side in (*band[3:5], *extents[band.scale]))
-            stride = columns + MARGIN
-            along, across = (stride, 1) if band.orientation == _UPRIGHT else (1, stride)
-            grids[band.channel, band.scale, band.orientation, depth] = {
-                **{"depth": depth, "height": height, "width": width, "shift": (width - 1).bit_length()},
-                **{"marks": marks + MARGIN * (stride + 1), "stride": stride, "along": along, "across": across},
-                **{
-                    "values": values if depth else band.start,
-                    "pitch": width if depth or height == 1 else band.pitch,
-                    "list": nodes,
-                },
-                **{"orientation": band.orientation, "channel": min(band.channel, 2)},
-                **{"strength": band.strength, "gain": 1.0 if depth else band.gain, "loss": 1 / band.gain},
+            height, width, rows, columns = (
+                ((side - 1) >> depth) + 1 for side in (band.height, band.width, *extents[band.scale])
+            )
+            stride = columns + _MARGIN
+            grids[band.channel, band.scale, band.orientation, depth] = _grid(band, depth, height, width, values) | {
+                "marks": marks + _MARGIN * (stride + 1),
+                "stride": stride,
+                "list": nodes,
             }
-            marks += (rows + 2 * MARGIN) * stride + 2 * MARGIN
+            marks += (rows + 2 * _MARGIN) * stride + 2 * _MARGIN
             nodes += height * width
             values += height * width if depth else 0
-    channels = bands[-1].channel + 1
-    rows = [{**grid, **_relatives(grids, *key, channels)} for key, grid in grids.items()]
-    table = np.array([tuple(row[name] for name in GRID.names or ()) for row in rows], GRID)
+    fields = (grid | _relatives(grids, *key) for key, grid in grids.items())
+    table = np.array([tuple(grid[name] for name in GRID.names or ()) for grid in fields], GRID)
     return Layout(table, _passes(table), marks, values, nodes)
 
 
-def _passes(grids: Array) -> Array:
-    """In order of the error that a bit removes: tests before refinement, small nodes and strong bands first."""
-    order = np.lexsort((-grids["strength"], grids["depth"]))
-    depths = grids["depth"][order]
-    passes = [(grid, False) for grid in order[depths < _REFINED_BEFORE_DEPTH]]
-    passes += [(grid, True) for grid in order[depths == 0]]
-    passes += [(grid, False) for grid in order[depths >= _REFINED_BEFORE_DEPTH]]
-    return np.array(passes, PASS)
+def _grid(band: Band, depth: int, height: int, width: int, peaks: int) -> dict[str, float]:
+    start, pitch, gain = (peaks, width, 1.0) if depth else (band.start, band.pitch if height > 1 else 0, band.gain)
+    sideways, upright = _SHARES[band.orientation]
+    return (
+        {"depth": depth, "height": height, "width": width, "shift": (width - 1).bit_length()}
+        | {"values": start, "pitch": pitch, "gain": gain, "loss": 1 / gain, "sideways": sideways, "upright": upright}
+        | {"orientation": band.orientation, "channel": min(band.channel, SIGN_CHANNELS - 1), "strength": band.strength}
+    )
 
 
-def _shrunk(side: int, depth: int) -> int:
-    return ((side - 1) >> depth) + 1
-
-
-def _relatives(
-    grids: dict[tuple[int, int, int, int], dict[str, float]],
-    channel: int,
-    scale: int,
-    orientation: int,
-    depth: int,
-    channels: int,
-) -> dict[str, float]:
+def _relatives(grids: _Grids, channel: int, scale: int, orientation: int, depth: int) -> dict[str, float]:
     own = grids[channel, scale, orientation, depth]
-
-    def step(other_channel: int, other_orientation: int) -> float:
-        return grids.get((other_channel, scale, other_orientation, depth), own)["marks"] - own["marks"]
-
     twins = [(1, 2), (0, 2), (0, 1)][channel] if channel < 3 else (channel - 3, channel - 1)
-    found = {"twin": step(twins[0], orientation), "other_twin": step(twins[1], orientation)}
+    related = [(twin, orientation) for twin in twins]
+    finer = None
     if orientation == _SPECTRUM:
-        found |= {"cousin": step(channel - 2, orientation), "other_cousin": step(channel + 3, orientation)}
+        related += [(channel + 1, orientation), (channel + 3, orientation)]
     else:
-        found |= {
-            "cousin": step(channel, orientation % 3 + 1),
-            "other_cousin": step(channel, (orientation + 1) % 3 + 1),
-        }
-    parent = grids.get((channel, scale - 1, orientation, max(depth - 1, 0)))
-    if parent is None or orientation == _SPECTRUM:
-        return found | {"parent": 0, "parent_stride": 0, "parent_shift": 31}
-    return found | {"parent": parent["marks"], "parent_stride": parent["stride"], "parent_shift": depth == 0}
+        related += [(channel, orientation % 3 + 1), (channel, (orientation + 1) % 3 + 1)]
+        finer = grids.get((channel, scale + 1, orientation, depth + 1))
+    steps = (grids.get((c, scale, o, depth), own)["marks"] - own["marks"] for c, o in related)
+    found = dict(zip(("twin", "other_twin", "cousin", "other_cousin"), steps, strict=True))
+    return found | {"finer": finer["marks"] if finer else 0, "finer_stride": finer["stride"] if finer else 0}
+
+
+def _passes(grids: Array) -> Array:
+    """In order of the error that a bit removes: small nodes and strong bands first, and refinement last."""
+    order = np.lexsort((-grids["strength"], grids["depth"]))
+    leaves = order[grids["depth"][order] == 0]
+    return np.array([(grid, False) for grid in order] + [(grid, True) for grid in leaves], PASS)

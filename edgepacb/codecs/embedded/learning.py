@@ -15,6 +15,7 @@ import numpy as np
 from edgepacb.codecs.embedded import contexts
 from edgepacb.codecs.embedded.basis import fit_basis
 from edgepacb.codecs.embedded.coding import EmbeddedEncoder
+from edgepacb.codecs.embedded.header import Headers, is_narrow
 from edgepacb.codecs.embedded.params import MAX_SORTED, PRIOR_BITS, STRENGTHS, Params, default_params
 from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.jit import Array
@@ -27,8 +28,8 @@ _FEWEST_FOR_BASIS = 40
 _HELD_OUT = 8  # one frame in this many
 _BLOCKS = (16, 32, 64, 128, 256)
 _RUNGS = 4
-_FIRST_RATE, _LAST_RATE = 200, 10
-_RATES = (8, 24, 48, 96)
+_FIRST_RATE, _LAST_RATE = 300, 10
+_RATES = (16, 64, 160, 400)
 _EVIDENCE = 50  # coefficients that weigh as much as a point's old value
 
 
@@ -40,13 +41,14 @@ class Lesson(NamedTuple):
     targets: Sequence[float]
 
 
-def learn(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> Params:
+def learn(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> Params | None:
+    """None if the frames teach nothing, as when they are constant or beyond what float64 can square."""
     count = min(max(_MOST_SAMPLES // spec.size, 1), _MOST_FRAMES, len(frames))
     sample = [frames[i * len(frames) // count] for i in range(count)]
-    start = _with_ranges(spec, default_params(spec), sample)
-    coefficients, weights = _analyse(spec, start, sample)
+    start = _with_ranges(spec, default_params(spec)[0], sample)
+    _, weights = _analyse(spec, start, sample)
     if not (len(weights) and 0 < (targets := _targets(spec, sample, max_sigma2))[-1] <= targets[0] < math.inf):
-        return default_params(spec)
+        return None
     trial = Lesson(spec, sample[::_HELD_OUT][:_MOST_TRIALS], targets)
     lesson = Lesson(spec, [frame for i, frame in enumerate(sample) if i % _HELD_OUT] or sample, targets)
     if spec.kind == "window":
@@ -61,13 +63,13 @@ def learn(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> Params
 
 def _with_ranges(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> Params:
     """With the centres and the exponent that make a usual wide frame's header shortest."""
-    if Plan(spec, params).narrow:
+    if is_narrow(spec):
         return params
     tables = [frame.reshape(-1, spec.channels).astype(np.float64) for frame in frames]
     means = [(table / len(table)).sum(axis=0) for table in tables]
     params = replace(params, centres=np.nan_to_num(np.quantile(means, 0.5, axis=0, method="lower")))
-    ranges = Plan(spec, params).ranges
-    changes = [header.exponent for table in tables if (header := ranges.header(table))]
+    headers = Headers(spec, params)
+    changes = [header.exponent for frame in frames if (header := headers.of(frame))]
     return replace(params, exponent=params.exponent + int(np.median(changes or [0])))
 
 
@@ -81,8 +83,9 @@ def _targets(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> lis
 
 
 def _window_transforms(spec: FrameSpec, params: Params) -> Iterator[Params]:
-    yield replace(params, block=0, levels=min(spec.shape[0].bit_length() - 1, 6))
-    yield from (replace(params, block=block, levels=0) for block in _BLOCKS if block < 2 * spec.shape[0])
+    yield params
+    tones = replace(default_params(spec)[1], centres=params.centres, exponent=params.exponent)
+    yield from (replace(tones, block=block) for block in _BLOCKS if block < 2 * spec.shape[0])
 
 
 def _analyse(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> tuple[Array, Array]:
@@ -138,12 +141,12 @@ def with_points(lessons: Sequence[Lesson], params: Params) -> Params:
     return replace(params, points=np.minimum(np.rint(256 * sums / counts), 255).astype(np.uint8))
 
 
-def with_weights(lessons: Sequence[Lesson], params: Params, epochs: int = 1) -> Params:
+def with_weights(lessons: Sequence[Lesson], params: Params, epochs: int = 1, first_rate: int = _FIRST_RATE) -> Params:
     """Coding a frame is a run of gradient descent on the weights. Here each run goes on from the last, ever slower."""
     plans = [Plan(lesson.spec, params) for lesson in lessons]
     weights = plans[0].trees.priors
     count = max(len(lesson.frames) for lesson in lessons)
-    for step, rate in enumerate(np.geomspace(_FIRST_RATE, _LAST_RATE, epochs * count)):
+    for step, rate in enumerate(np.geomspace(first_rate, _LAST_RATE, epochs * count)):
         for plan, (_, frames, targets) in zip(plans, lessons, strict=True):
             plan.trees = plan.trees._replace(priors=weights, rate=round(rate))
             encoder = EmbeddedEncoder(plan, frames[step % len(frames)])

@@ -1,13 +1,14 @@
 """What `learn` finds out about a kind of frame, and how a policy carries it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Self
 
 import msgpack
 import numpy as np
+from numpy.typing import DTypeLike
 
 from edgepacb.codecs.embedded.contexts import HEADROOMS, WEIGHTS
 from edgepacb.codecs.jit import Array
@@ -19,20 +20,28 @@ FORMAT = 1
 PRIOR_BITS = WEIGHT_FRACTION_BITS + 1  # a stored weight counts double steps
 MAX_LEVELS = 8
 MAX_BLOCK = 256
-MAX_RATE = 256
+MAX_RATE = 1024
 MAX_SORTED = 4096  # coefficients in a frame that has a basis of its own
 MAX_TURNS = 1 << 14
 STRENGTHS = range(-32, 48)
 
 TURN = np.dtype([("first", "<u2"), ("second", "<u2"), ("tangent", "i1")])  # of half the angle, in 256ths
 
-_ARRAYS = {"weights": "i1", "points": "u1", "centres": "<f8", "strengths": "i1", "mean": "<f2", "turns": TURN}
+_DEFAULT_LEVELS = 6
+_ARRAYS: dict[str, DTypeLike] = {
+    "weights": "i1",
+    "points": "u1",
+    "centres": "<f8",
+    "strengths": "i1",
+    "mean": "<f2",
+    "turns": TURN,
+}
 _NUMBERS = ("levels", "block", "rate", "exponent", "ratio")
 
 
 @dataclass(frozen=True)
 class Params:
-    weights: Array  # each context's log-odds, in steps of 33/32
+    weights: Array  # each context's log-odds, in double steps of 33/32
     points: Array  # by headroom: a new coefficient is put at 1 + point / 256 thresholds
     levels: int = 0  # of the wavelet
     block: int = 0  # if not 0, a window takes the cosine transform, in blocks of at most this length
@@ -56,10 +65,8 @@ class Params:
             match fields:
                 case [1, int(), int(), int(), int(), float(), bytes(), bytes(), bytes(), bytes(), bytes(), bytes()]:
                     numbers, arrays = fields[1 : -len(_ARRAYS)], fields[-len(_ARRAYS) :]
-                    params = cls(
-                        **dict(zip(_NUMBERS, numbers, strict=True)),
-                        **{name: np.frombuffer(raw, _ARRAYS[name]) for name, raw in zip(_ARRAYS, arrays, strict=True)},
-                    )
+                    values = [*numbers, *map(np.frombuffer, arrays, _ARRAYS.values())]
+                    params = cls(**dict(zip((*_NUMBERS, *_ARRAYS), values, strict=True)))
                     if params._is_sound():
                         return params
         except ValueError:
@@ -84,16 +91,16 @@ class Params:
         )
 
 
-def default_params(spec: FrameSpec) -> Params:
-    from dataclasses import replace
-
-    family = "windows" if spec.kind == "window" else "small" if spec.size <= MAX_SORTED else "images"
-    levels = 0 if spec.kind == "window" else min(max((max(spec.shape[:2]) - 1).bit_length() - 1, 0), 6)
-    return replace(_built_in(family), levels=levels)
+def default_params(spec: FrameSpec) -> tuple[Params, ...]:
+    """The built-in ones. A window has two sets, for transients and for tones, and each frame takes the better."""
+    length = max(spec.shape[: 2 if spec.kind == "image" else 1])
+    levels = min(max((length - 1).bit_length() - 1, 0), _DEFAULT_LEVELS)
+    if spec.kind == "window":
+        return replace(_built_in("transients"), levels=levels), _built_in("tones")
+    return (replace(_built_in("small" if spec.size <= MAX_SORTED else "images"), levels=levels),)
 
 
 @cache
-def _built_in(family: str) -> Params:
-    if not (files(__package__) / f"{family}.priors").exists():
-        return Params(np.zeros(WEIGHTS), np.full(HEADROOMS, 105), block=128 * (family == "windows"), rate=40)
-    return Params.unpack((files(__package__) / f"{family}.priors").read_bytes())
+def _built_in(name: str) -> Params:
+    """bench/priors.py wrote them. Stored codes depend on them, so they never change."""
+    return Params.unpack((Path(__file__).with_name("priors") / f"{name}.msgpack").read_bytes())

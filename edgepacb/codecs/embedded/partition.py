@@ -6,99 +6,43 @@ The walk can stop between any two bits and resume. No index depends on the strea
 each node at most once, so no stream can lead outside the arrays.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import contexts
-from edgepacb.codecs.jit import Array, Record, called, get, inlined, put
+from edgepacb.codecs.embedded.state import Source, State, Trees
+from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int64, put
 from edgepacb.codecs.rangecoder import STARVED, SUREST, WINDOW
 
 LAST_PLANE = -14
 
-WALK = np.dtype(
+# A list entry is a node's name under a tag: until its first test, how many siblings are untested, itself included.
+_TAG_SHIFT = 28
+_NAME = (1 << _TAG_SHIFT) - 1
+_UNSIGNED = 8  # added to the tag: the coefficient is significant, but the bytes ended before its sign
+_CERTAIN = 0xFF
+_SITUATIONS = np.array(  # by tag, and by whether an earlier sibling was significant
     [
-        *rangecoder.CODER,
-        ("plane", np.int64),
-        ("threshold", np.float64),  # 2^plane
-        ("step", np.int64),  # counts the plane's passes: first each grid's tests, then each band's refinement
-        ("grid", np.int64),  # the grid at work, at or below that of the pass
-        ("rate", np.int64),  # at which the weights adapt
-        ("events", np.int64),  # from here on, the encoder's alone
-        ("error", np.float64),  # the sum of squared errors, as the coefficients estimate it
-        ("error_goal", np.float64),  # the walk pauses once both goals are met
-        ("length_goal", np.int64),
-        ("ended", np.int64),
-        ("ratio", np.float64),  # of σ_c² to `error`, at the last cut tried
-        ("sent", np.int64),
+        _CERTAIN if tag >= _UNSIGNED else contexts.AFTER_SIBLING if satisfied else _CERTAIN if tag == 1 else tag
+        for tag in range(2 * _UNSIGNED)
+        for satisfied in (False, True)
     ],
-    align=True,
+    np.uint8,
 )
-
-# A grid's list holds the nodes tested in this plane, [0, kept), and those still to test, [next, end). Of a band's
-# coefficients `found` are significant, `old` from earlier planes, `refined` of those in this one.
-LIST = np.dtype(
-    [(name, np.int32) for name in ("kept", "next", "end", "satisfied", "found", "old", "refined")], align=True
-)
-
-# A significant coefficient, and its value so far times its band's gain.
-FOUND = np.dtype([("name", np.uint32), ("estimate", np.float32)], align=True)
-
-# A change to one coefficient, with the coder's state after it: enough to find the bytes that it needs, or to undo it.
-EVENT = np.dtype(
-    [("index", np.int32), ("before", np.float32), ("error", np.float32), ("at", np.int32), ("low", np.uint32), ("range", np.uint32)],
-    align=True,
-)  # fmt: skip
-
-# A list entry is a node's name and, until its first test, how many of its siblings are untested, itself included.
-_SIBLINGS_SHIFT = 28
-_NAME = (1 << _SIBLINGS_SHIFT) - 1
-_UNSIGNED = 1 << 31  # the coefficient is significant, but the bytes ended before its sign
+_HAS_SIBLINGS_LEFT = np.array([tag % _UNSIGNED > 1 for tag in range(2 * _UNSIGNED)], np.int8)
 
 _BATCH = 64  # nodes that are split before their children are tested, so that the bits spent on it pay off soon
 _SUREST_DETAIL = 128  # of signs and refinements, which bounds the events that one byte can hold
 _REFINED_POINT = 0.47
-ROOM = 16  # bytes of the stream that must be free for the walk to go on
 
 
-class Trees(NamedTuple):
-    """What a codec's frames share."""
-
-    grids: Array
-    passes: Array
-    points: Array  # by headroom: where, in thresholds, a newly significant coefficient is put
-    priors: Array  # the weights that a walk starts with
-    first_plane: int
-    rate: int
-
-
-class State(NamedTuple):
-    """One frame's walk."""
-
-    walk: Array  # one WALK
-    lists: Array  # a LIST for each grid
-    entries: Array
-    found: Array  # each band's significant coefficients
-    marks: Array
-    weights: Array
-
-
-class Source(NamedTuple):
-    """What only the encoder has."""
-
-    values: Array  # the coefficients, then each node's peak: the largest weighted magnitude below it
-    log: Array  # a ring of the latest EVENTs; its size is a power of two
-    stream: Array
-
-
-@called
+@inlined
 def plant(trees: Trees, state: State, header_bits: int) -> None:
     """Start a walk, with each band's root to test. The stream's first bits may be a header's."""
     walk = state.walk[0]
     walk.low, walk.range, walk.slack, walk.at = 0, WINDOW >> (header_bits & 7), WINDOW - 1, header_bits >> 3
     walk.plane, walk.threshold, walk.rate = trees.first_plane, 1 << trees.first_plane, trees.rate
-    walk.step, walk.grid, walk.events, walk.ended = 0, trees.passes[0].grid, 0, False
+    walk.step, walk.grid, walk.events, walk.flushed = 0, trees.passes[0].grid, 0, False
     for index in range(trees.grids.size):
         grid, nodes = get(trees.grids, index), get(state.lists, index)
         nodes.kept = nodes.next = nodes.satisfied = nodes.found = nodes.old = nodes.refined = 0
@@ -110,7 +54,7 @@ def plant(trees: Trees, state: State, header_bits: int) -> None:
         put(state.weights, i, get(trees.priors, i))
 
 
-@called
+@inlined
 def run(trees: Trees, state: State, stream: Array, source: Source, writing: bool) -> None:
     """Walk until the last plane ends or, sooner, the reader starves or the writer meets its goals."""
     walk = state.walk[0]
@@ -126,7 +70,7 @@ def run(trees: Trees, state: State, stream: Array, source: Source, writing: bool
                 continue
         walk.step += 1
         if walk.step == trees.passes.size:
-            _next_plane(state)
+            _next_plane(trees, state)
         walk.grid = get(trees.passes, walk.step).grid
 
 
@@ -142,17 +86,17 @@ def _find_work(trees: Trees, state: State, top: int) -> bool:
 
 
 @inlined
-def _next_plane(state: State) -> None:
-    walk, marks = state.walk[0], state.marks
+def _next_plane(trees: Trees, state: State) -> None:
+    walk = state.walk[0]
     walk.plane -= 1
     walk.threshold /= 2
     walk.step = 0
     for index in range(state.lists.size):
-        nodes = state.lists[index]
+        grid, nodes = get(trees.grids, index), get(state.lists, index)
         nodes.kept = nodes.next = nodes.refined = 0
         nodes.old = nodes.found
-    for i in range(marks.size):
-        marks[i] += marks[i] & (contexts.OLDEST - 1)
+        if nodes.found:
+            contexts.age(state.marks, int64(grid.marks), grid.marks + grid.height * grid.stride)
 
 
 @inlined
@@ -160,56 +104,73 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
     """Test the nodes of the grid at work, or enough of them to give a batch of children. False if the walk stops."""
     walk = state.walk[0]
     grid, nodes = get(trees.grids, walk.grid), get(state.lists, walk.grid)
-    room = contexts.headroom(grid, walk.plane)
-    handed_down = 0
-    while nodes.next < nodes.end and handed_down < _BATCH:
-        if writing and _pauses(walk, stream):
-            return False
-        entry = np.int64(get(state.entries, grid.list + nodes.next))
-        name, siblings = entry & _NAME, entry >> _SIBLINGS_SHIFT & 7
+    room, threshold = contexts.headroom(grid, walk.plane), float32(walk.threshold)
+    tables, point = contexts.tables(grid, room), get(trees.points, room) * walk.threshold
+    at, kept, end = grid.list + nodes.next, grid.list + nodes.kept, grid.list + nodes.end
+    satisfied, batch, going = int64(nodes.satisfied), _BATCH, True
+    while at < end and batch:
+        entry = int64(get(state.entries, at))
+        tag, name = entry >> _TAG_SHIFT, entry & _NAME
         y, x = place(grid, name)
-        value = _value(source, grid, y, x, writing)
-        bit = 1
-        if not entry & _UNSIGNED and (siblings != 1) | nodes.satisfied:
-            situation = contexts.AFTER_SIBLING if nodes.satisfied else siblings
-            context = contexts.significance(state.marks, grid, y, x, situation, room)
-            bit = _code(state, stream, context, SUREST, abs(value) >= walk.threshold, writing)
+        value, situation = _value(source, grid, y, x, writing), int64(get(_SITUATIONS, 2 * tag + satisfied))
+        bit = STARVED if writing and walk.at >= walk.pause_at else 1
+        if bit != STARVED and situation != _CERTAIN:
+            mark = int64(get(state.marks, grid.marks + y * grid.stride + x))
+            bit = _code(
+                state, stream, contexts.significance(tables, mark, situation), SUREST, abs(value) >= threshold, writing
+            )
         if bit == 0:
-            put(state.entries, grid.list + nodes.kept, name)
-            nodes.kept += 1
+            put(state.entries, kept, name)
+            kept += 1
         elif bit == STARVED:
-            return False
+            going = False
+            break
         elif grid.depth:
-            put(state.marks, grid.marks + y * grid.stride + x, 1)
             _hand_down(state.entries, get(trees.grids, walk.grid - 1), get(state.lists, walk.grid - 1), 2 * y, 2 * x)
-            handed_down += 1
-        else:
-            negative = _code(state, stream, contexts.sign(state.marks, grid, y, x), _SUREST_DETAIL, value < 0, writing)
-            if negative == STARVED:
-                put(state.entries, grid.list + nodes.next, entry | _UNSIGNED)
-                return False
-            put(state.marks, grid.marks + y * grid.stride + x, 1 + negative * contexts.NEGATIVE)
-            found = get(state.found, grid.list + nodes.found)
-            nodes.found += 1
-            found.name, found.estimate = name, (1 - 2 * negative) * get(trees.points, room) * walk.threshold
-            if writing:
-                _log(walk, source, grid, found, value, np.float32(0))
-        nodes.next += 1
-        nodes.satisfied = (nodes.satisfied | bit) & (siblings > 1)
-    if nodes.next == nodes.end:
-        nodes.next = nodes.end = nodes.kept
+            contexts.announce(state.marks, grid, y, x, int64(0))
+            batch -= 1
+        elif not _code_sign(state, stream, source, grid, name, value, point, nodes.found, writing):
+            put(state.entries, at, entry | _UNSIGNED << _TAG_SHIFT)
+            going = False
+            break
+        nodes.found += bit
+        at, satisfied = at + 1, (satisfied | bit) & get(_HAS_SIBLINGS_LEFT, tag)
+    nodes.kept, nodes.satisfied = kept - grid.list, satisfied
+    nodes.next, nodes.end = (at - grid.list, end - grid.list) if at < end else (kept - grid.list, kept - grid.list)
+    return going
+
+
+@inlined
+def _code_sign(
+    state: State, stream: Array, source: Source, grid: Record, name: int, value: float, point: float, slot: int,
+    writing: bool,
+) -> bool:  # fmt: skip
+    """Enter a coefficient among the significant ones, at ±`point`. False if the reader starves."""
+    y, x = place(grid, name)
+    context = contexts.sign(state.marks, grid, grid.marks + y * grid.stride + x)
+    negative = _code(state, stream, context, _SUREST_DETAIL, value < 0, writing)
+    if negative == STARVED:
+        return False
+    sign, found = 1 - 2 * negative, get(state.found, grid.list + slot)
+    found.name, found.estimate = name, sign * point
+    contexts.announce(state.marks, grid, y, x, sign)
+    if writing:
+        _log(state.walk[0], source, grid.values + y * grid.pitch + x, value, float32(0), found.estimate, grid.loss)
     return True
 
 
 @inlined
 def _hand_down(entries: Array, grid: Record, nodes: Record, top: int, left: int) -> None:
-    rows, columns = min(grid.height - top, 2), min(grid.width - left, 2)
-    siblings, end = rows * columns, grid.list + nodes.end
-    nodes.end += siblings
-    for child in range(4):
-        if child >> 1 < rows and child & 1 < columns:
-            put(entries, end, siblings << _SIBLINGS_SHIFT | (top + (child >> 1)) << grid.shift | left + (child & 1))
-            siblings, end = siblings - 1, end + 1
+    name, down, end = top << grid.shift | left, 1 << grid.shift, grid.list + nodes.end
+    wide, tall = left + 1 < grid.width, top + 1 < grid.height
+    count = (1 + wide) * (1 + tall)
+    nodes.end += count
+    put(entries, end, count << _TAG_SHIFT | name)
+    if count == 4:
+        put(entries, end + 1, 3 << _TAG_SHIFT | name + 1)
+        put(entries, end + 2, 2 << _TAG_SHIFT | name + down)
+    if count > 1:
+        put(entries, end + count - 1, 1 << _TAG_SHIFT | name + wide + tall * down)
 
 
 @inlined
@@ -220,20 +181,20 @@ def _refine(trees: Trees, state: State, stream: Array, source: Source, writing: 
     room = contexts.headroom(grid, walk.plane)
     to_intervals = 0.5 / walk.threshold
     while nodes.refined < nodes.old:
-        if writing and _pauses(walk, stream):
+        if writing and walk.at >= walk.pause_at:
             return False
         found = get(state.found, grid.list + nodes.refined)
-        y, x = place(grid, np.int64(found.name))
+        y, x = place(grid, int64(found.name))
         value, before = _value(source, grid, y, x, writing), found.estimate
-        middle = 2 * np.int64(abs(before) * to_intervals) + 1  # in thresholds
-        context = contexts.refinement(state.marks, grid, y, x, room)
+        middle = 2 * int64(abs(before) * to_intervals) + 1  # in thresholds
+        context = contexts.refinement(int64(get(state.marks, grid.marks + y * grid.stride + x)), room, middle == 3)
         bit = _code(state, stream, context, _SUREST_DETAIL, abs(value) >= middle * walk.threshold, writing)
         if bit == STARVED:
             return False
         found.estimate = np.copysign((middle - 1 + bit + _REFINED_POINT) * walk.threshold, before)
         nodes.refined += 1
         if writing:
-            _log(walk, source, grid, found, value, before)
+            _log(walk, source, grid.values + y * grid.pitch + x, value, before, found.estimate, grid.loss)
     return True
 
 
@@ -244,36 +205,30 @@ def place(grid: Record, name: int) -> tuple[int, int]:
 
 @inlined
 def _value(source: Source, grid: Record, y: int, x: int, writing: bool) -> float:
-    return get(source.values, grid.values + y * grid.pitch + x) * grid.gain if writing else np.float32(0)
+    return get(source.values, grid.values + y * grid.pitch + x) * grid.gain if writing else float32(0)
 
 
 @inlined
-def _code(state: State, stream: Array, context: tuple[int, int, int], surest: int, truth: bool, writing: bool) -> int:
-    walk = state.walk[0]
-    i, j, k = context
-    first, second, third = get(state.weights, i), get(state.weights, j), get(state.weights, k)
-    chance = rangecoder.probability(first + second + third, surest)
-    bit = rangecoder.code_bit(walk, stream, chance, np.int64(truth), writing)
+def _code(state: State, stream: Array, context: tuple[int, int], surest: int, truth: bool, writing: bool) -> int:
+    walk, (i, j) = state.walk[0], context
+    first, second = get(state.weights, i), get(state.weights, j)
+    chance = rangecoder.probability(first + second, surest)
+    bit = rangecoder.code_bit(walk, stream, chance, int64(truth), writing)
     if writing or bit != STARVED:
         correction = rangecoder.correction(bit, chance, walk.rate)
         put(state.weights, i, first + correction)
         put(state.weights, j, second + correction)
-        put(state.weights, k, third + correction)
     return bit
 
 
 @inlined
-def _pauses(walk: Record, stream: Array) -> bool:
-    return (walk.at >= walk.length_goal and walk.error <= walk.error_goal) or walk.at + ROOM > stream.size
-
-
-@inlined
-def _log(walk: Record, source: Source, grid: Record, found: Record, value: float, before: float) -> None:
-    was, now = np.float64(value) - before, np.float64(value) - found.estimate
+def _log(walk: Record, source: Source, index: int, value: float, before: float, after: float, loss: float) -> None:
+    was, now = np.float64(value) - before, np.float64(value) - after
     walk.error += now * now - was * was
-    y, x = place(grid, np.int64(found.name))
+    if walk.error <= walk.error_goal:
+        walk.pause_at = min(walk.pause_at, walk.length_goal)
     event = record_event(walk, source.log)
-    event.index, event.before = grid.values + y * grid.pitch + x, before * grid.loss
+    event.index, event.before = index, before * loss
 
 
 @inlined

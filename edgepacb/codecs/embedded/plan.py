@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from edgepacb.codecs.embedded import layout, partition, samples, transforms
-from edgepacb.codecs.embedded.kernels import Scratch
+from edgepacb.codecs.embedded import layout, transforms
+from edgepacb.codecs.embedded.header import Headers, is_colour, is_narrow
 from edgepacb.codecs.embedded.params import PRIOR_BITS, Params
-from edgepacb.codecs.embedded.partition import Source, State
+from edgepacb.codecs.embedded.state import EVENT, FOUND, LIST, WALK, Scratch, Source, State, Trees
 from edgepacb.codecs.exact import max_payload
 from edgepacb.codecs.jit import Array
 from edgepacb.errors import InputError
@@ -23,9 +23,10 @@ _IDLE_SAMPLES = 1 << 20
 
 
 class Plan:
-    def __init__(self, spec: FrameSpec, params: Params) -> None:
+    def __init__(self, spec: FrameSpec, params: Params, prefix: str = "") -> None:
+        """`prefix` is the bits that start each header, and so tell this plan's streams from another's."""
         self.spec = spec
-        self.narrow = samples.is_narrow(spec)
+        self.narrow = is_narrow(spec)
         self.sample_type = np.uint8 if self.narrow else np.float64
         height, width, bands = _geometry(spec, params)
         self.coefficients = spec.channels * height * width
@@ -37,21 +38,24 @@ class Plan:
         if not fitting or params.centres.size not in (0, spec.channels):
             raise InputError(f"the embedded codec's parameters are not for a {spec}; calibrate again")
         self.transform = transforms.Transform(
-            spec.channels, samples.is_colour(spec), height, width, params.levels,
+            spec.channels, is_colour(spec), height, width, params.levels,
             transforms.cosine_tables(width) if params.block else np.zeros(0, np.float32),
-            _basis(bands, params), rotations(params.turns),
+            _basis(bands, params), transforms.rotations(params.turns),
         )  # fmt: skip
         if params.mean.size:
             bands = layout.sorted_bands(strengths)
         elif strengths:
             bands = [band._replace(strength=strength) for band, strength in zip(bands, strengths, strict=True)]
         self.bands, self.layout = bands, layout.lay_out(bands)
-        self.trees = partition.Trees(
-            self.layout.grids, self.layout.passes, 1 + params.points / 256, params.weights.astype(np.int32) << PRIOR_BITS,
-            first_plane=8 + (self.coefficients.bit_length() + 1) // 2, rate=params.rate,
-        )  # fmt: skip
-        self.ranges = samples.Ranges(spec, params.exponent, tuple(params.centres))
-        self.blank_levels = self.ranges.levels(samples.Header(0, (0,) * spec.channels))
+        self.trees = Trees(
+            self.layout.grids,
+            self.layout.passes,
+            points=1 + params.points / 256,
+            priors=params.weights.astype(np.int32) << PRIOR_BITS,
+            first_plane=8 + (self.coefficients.bit_length() + 1) // 2,  # the largest coefficient is below twice this
+            rate=params.rate,
+        )
+        self.headers = Headers(spec, params, prefix)
         self.scales = np.array(() if self.narrow else spec.scales or [1.0] * spec.channels, np.float64)
         self.ratio = params.ratio / self.coefficients
         # A finished frame's arrays serve the next: for a small frame, making them costs as much as coding it.
@@ -65,11 +69,11 @@ class Plan:
             return self.idle_states.pop()
         except IndexError:
             return State(
-                np.empty(1, partition.WALK),
-                np.empty(self.layout.grids.size, partition.LIST),
+                np.empty(1, WALK),
+                np.empty(self.layout.grids.size, LIST),
                 _sparse(self.layout.nodes, np.dtype(np.uint32)),
-                _sparse(self.layout.nodes, partition.FOUND),
-                np.empty(self.layout.marks, np.uint8),
+                _sparse(self.layout.nodes, FOUND),
+                np.empty(self.layout.marks, np.int16),
                 np.empty_like(self.trees.priors),
             )
 
@@ -79,7 +83,7 @@ class Plan:
         except IndexError:
             return Source(
                 np.empty(self.layout.values, np.float32),
-                _sparse(max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG), partition.EVENT),
+                _sparse(max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG), EVENT),
                 _sparse(max_payload(self.spec), np.dtype(np.uint8)),
             )
 
@@ -91,7 +95,7 @@ class Plan:
             spare = transforms.spare_size(self.transform)
             scratch = self._threads.scratch = Scratch(
                 np.empty(self.coefficients, np.float32),
-                np.empty(spare, np.float32),
+                np.zeros(spare, np.float32),
                 np.empty(spare, np.float64),
                 np.empty(self.spec.size, self.sample_type).view(np.uint8),
             )
@@ -113,7 +117,7 @@ def _geometry(spec: FrameSpec, params: Params) -> tuple[int, int, list[layout.Ba
     if params.block:
         raise InputError("the embedded codec's parameters are for windows, not images; calibrate again")
     height, width = spec.shape[:2] if spec.kind == "image" else (1, spec.shape[0])
-    return height, width, layout.wavelet_bands(spec.channels, height, width, params.levels)
+    return height, width, layout.wavelet_bands(spec.channels, height, width, params.levels, is_colour(spec))
 
 
 def _basis(bands: list[layout.Band], params: Params) -> Array:
@@ -124,13 +128,3 @@ def _basis(bands: list[layout.Band], params: Params) -> Array:
         basis["mean"] = params.mean
         basis["place"][np.argsort(-params.strengths, kind="stable")] = np.arange(basis.size)
     return basis
-
-
-def rotations(turns: Array) -> Array:
-    """A rational function of the tangent of half the angle needs no maths library."""
-    tangent = turns["tangent"] / 256
-    table = np.empty(turns.size, transforms.ROTATION)
-    table["first"], table["second"] = turns["first"], turns["second"]
-    table["cosine"] = (1 - tangent * tangent) / (1 + tangent * tangent)
-    table["sine"] = 2 * tangent / (1 + tangent * tangent)
-    return table

@@ -3,14 +3,17 @@
 Each is a fixed sequence of IEEE additions and multiplications, so every machine gets the same bits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgepacb.codecs.jit import Array, called, get, inlined, put
+from edgepacb.codecs.embedded import lanes
+from edgepacb.codecs.embedded.lanes import LANES
+from edgepacb.codecs.jit import Array, float32, get, inlined, int64, put
 
 # The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
 _LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
+_GAP = LANES + 2
 
 ROTATION = np.dtype(
     [("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)], align=True
@@ -34,41 +37,53 @@ class Transform(NamedTuple):
 
 def spare_size(transform: Transform) -> int:
     """The size of the `spare` array that `forward` and `inverse` need."""
-    return max(transform.width + 4, transform.basis.size)
+    return max(transform.width + 2 * _GAP, transform.basis.size)
 
 
-@called
+def cosine_and_sine(tangent: Any) -> tuple[Any, Any]:
+    """Of twice the angle that has this tangent. Rational functions need no maths library."""
+    return (1 - tangent * tangent) / (1 + tangent * tangent), 2 * tangent / (1 + tangent * tangent)
+
+
+def rotations(turns: Array) -> Array:
+    table = np.empty(turns.size, ROTATION)
+    table["first"], table["second"] = turns["first"], turns["second"]
+    table["cosine"], table["sine"] = cosine_and_sine(turns["tangent"] / 256)
+    return table
+
+
+@inlined
 def forward(transform: Transform, planes: Array, spare: Array) -> None:
     area = transform.height * transform.width
     for start in range(0, transform.channels * area, area):
         for level in range(transform.levels):
             _split(planes, _region(transform, start, level), spare)
         if transform.cosines.size:
-            _fold(planes, start, transform, np.float32(1))
+            _fold(planes, start, transform, float32(1))
             _multiply_blocks(planes, start, transform, False, spare)
     for i in range(transform.basis.size):
         put(spare, i, get(planes, i) * get(transform.basis, i).gain - get(transform.basis, i).mean)
     for i in range(transform.rotations.size):
         rotation = get(transform.rotations, i)
-        _rotate(spare, np.int64(rotation.first), np.int64(rotation.second), rotation.cosine, rotation.sine)
+        _rotate(spare, int64(rotation.first), int64(rotation.second), rotation.cosine, rotation.sine)
     for i in range(transform.basis.size):
         put(planes, get(transform.basis, i).place, get(spare, i))
 
 
-@called
+@inlined
 def inverse(transform: Transform, planes: Array, spare: Array) -> None:
     for i in range(transform.basis.size):
         put(spare, i, get(planes, get(transform.basis, i).place))
     for i in range(transform.rotations.size - 1, -1, -1):
         rotation = get(transform.rotations, i)
-        _rotate(spare, np.int64(rotation.second), np.int64(rotation.first), rotation.cosine, rotation.sine)
+        _rotate(spare, int64(rotation.second), int64(rotation.first), rotation.cosine, rotation.sine)
     for i in range(transform.basis.size):
         put(planes, i, (get(spare, i) + get(transform.basis, i).mean) * get(transform.basis, i).loss)
     area = transform.height * transform.width
     for start in range(0, transform.channels * area, area):
         if transform.cosines.size:
             _multiply_blocks(planes, start, transform, True, spare)
-            _fold(planes, start, transform, np.float32(-1))
+            _fold(planes, start, transform, float32(-1))
         for level in range(transform.levels - 1, -1, -1):
             _merge(planes, _region(transform, start, level), spare)
 
@@ -131,14 +146,14 @@ def _split_row(plane: Array, start: int, width: int, spare: Array) -> None:
     lows = width - highs
     for i in range(highs):
         put(spare, i, get(plane, start + 2 * i))
-        put(spare, lows + 2 + i, get(plane, start + 2 * i + 1))
+        put(spare, lows + _GAP + i, get(plane, start + 2 * i + 1))
     put(spare, lows - 1, get(plane, start + 2 * lows - 2))
     for step in range(4 if highs else 0):
         _lift_half(spare, lows, highs, step, _LIFTS[step])
     for i in range(lows):
         put(plane, start + i, get(spare, i))
     for i in range(highs):
-        put(plane, start + lows + i, get(spare, lows + 2 + i))
+        put(plane, start + lows + i, get(spare, lows + _GAP + i))
 
 
 @inlined
@@ -148,19 +163,19 @@ def _merge_row(plane: Array, start: int, width: int, spare: Array) -> None:
     for i in range(lows):
         put(spare, i, get(plane, start + i))
     for i in range(highs):
-        put(spare, lows + 2 + i, get(plane, start + lows + i))
+        put(spare, lows + _GAP + i, get(plane, start + lows + i))
     for step in range(3 if highs else -1, -1, -1):
         _lift_half(spare, lows, highs, step, -_LIFTS[step])
     for i in range(highs):
         put(plane, start + 2 * i, get(spare, i))
-        put(plane, start + 2 * i + 1, get(spare, lows + 2 + i))
+        put(plane, start + 2 * i + 1, get(spare, lows + _GAP + i))
     put(plane, start + 2 * lows - 2, get(spare, lows - 1))
 
 
 @inlined
 def _lift_half(row: Array, lows: int, highs: int, step: int, weight: float) -> None:
-    """`row` holds the lows, two cells, the highs and one more cell. The cells take mirror images of the ends."""
-    first_high = lows + 2
+    """`row` holds the lows and the highs, each before a gap, which takes an end's mirror image and stray lanes."""
+    first_high = lows + _GAP
     if step & 1:
         put(row, first_high - 1, get(row, first_high))
         put(row, first_high + highs, get(row, first_high + highs - 1))
@@ -168,12 +183,16 @@ def _lift_half(row: Array, lows: int, highs: int, step: int, weight: float) -> N
     else:
         put(row, lows, get(row, lows - 1))
         target, left, count = first_high, 0, highs
-    _lift(row, target, left, left + 1, count, weight)
+    for i in range(0, count, LANES):
+        lanes.lift(row, target + i, left + i, left + i + 1, weight)
 
 
 @inlined
 def _lift(values: Array, target: int, left: int, right: int, count: int, weight: float) -> None:
-    for i in range(count):
+    whole = count & -LANES
+    for i in range(0, whole, LANES):
+        lanes.lift(values, target + i, left + i, right + i, weight)
+    for i in range(whole, whole + (count & LANES - 1)):
         put(values, target + i, get(values, target + i) + weight * (get(values, left + i) + get(values, right + i)))
 
 
@@ -211,7 +230,7 @@ def _fold(plane: Array, start: int, transform: Transform, direction: float) -> N
             _rotate(plane, joint + i, joint - 1 - i, cosine, direction * sine)
 
 
-@called
+@inlined
 def _multiply_blocks(plane: Array, start: int, transform: Transform, backwards: bool, spare: Array) -> None:
     """The last block is even at both ends, so it takes the DCT-II."""
     block = transform.width

@@ -1,0 +1,73 @@
+"""Choosing where to cut the stream, from the log of the latest events. Nothing here reconstructs a frame."""
+
+from edgepacb.codecs import rangecoder
+from edgepacb.codecs.embedded import partition
+from edgepacb.codecs.embedded.state import Source, State, Trees
+from edgepacb.codecs.jit import Record, get, inlined, int64
+
+NOWHERE = -1
+
+_ROOM = 16  # bytes of the stream that must be free for the walk to go on
+
+
+@inlined
+def code_until(trees: Trees, state: State, source: Source, goal: float, least: int) -> int:
+    """Code on until the cut for an estimate of `goal`, from `least` bytes on, is final, and give it.
+
+    If the stream ends first, its end stands in, or NOWHERE if that is before `least`.
+    """
+    walk, stream, full = state.walk[0], source.stream, source.stream.size - _ROOM
+    walk.error_goal, walk.length_goal = goal, 0
+    while True:
+        if not walk.flushed:
+            walk.pause_at = min(walk.length_goal, full) if walk.error <= goal else full
+            partition.run(trees, state, stream, source, True)
+            if walk.plane < partition.LAST_PLANE:
+                rangecoder.flush(walk, stream)
+                walk.flushed = True
+        least = max(least, shortest_kept(walk, source))
+        final = walk.at if walk.flushed else rangecoder.settled(walk, stream)
+        reached = least <= final and event(source, last_event(walk, source, final)).error <= goal
+        if reached or walk.flushed or walk.at >= full:
+            return cut_for(walk, source, goal, least, final) if least <= final else NOWHERE
+        walk.length_goal = max(walk.at, least) + 1
+
+
+@inlined
+def event(source: Source, number: int) -> Record:
+    return get(source.log, number & (source.log.size - 1))
+
+
+@inlined
+def shortest_kept(walk: Record, source: Source) -> int:
+    """A length from which on the log still holds what a cut needs."""
+    if walk.events > source.log.size:
+        return int64(event(source, walk.events).at) + rangecoder.WINDOW_BYTES
+    start = event(source, 0)
+    return int64(start.at + (start.range < rangecoder.WINDOW - 1))
+
+
+@inlined
+def last_event(walk: Record, source: Source, length: int) -> int:
+    """The number of the last event that the first `length` bytes decode."""
+    low, high = max(walk.events - source.log.size, 0), walk.events - 1
+    while low < high:
+        middle = (low + high + 1) >> 1
+        coder = event(source, middle)
+        if rangecoder.decodes(source.stream, length, coder.at, int64(coder.low), int64(coder.range) + 1):
+            low = middle
+        else:
+            high = middle - 1
+    return int64(low)
+
+
+@inlined
+def cut_for(walk: Record, source: Source, goal: float, least: int, most: int) -> int:
+    """The length from `least` to `most` at which the estimate falls to `goal`."""
+    while least < most:
+        middle = (least + most) >> 1
+        if event(source, last_event(walk, source, middle)).error <= goal:
+            most = middle
+        else:
+            least = middle + 1
+    return most
