@@ -67,6 +67,15 @@ def motion(path: Path | None = None, count: int | None = None) -> np.ndarray:
     return np.rint(samples[:whole]).astype(np.int16).reshape(-1, WINDOW_SAMPLES, samples.shape[1])[:count]
 
 
+def vibration(count: int = 64) -> np.ndarray:
+    """N×1024×3 simulated int16 windows: a large mean, a dominant tone with a harmonic, and noise."""
+    rng = np.random.default_rng(0)
+    loudness, pitch = rng.uniform(300, 3000, (count, 1, 1)), rng.uniform(0.05, 1.2, (count, 1, 1))
+    phase = pitch * np.arange(1024)[:, np.newaxis] + rng.uniform(0, 2 * np.pi, (count, 1, 3))
+    shape = np.sin(phase) + np.sin(2 * phase) / 5 + rng.normal(0, 1 / 30, phase.shape)
+    return np.rint(12_000 + loudness * shape).astype(np.int16)
+
+
 def _photo(file: Path) -> np.ndarray:
     with Image.open(file) as image:
         return np.asarray(image.convert("RGB").resize((PHOTO_SIDE, PHOTO_SIDE), Image.Resampling.LANCZOS))
