@@ -79,7 +79,7 @@ def draw(results: dict[Case, list[Result]], path: Path) -> None:
     right.set(ylabel="error, %", title="Error before compression")
     for axes in (left, right):
         axes.set(xlabel="noise penalty", ylim=(0, None))
-    left.legend(fontsize="small")
+    figure.legend(handles=left.get_legend_handles_labels()[0], ncols=4, loc="outside lower center")
     save(figure, path)
 
 
