@@ -12,7 +12,8 @@ groups:
         annotations:
           summary: Audits show more flips than the certificate allows.
       - alert: EdgepacbSensorSilent
-        expr: time() - edgepacb_sensor_last_heard > 900
+        expr: time() - edgepacb_sensor_last_heard > 300
+        for: 10m
         annotations:
           summary: A sensor has not been heard for 15 minutes.
       - alert: EdgepacbFramesUnlabelled

@@ -1,8 +1,10 @@
 """The sensor, for programs that bring their own frames."""
 
+import atexit
 import contextlib
 import itertools
 import logging
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,10 +22,13 @@ from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, checked, dropped, fail
 from edgepacb.result import Result
 from edgepacb.sources import Item
 from edgepacb.spool import Entry, charge
+from edgepacb.text import Murmur
 
 logger = logging.getLogger(__name__)
 
 _Path: TypeAlias = str | PathLike[str] | None
+
+_UNREAD_OUTCOMES = 10_000
 
 
 class _Waiter(NamedTuple):
@@ -35,21 +40,24 @@ class _Waiter(NamedTuple):
 class _Feed:
     """One stream's frames, from its reader to its caller. A future for each would cost more than coding a digit."""
 
-    def __init__(self) -> None:
+    def __init__(self, gathers: bool) -> None:
+        self.gathers = gathers  # only the spool's limit, or a caller far behind, holds the reader back
         self.outcomes: deque[Result | FrameError] = deque()
         self.sizes: deque[int] = deque()  # of the frames read and not yet given to the caller
         self.size = 0
         self.ended = False
         self.error: BaseException | None = None
 
-    @property
-    def full(self) -> bool:
-        return self.size > READ_AHEAD and len(self.sizes) > 1
+    def exceeds(self, share: float) -> bool:
+        """Whether the reader is ahead by more than this share of what it may be."""
+        if self.gathers:
+            return len(self.outcomes) > share * _UNREAD_OUTCOMES
+        return self.size > share * READ_AHEAD and len(self.sizes) > 1
 
     @property
     def hungry(self) -> bool:
         """Reading resumes only now, so that it goes in bursts and the threads seldom trade places."""
-        return self.size <= READ_AHEAD // 2 or len(self.sizes) <= 1 or self.ended
+        return self.ended or not self.exceeds(0.5)
 
 
 class Agent:
@@ -95,6 +103,7 @@ class Agent:
         )
         self._lock = self._outbox.backlog.changed
         self._outbox.courier.start()
+        atexit.register(self._close_at_exit)
 
     def submit(
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
@@ -121,11 +130,14 @@ class Agent:
         return future.result()
 
     def stream(self, frames: Iterable[object]) -> Iterator[Result]:
-        """The frames' results, in order, with many in flight. Dropped frames are left out.
+        """The frames' results, in order, with many in flight.
 
+        A frame that was dropped, or got no label, is logged and left out, so match results by `index`. If any got no
+        label, the first one's FrameError is raised after the last result.
         `frames` is read on another thread, so that a slow camera does not hold back the last frame's label.
         """
-        feed = _Feed()
+        feed = _Feed(self._outbox.backlog.spool.durable or self._when_full == "drop")
+        first_failure, failures = None, Murmur(logger)
         threading.Thread(target=self._read, args=(iter(frames), feed), name="edgepacb-reader", daemon=True).start()
         try:
             while outcomes := self._collect(feed):
@@ -133,9 +145,10 @@ class Agent:
                     if isinstance(outcome, Result):
                         yield outcome
                     elif not isinstance(outcome, FrameDroppedError):
-                        raise outcome
-            if feed.error:
-                raise feed.error
+                        first_failure = first_failure or outcome
+                        failures.say(str(outcome))
+            if error := feed.error or first_failure:
+                raise error
         finally:
             with self._lock:
                 feed.ended = True
@@ -190,7 +203,7 @@ class Agent:
                     feed.size += size
                     if len(feed.sizes) == 1:
                         self._lock.notify_all()
-                    if feed.full:
+                    if feed.exceeds(1):
                         self._lock.wait_for(lambda: feed.hungry or self._outbox.backlog.closed)
         except BaseException as error:  # raised to the caller, after the results that come before it
             feed.error = error
@@ -225,7 +238,11 @@ class Agent:
             elif isinstance(outcome, FrameError):
                 logger.warning("%s", outcome)
 
+    def _close_at_exit(self) -> None:
+        self.__exit__(getattr(sys, "last_type", None), None, None)
+
     def _abandon(self) -> None:
+        atexit.unregister(self._close_at_exit)
         self._outbox.close()
         with self._lock:
             waiters, self._waiters = self._waiters, {}

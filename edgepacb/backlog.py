@@ -38,6 +38,10 @@ class Backlog:
         if self.closed:
             raise EdgepacbError("the agent is closed; make a new one")
         if not self.fits(item.frame, self.limit):
+            if not self.unsettled:
+                raise StorageError(
+                    "the spool is full of frames that got no label; empty its `failed` folder, and restart"
+                )
             return None
         frame, position, name, captured_at, _, origin, names = item
         assert captured_at is not None
@@ -59,18 +63,21 @@ class Backlog:
         return not self.spool.size or self.spool.size + charge(frame) <= limit
 
     def drop_oldest(self) -> Entry | None:
-        """Count one frame as dropped: the oldest not yet sent. None means the newcomer, as all others are in flight."""
+        """Count one frame as dropped: the oldest not yet sent. None means the newcomer, as no other can go."""
         self.dropped += 1
-        entries = self.spool.take(1)
-        self.unsettled -= len(entries)
-        self._remove(entries)
-        return entries[0] if entries else None
+        try:
+            entry = self.spool.drop_oldest()
+        except StorageError as error:
+            self._disk_trouble.say(str(error))
+            return None
+        self.unsettled -= entry is not None
+        return entry
 
-    def take(self, count: int) -> list[Entry]:
-        """Up to `count` frames. If there are fewer, the next to come rings the doorbell."""
+    def take(self, count: int, size: float) -> list[Entry]:
+        """As the spool's `take`. If that leaves none waiting, the next to come rings the doorbell."""
         with self.changed:
-            entries = self.spool.take(count)
-            self._wanted = len(entries) < count
+            entries = self.spool.take(count, size)
+            self._wanted = not self.spool.waiting
             return entries
 
     def settle(self, count: int, leaving: Sequence[Entry]) -> None:
@@ -78,7 +85,11 @@ class Backlog:
         with self.changed:
             self.unsettled -= count
             self.settled_at = time.monotonic()
-            self._remove(leaving)
+            try:
+                if not self.closed:
+                    self.spool.remove(leaving)
+            except StorageError as error:
+                self._disk_trouble.say(str(error))
             self.changed.notify_all()
 
     def ring(self) -> None:
@@ -96,10 +107,3 @@ class Backlog:
             self.doorbell.close()
             self._bell_push.close()
             self.changed.notify_all()
-
-    def _remove(self, entries: Sequence[Entry]) -> None:
-        try:
-            if not self.closed:
-                self.spool.remove(entries)
-        except StorageError as error:
-            self._disk_trouble.say(str(error))

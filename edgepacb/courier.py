@@ -20,7 +20,7 @@ from edgepacb.liveness import PATIENCE, Liveness, SilenceError
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import Receipt, SensorEnd
-from edgepacb.spool import Entry
+from edgepacb.spool import Entry, charge
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ Outcome: TypeAlias = Receipt | str  # or why there is none
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.1, 30.0
 _STEADY_SECONDS = 10.0  # a session that lasts this long starts the backoff afresh
 _MOST_PATIENCE = 240.0
+_HELD_BYTES = 16 << 20  # of originals in flight, which may be far larger than the frames that the window is sized for
 _TICK = 0.5
 _HANDSHAKES_BEFORE_BLAME = 3
 # While answers are owed, new frames wait this long for company: a message costs more than a digit does.
@@ -55,6 +56,7 @@ class Courier(threading.Thread):
         self._stopping = threading.Event()
         self._policy: Policy | None = None
         self._taken: deque[Entry] = deque()  # out of the backlog and not yet delivered, oldest first
+        self._held = 0  # their charge
         self._unopened: deque[Entry] = deque()  # those of them that this session has yet to open
         self._outcomes: dict[int, Outcome] = {}  # of those that wait for an older one
         self._opened_at = 0.0
@@ -138,7 +140,8 @@ class Courier(threading.Thread):
         few = self._backlog.spool.waiting + len(self._unopened) < _GATHER_FRAMES
         if few and end.owed and not end.has_outgoing and now < self._opened_at + _GATHER_SECONDS:
             return _GATHER_SECONDS
-        fresh = self._backlog.take(max(0, end.room - len(self._unopened)))
+        fresh = self._backlog.take(end.room - len(self._unopened), _HELD_BYTES - self._held)
+        self._held += sum(charge(entry.frame) for entry in fresh)
         self._taken += fresh
         self._unopened += fresh
         while end.room and self._unopened and self._unopened[0].stream == end.hello.stream:
@@ -154,6 +157,7 @@ class Courier(threading.Thread):
         ready = []
         while self._taken and self._taken[0].seq in self._outcomes:
             entry = self._taken.popleft()
+            self._held -= charge(entry.frame)
             ready.append((entry, self._outcomes.pop(entry.seq)))
         if ready:
             self._backoff, self._patience = _FIRST_BACKOFF, PATIENCE

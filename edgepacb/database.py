@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,14 +22,18 @@ class Schema(NamedTuple):
     version: int
     tables: str
     exclusive: bool  # no other process may open the file meanwhile
+    # Bytes set aside for a rollback journal, or 0 for a write-ahead log. The log commits faster, but has to grow even
+    # to delete, so a file that must empty itself on a full disk cannot have one.
+    reserve: int = 0
 
 
 class Database:
     """One connection. Its owner keeps two threads from using it at once."""
 
-    def __init__(self, path: Path, schema: Schema) -> None:
+    def __init__(self, path: Path, schema: Schema, *, create: bool = True) -> None:
         self.path = path
         self._schema = schema
+        self._create = create
         try:
             self._connection = sqlite3.connect(path, timeout=1.0, check_same_thread=False)
         except sqlite3.Error as error:
@@ -40,6 +44,12 @@ class Database:
         except StorageError:
             self.close()
             raise
+        self._opened = self._identity()
+
+    @property
+    def in_place(self) -> bool:
+        """False once the file is deleted or moved. SQLite would go on committing to what no one can find."""
+        return self._identity() == self._opened
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -50,24 +60,43 @@ class Database:
         except sqlite3.Error as error:
             raise self._explain(error) from None
 
+    def checkpoint(self) -> None:
+        """Move the log's rows into the file itself, so that a copy of that file alone has them."""
+        with suppress(sqlite3.Error):
+            self._connection.execute("PRAGMA wal_checkpoint")
+
     def close(self) -> None:
         self._connection.close()
 
     def _prepare(self, sql: sqlite3.Connection) -> None:
-        name, letters, version, tables, exclusive = self._schema
+        name, letters, version, tables, exclusive, reserve = self._schema
         application_id = int.from_bytes(letters)
         if exclusive:
             sql.execute("PRAGMA locking_mode = EXCLUSIVE")
         empty = sql.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,)
-        if not empty and sql.execute("PRAGMA application_id").fetchone() != (application_id,):
+        if not (empty and self._create) and sql.execute("PRAGMA application_id").fetchone() != (application_id,):
             raise StorageError(f"{self.path} is not an edgepacb {name}; choose another path")
         if sql.execute("PRAGMA user_version").fetchone()[0] > version:
             raise StorageError(f"the {name} {self.path} is from a later edgepacb; upgrade to read it")
-        sql.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608")
+        sql.execute(f"PRAGMA journal_mode = {'PERSIST' if reserve else 'WAL'}")
+        sql.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8388608")
+        if exclusive:
+            sql.executescript("BEGIN EXCLUSIVE; COMMIT")  # the lock is kept from the first write on
         if empty:
             sql.executescript(
                 f"BEGIN; {tables}; PRAGMA application_id = {application_id}; PRAGMA user_version = {version}; COMMIT"
             )
+            self.checkpoint()
+        if reserve:
+            with suppress(OSError), Path(f"{self.path}-journal").open("ab") as journal:
+                journal.write(bytes(max(0, reserve - journal.tell())))
+
+    def _identity(self) -> tuple[int, int] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
 
     def _explain(self, error: sqlite3.Error) -> StorageError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF

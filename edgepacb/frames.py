@@ -87,14 +87,15 @@ class FrameSpec:
 
     def pack(self) -> list[Any]:
         """Plain values for msgpack or JSON."""
-        return [list(self.shape), self.dtype, self.kind, list(self.scales), *self.names]
+        return [list(self.shape), self.dtype, self.kind, list(self.scales), *([list(self.names)] if self.names else [])]
 
     @classmethod
     def unpack(cls, packed: Any) -> Self:
         """The inverse of `pack`, for untrusted values."""
         match packed:
-            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *names]:
-                if all(type(scale) is float for scale in scales):
+            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest]:
+                names = rest[0] if rest else []
+                if len(rest) <= 1 and isinstance(names, list) and all(type(scale) is float for scale in scales):
                     return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names))
         raise InputError("the frame's description is malformed")
 

@@ -1,9 +1,10 @@
 """Where accepted frames wait for their labels: on disk, or in memory. Neither class locks; the backlog does."""
 
+import math
 import secrets
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -32,6 +33,7 @@ _SCHEMA = Schema(
     CREATE TABLE bookmarks (file BLOB NOT NULL UNIQUE, position INTEGER NOT NULL)
     """,
     exclusive=True,
+    reserve=2 << 20,
 )
 
 
@@ -62,6 +64,7 @@ class Spool(ABC):
         self.next_seq = 0
         self.waiting = 0  # entries not yet taken
         self.size = 0  # the charge of all entries held
+        self._undeleted: list[int] = []
 
     def append(self, entry: Entry, origin: Origin | None) -> None:
         self._write(entry, origin)
@@ -69,13 +72,35 @@ class Spool(ABC):
         self.waiting += 1
         self.size += charge(entry.frame)
 
-    def take(self, count: int) -> list[Entry]:
-        entries = self._read(min(count, self.waiting)) if self.waiting else []
-        self.waiting -= len(entries)
+    def take(self, count: int, size: float = math.inf) -> list[Entry]:
+        """The oldest that wait: at most `count`, and no more once their charge has reached `size`."""
+        entries: list[Entry] = []
+        if self.waiting and count > 0 and size > 0:
+            for entry in self._waiting_entries():
+                entries.append(entry)
+                size -= charge(entry.frame)
+                if len(entries) == count or size <= 0:
+                    break
+            self._pass(entries)
+            self.waiting -= len(entries)
         return entries
 
+    def drop_oldest(self) -> Entry | None:
+        """Take and remove the oldest that waits. If that raises, it still waits."""
+        entry = next(self._waiting_entries(), None)
+        if entry:
+            self._delete([entry.seq])
+            self._pass([entry])
+            self.waiting -= 1
+            self.size -= charge(entry.frame)
+        return entry
+
     def remove(self, entries: Sequence[Entry]) -> None:
+        """They were taken before. What cannot be deleted now goes with the next removal."""
         self.size -= sum(charge(entry.frame) for entry in entries)
+        self._undeleted += [entry.seq for entry in entries]
+        self._delete(self._undeleted)
+        self._undeleted.clear()
 
     def has_taken(self, origin: Origin) -> bool:
         """Whether this or an earlier run accepted the frame at `origin`."""
@@ -88,7 +113,14 @@ class Spool(ABC):
     def _write(self, entry: Entry, origin: Origin | None) -> None: ...
 
     @abstractmethod
-    def _read(self, count: int) -> list[Entry]: ...
+    def _waiting_entries(self) -> Iterator[Entry]: ...
+
+    @abstractmethod
+    def _pass(self, entries: list[Entry]) -> None:
+        """These, the oldest that waited, wait no longer."""
+
+    @abstractmethod
+    def _delete(self, seqs: list[int]) -> None: ...
 
 
 class MemorySpool(Spool):
@@ -104,8 +136,15 @@ class MemorySpool(Spool):
     def _write(self, entry: Entry, origin: Origin | None) -> None:
         self._entries.append(entry)
 
-    def _read(self, count: int) -> list[Entry]:
-        return [self._entries.popleft() for _ in range(count)]
+    def _waiting_entries(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+    def _pass(self, entries: list[Entry]) -> None:
+        for _ in entries:
+            self._entries.popleft()
+
+    def _delete(self, seqs: list[int]) -> None:
+        """What was taken is held by its taker alone."""
 
 
 class DiskSpool(Spool):
@@ -121,19 +160,10 @@ class DiskSpool(Spool):
             raise StorageError(f"cannot make the spool {folder}: {error.strerror}. Choose a writable folder") from None
         self._database = Database(folder / "spool.db", _SCHEMA)
         self._taken_seq = -1
-        self._undeleted: list[tuple[int]] = []
         with self._database.transaction() as sql:
             self.waiting, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
             (self.next_seq,) = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()
         self.size = int(samples) + ENTRY_OVERHEAD * self.waiting
-
-    def remove(self, entries: Sequence[Entry]) -> None:
-        """Even deleting takes room on a full disk. What cannot be deleted now goes with the next removal."""
-        super().remove(entries)
-        self._undeleted += [(entry.seq,) for entry in entries]
-        with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM frames WHERE seq = ?", self._undeleted)
-        self._undeleted.clear()
 
     def has_taken(self, origin: Origin) -> bool:
         with self._database.transaction() as sql:
@@ -144,6 +174,8 @@ class DiskSpool(Spool):
         self._database.close()
 
     def _write(self, entry: Entry, origin: Origin | None) -> None:
+        if not self._database.in_place:
+            raise StorageError(f"the spool {self._database.path} was deleted or moved; restart the agent")
         *fields, frame, names = entry
         layout = msgpack.packb([frame.dtype.str, frame.shape, names])
         with self._database.transaction() as sql:
@@ -152,16 +184,23 @@ class DiskSpool(Spool):
                 newest = sql.execute("REPLACE INTO bookmarks VALUES (?, ?)", _bookmark(origin)).lastrowid or 0
                 sql.execute("DELETE FROM bookmarks WHERE rowid <= ?", (newest - MAX_BOOKMARKS,))
 
-    def _read(self, count: int) -> list[Entry]:
-        entries = []
+    def _waiting_entries(self) -> Iterator[Entry]:
+        seq = self._taken_seq
+        while True:
+            with self._database.transaction() as sql:
+                row = sql.execute("SELECT * FROM frames WHERE seq > ? ORDER BY seq LIMIT 1", (seq,)).fetchone()
+            if row is None:
+                return
+            seq, *fields, layout, samples = row
+            dtype, shape, names = msgpack.unpackb(layout, use_list=False)
+            yield Entry._make((seq, *fields, np.frombuffer(samples, dtype).reshape(shape).copy(), names))
+
+    def _pass(self, entries: list[Entry]) -> None:
+        self._taken_seq = entries[-1].seq
+
+    def _delete(self, seqs: list[int]) -> None:
         with self._database.transaction() as sql:
-            rows = sql.execute("SELECT * FROM frames WHERE seq > ? ORDER BY seq LIMIT ?", (self._taken_seq, count))
-            for *fields, layout, samples in rows:
-                dtype, shape, names = msgpack.unpackb(layout, use_list=False)
-                entries.append(Entry._make((*fields, np.frombuffer(samples, dtype).reshape(shape).copy(), names)))
-        if entries:
-            self._taken_seq = entries[-1].seq
-        return entries
+            sql.executemany("DELETE FROM frames WHERE seq = ?", [(seq,) for seq in seqs])
 
 
 def _bookmark(origin: Origin) -> tuple[bytes, int]:

@@ -84,6 +84,13 @@ def test_an_agent_gathers_offline_and_a_later_one_sends_each_frame_once(toy_bund
     assert set(lines[0]) >= {"name", "captured_at", "label", "class_name", "score", "code_length", "sigma2", "rounds"}
 
 
+def test_a_program_that_forgets_to_close_its_agent_loses_nothing(toy_bundle, source, tmp_path):
+    script = "import sys, numpy, edgepacb; list(map(edgepacb.Agent(sys.argv[1]).submit, numpy.load(sys.argv[2])['x']))"
+    with serving(toy_bundle, "--results", tmp_path / "r.db") as live:
+        subprocess.run([sys.executable, "-c", script, live.url, source], check=True)
+    assert len(rows(tmp_path / "r.db")) == len(FRAMES)
+
+
 def test_a_rejected_agent_says_why_and_fails(toy_bundle, source, keyring, capsys):
     keys = ["--key", str(keyring / "stranger.key"), "--server-key", str(keyring / "server.pub")]
     with serving(toy_bundle, "--key", keyring / "server.key", "--allow", keyring / "allowed") as live:

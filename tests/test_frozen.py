@@ -10,6 +10,7 @@ from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.spool import DiskSpool
 from edgepacb_server.serving.drift import Detector
+from edgepacb_server.serving.gathering import Gathering
 from edgepacb_server.serving.session import Identity
 from edgepacb_server.serving.state import Standing, State
 from tests.live import rows
@@ -40,7 +41,7 @@ def test_a_servers_state(frozen):
     with closing(State(frozen / "state-1")) as state:
         standing = state.standing("base")
         assert standing == Standing([Detector(0.02, 9, 1, [1.5, 2.5, 6.5])], True, None, 2, 300, 1, [])
-        assert state.sample("base", 1, FrameSpec((2,), "int16", "window")).tolist() == [[1, -2]]
+        assert Gathering(state.folder, "base", FrameSpec((2,), "int16", "window")).read(1)[1].tolist() == [[1, -2]]
         with state.update("base", standing) as first_sight:
             assert [first_sight(Identity("s", b"frozen 1", seq)) for seq in (0, 1)] == [False, True]
 

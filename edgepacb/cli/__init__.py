@@ -1,6 +1,7 @@
 """The `edgepacb` command."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 failed or cannot certify, 2 wrong usage."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     name = _top_parser().parse_args(arguments[:1]).command
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name or an η must not fail on a narrow encoding
     logging.basicConfig(format="edgepacb: %(message)s")
     for package in ("edgepacb", "edgepacb_server"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -65,6 +65,8 @@ def run(args: argparse.Namespace) -> int:
         raise output.error
     if output.labelled:
         logger.info("%s frames labelled, %.1f bytes a frame", f"{output.labelled:,}", output.bytes / output.labelled)
+    if args.keep and output.labelled and not output.kept:
+        logger.warning("no frame was labelled %s, so none was kept; check --keep", " or ".join(args.keep))
     if source.skipped or output.failed or outbox.backlog.dropped:
         logger.warning(
             "%d skipped by the source, %d failed, %d dropped", source.skipped, output.failed, outbox.backlog.dropped
@@ -76,7 +78,7 @@ class _Output:
     """Prints results and keeps originals, on the courier's thread."""
 
     def __init__(self, args: argparse.Namespace, source: Source) -> None:
-        self.labelled = self.failed = self.bytes = 0
+        self.labelled = self.failed = self.kept = self.bytes = 0
         self.error: OSError | None = None
         self._source = source
         self._format = _as_json if args.json else _as_text
@@ -108,6 +110,7 @@ class _Output:
 
     def _keep(self, entry: Entry, result: Result) -> None:
         if self._archive and not self._classes.isdisjoint((result.class_name, str(result.label))):
+            self.kept += 1
             try:
                 self._archive.add(entry.stream, entry.seq, entry.frame)
             except StorageError as error:
@@ -119,7 +122,7 @@ class _Daemon:
 
     def __init__(self, args: argparse.Namespace, source: Source, outbox: Outbox, output: _Output) -> None:
         self._source, self._outbox, self._output = source, outbox, output
-        self._timeout: float | None = args.timeout
+        self._timeout: float | None = args.timeout or None
         self._when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
         self._gathers = args.spool is not None or self._when_full == "drop"
         # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.

@@ -19,8 +19,8 @@ def size(text: str) -> int:
 
 def seconds(text: str) -> float:
     try:
-        if 0 < float(text) < math.inf:
+        if 0 <= float(text) < math.inf:
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a time; give a positive number of seconds")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a time; give a number of seconds")

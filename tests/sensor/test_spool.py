@@ -31,6 +31,20 @@ def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
     assert len({entry.stream for entry in entries} | {spool.stream}) == 4
 
 
+def test_a_backlog_is_read_a_few_megabytes_at_a_time(tmp_path):
+    with closing(Backlog(DiskSpool(tmp_path), 1 << 30)) as backlog:
+        for position in range(5):
+            backlog.offer(Item(FRAME, position, captured_at=0.0))
+        assert [len(backlog.take(9, size)) for size in (0, 1, 2 * charge(FRAME), 10**9)] == [0, 1, 2, 2]
+
+
+def test_a_deleted_spool_accepts_nothing(tmp_path):
+    with offline(spool=tmp_path) as agent:
+        (tmp_path / "spool.db").unlink()
+        with pytest.raises(StorageError, match="deleted or moved"):
+            agent.submit(FRAME)
+
+
 def test_two_agents_cannot_share_a_spool(tmp_path):
     DiskSpool(tmp_path).close()
     with closing(DiskSpool(tmp_path)), pytest.raises(StorageError, match="Another process"):

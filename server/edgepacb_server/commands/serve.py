@@ -4,10 +4,11 @@ import argparse
 import hashlib
 import json
 import logging
+import shutil
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
     add("--metrics", metavar="HOST:PORT", help=f"/metrics, /health and /status; default: {DEFAULT_METRICS}, if free")
     add("--on-drift", choices=get_args(OnDrift), default="alert", help="when audits show flips above η; default: alert")
-    add("--gather-gap", type=values.seconds, metavar="SECONDS", help="calibrate live on frames this far apart")
+    add("--gather-gap", type=values.seconds, metavar="SECONDS", help="between frames gathered live; default: found")
     add(
         "--state",
         type=Path,
@@ -67,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    _allow_many_connections()
     with assembled(args) as (server, addresses):
         _handle_signals(server)
         _announce(args, server, addresses)
@@ -90,14 +92,20 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
         secret = hashlib.sha256(b"edgepacb audits" + lock.pair.secret).digest() if lock else state.audit_secret
-        audit_rate = bundle.goal.audit_rate if args.audit_rate is None else args.audit_rate
-        if not audit_rate:
-            logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
-        orders = Orders(args.on_drift, audit_rate, secret, args.gather_gap or 0.0)
+        orders = Orders(args.on_drift, args.audit_rate, secret, args.gather_gap)
         server = Server(gate, outlets, bundle, lambda base: Warden(base, state, orders), reloader, args.max_open_frames)
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
         yield server, Addresses(gate.address.url, metrics, publish)
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 descriptors is below the limit on sessions."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
 def _lock(args: argparse.Namespace) -> Lock | None:
@@ -137,11 +145,15 @@ def _state(args: argparse.Namespace, stack: ExitStack) -> State:
     if args.state:
         return State(args.state)
     beside = args.results or (args.bundle if Path(args.bundle).is_file() else "edgepacb")
+    folder = Path(f"{beside}.state")
     try:
-        return State(Path(f"{beside}.state"))
-    except StorageError as error:
-        logger.warning("%s. Without --state, a restart will forget audits and alarms", error)
-        return State(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgepacb-"))))
+        return State(folder)
+    except StorageError as error:  # read-only, or another server's. An alarm in it must still be heeded
+        logger.warning("%s. This server works on a copy that it will not keep; give it a --state of its own", error)
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgepacb-")))
+        for path in [*folder.glob("state.db*"), *folder.glob("*.bundle")]:
+            shutil.copyfile(path, copy / path.name)
+        return State(copy)
 
 
 def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> Monitor | None:

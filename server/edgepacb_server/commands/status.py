@@ -69,9 +69,12 @@ def _sensors(sensors: list[dict[str, Any]]) -> list[str]:
 
 
 def _row(sensor: dict[str, Any]) -> tuple[str, ...]:
+    heard = (
+        f"heard {max(0, time.time() - sensor['last_heard']):,.0f} s ago" if sensor["last_heard"] else "not yet heard"
+    )
     return (
         printable(sensor["name"]),
-        "up" if sensor["sessions"] else f"down, heard {max(0, time.time() - sensor['last_heard']):,.0f} s ago",
+        "up" if sensor["sessions"] else f"down, {heard}",
         *(f"{sensor[field]:,}" for field in ("frames", "payload_bytes")),
         f"{sensor['payload_bytes'] / max(sensor['frames'], 1):,.1f}",
         *(f"{sensor[field]:,}" for field in ("audit_bytes", "backlog", "dropped", "failed")),

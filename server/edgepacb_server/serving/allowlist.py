@@ -19,21 +19,31 @@ class AllowList:
         self.folder = folder
         self.names: dict[str, str] = {}  # by public key; replaced whole, since the handshake thread reads it
         self.refused = 0
+        self._files: dict[Path, tuple[tuple[int, int, int], str]] = {}  # each one's version and key
         self._complaints: set[str] = set()
         self.refresh()
 
     def refresh(self) -> None:
-        names, complaints = {}, set()
-        for path in sorted(self.folder.glob("*.pub")):
+        """Only new and changed files are opened, so a process out of descriptors still keeps and revokes its keys."""
+        files, complaints = {}, set()
+        try:
+            paths = sorted(self.folder.glob("*.pub"))
+        except OSError:
+            paths = list(self._files)
+        for path in paths:
             try:
-                names[keys.read_public(path).decode()] = path.stem
-            except InputError as error:
+                status = path.stat()
+                version = (status.st_ino, status.st_size, status.st_ctime_ns)
+                known = self._files.get(path)
+                files[path] = known if known and known[0] == version else (version, keys.read_public(path).decode())
+            except (OSError, InputError) as error:
                 complaints.add(str(error))
-        if not names:
+        if not files:
             complaints.add(f"{self.folder} holds no sensor's .pub file, so no sensor can connect")
         for complaint in complaints - self._complaints:
             logger.warning("%s", printable(complaint))
-        self.names, self._complaints = names, complaints
+        self._files, self._complaints = files, complaints
+        self.names = {key: path.stem for path, (_, key) in files.items()}
 
     def callback(self, domain: str, key: bytes) -> bool:
         """What pyzmq's authenticator asks at each handshake."""

@@ -1,13 +1,17 @@
-"""Live calibration attempts: what each may spend, and how many frames it takes."""
+"""Live calibration attempts: what each may spend, how many frames it takes, and what comes of it."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.calibration import frames_to_gather
-from edgepacb_server.classifier import Classifier
+from edgepacb_server.calibration.certifying import examine
+from edgepacb_server.calibration.sample import near_duplicate_share
+from edgepacb_server.decision import Ints
+from edgepacb_server.errors import CertificationError
 from edgepacb_server.goal import Goal
 from edgepacb_server.replay import batch_size
 
@@ -36,10 +40,39 @@ def expected_shares(base: Bundle) -> list[float]:
     return [max(each.frames, 1) / base.certificate.frames for each in protected]
 
 
-def seen_shares(classifier: Classifier, goal: Goal, frames: Frame) -> list[float]:
-    """Of each protected class in `frames`. One that is absent counts as half a frame, so the next sample is larger."""
-    if not goal.protect:
-        return []
+class Finding(NamedTuple):
+    outcome: Bundle | str  # or why there is none
+    shares: list[float]  # of each protected class
+    too_alike: bool = False
+
+
+def attempt(base: Bundle, number: int, sensors: Frame, frames: Frame, *, may_widen: bool) -> Finding:
+    """Certify on the frames, unless they look dependent and a wider gap between them could still help."""
+    classifier, goal = base.classifier, goal_of_attempt(base.goal, number)
     step = batch_size(classifier.spec)
     columns = np.concatenate([classifier.columns(np.array(frames[i : i + step])) for i in range(0, len(frames), step)])
-    return [max(int(np.sum(columns == column)), 0.5) / len(frames) for column in sorted(goal.protect)]
+    # A class that is absent counts as half a frame, so that the next sample is larger.
+    shares = [max(int(np.sum(columns == column)), 0.5) / len(frames) for column in sorted(goal.protect)]
+    doubt = _doubt(columns, sensors, frames)
+    if doubt and may_widen:
+        return Finding(f"{doubt}, and the proof needs independent frames", shares, too_alike=True)
+    warnings = [f"{doubt}. The proof needs independent frames, so the bound may be too low."] if doubt else []
+    try:
+        return Finding(examine(classifier, frames, goal, dependence=warnings).bundle, shares)
+    except CertificationError as error:
+        return Finding(str(error), shares)
+
+
+def _doubt(columns: Ints, sensors: Frame, frames: Frame) -> str:
+    """The frames of one still scene are all equally alike, so neighbours do not stand out; their one label does."""
+    if (columns == columns[0]).all():
+        return "all the frames have the same label, as those of one scene would"
+    if (
+        share := near_duplicate_share(
+            frames.reshape(len(frames), -1)[:, :: frames[0].size // 4096 | 1][
+                np.argsort(sensors, kind="stable")[:20000]
+            ]
+        )
+    ) >= 0.2:
+        return f"{share:.0%} of the frames are near-duplicates of their sensor's next"
+    return ""

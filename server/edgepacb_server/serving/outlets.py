@@ -41,9 +41,13 @@ class Outlets:
         self._results, self._publisher, self._archive = results, publisher, archive
         self._keeping = Murmur(logger)
 
+    def tend(self) -> None:
+        if self._results:
+            self._results.checkpoint()
+
     def take(self, batch: Batch, certified: bool) -> None:
         """Raises StorageError if the batch could not be committed. It may then be offered again."""
-        if self._results is None and not (self._publisher or self._archive):
+        if not (self._results or self._publisher or self._archive):
             return
         finals, now = list(batch.finals()), time.time()
         labels, names = batch.bundle.classifier.labels, batch.bundle.classifier.class_names
@@ -67,7 +71,7 @@ class Outlets:
             )
             for session, case, verdict in finals
         ]
-        new = [True] * len(rows) if self._results is None else self._results.record(batch.bundle, rows, batch.audits())
+        new = self._results.record(batch.bundle, rows, batch.audits()) if self._results else [True] * len(rows)
         for (_, case, _), row, is_new in zip(finals, rows, new, strict=True):
             if is_new and self._archive:
                 try:

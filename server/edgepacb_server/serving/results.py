@@ -59,6 +59,10 @@ class Results:
     def record(self, bundle: Bundle, rows: Sequence[Row], audits: Sequence[AuditCase]) -> list[bool]:
         """Commit the rows and the audits' findings. Tells which rows were new: a frame's first label stands."""
         labels = bundle.classifier.labels
+        if not self._database.in_place:  # deleted or rotated, so a new file begins
+            self._database.checkpoint()
+            self._database.close()
+            self._database, self._described = Database(self._database.path, _SCHEMA), set()
         with self._database.transaction() as sql:
             if bundle.id not in self._described:
                 certificate = bundle.certificate.pack() if bundle.certificate else {"method": "exact", "bound": 0.0}
@@ -76,9 +80,9 @@ class Results:
 
     def absorb(self, path: Path) -> None:
         """Add another file's rows. Of two for one frame the earlier stands, with the audit that either one has."""
-        if not path.is_file() or not path.stat().st_size:
+        if not path.is_file():
             raise InputError(f"{path} is not a results file; give what `edgepacb serve --results` wrote")
-        Database(path, _SCHEMA).close()
+        Database(path, _SCHEMA, create=False).close()
         rest = Row._fields[3:]
         earlier = ", ".join(f"{name} = iif(excluded.arrived_at < arrived_at, excluded.{name}, {name})" for name in rest)
         with self._database.transaction() as sql:
@@ -91,6 +95,9 @@ class Results:
             )
         with self._database.transaction() as sql:
             sql.execute("DETACH other")
+
+    def checkpoint(self) -> None:
+        self._database.checkpoint()
 
     def count(self) -> int:
         with self._database.transaction() as sql:

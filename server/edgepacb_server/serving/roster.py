@@ -40,6 +40,8 @@ class Roster:
         self.draining = False
         self._gate, self._window = gate, window
         self._complaints = Murmur(logger)
+        for key, name in list(gate.lock.allowed.names.items() if gate.lock else ())[:MAX_TALLIES]:
+            self._tally(key, name)  # so that a sensor that never comes back is seen to be missing
         self.serve(bundle)
 
     def serve(self, bundle: Bundle) -> None:

@@ -9,7 +9,7 @@ from edgepacb.errors import InputError, StorageError
 from edgepacb.frames import FrameSpec
 from edgepacb.protocol import messages as m
 from edgepacb.systemd import Watchdog
-from edgepacb.text import Murmur, printable
+from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.replay import batch_size
@@ -29,6 +29,7 @@ _BATCH_SECONDS = 0.2  # batches are sized to take about this long, so that pings
 _HOUSEKEEPING_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 _PROBE_SECONDS = 10.0
+_PROBE_SHARE = 0.1  # of the time, at most, for a slow model
 _STALLED_SECONDS = 30.0
 _MESSAGE_SLACK = m.BATCH_BYTES + (16 << 10)  # the pieces before the largest, their framing, and encryption
 
@@ -54,8 +55,8 @@ class Server:
         self._batch: Batch | None = None  # kept until it is committed and answered
         self._batch_size = 4
         self._troubles: dict[str, str] = {}
-        self._tending = Murmur(logger)
-        self._turned_at = self._kept_house_at = self._probed_at = time.monotonic()
+        self._turned_at = self._kept_house_at = time.monotonic()
+        self._probe_at = self._turned_at + _PROBE_SECONDS
         self._retry_at = 0.0
         self._drain_until: float | None = None
 
@@ -152,13 +153,13 @@ class Server:
 
     def _probe(self, now: float) -> None:
         """Also while idle, so that the health check fails when the model does, and a swapped model is noticed."""
-        if "model" in self._troubles or now >= self._probed_at + _PROBE_SECONDS:
-            self._probed_at = now
+        if "model" in self._troubles or now >= self._probe_at:
             try:
                 self.warden.bundle.classifier.verify()
                 self._set_trouble("model", None)
             except ModelError as error:
                 self._set_trouble("model", f"frames wait, since the model fails: {error}")
+            self._probe_at = now + max(_PROBE_SECONDS, (time.monotonic() - now) / _PROBE_SHARE)
 
     def _set_trouble(self, kind: str, trouble: str | None) -> None:
         if trouble:
@@ -172,10 +173,8 @@ class Server:
 
     def _keep_house(self) -> None:
         self.roster.sweep()
-        try:
-            self.warden.tend()
-        except StorageError as error:
-            self._tending.say(f"the live calibration waits: {error}")
+        self._outlets.tend()
+        self.warden.tend()
         try:
             if self._reloader and (bundle := self._reloader.poll()):
                 self._replace(bundle)

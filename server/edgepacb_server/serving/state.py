@@ -1,18 +1,14 @@
 """What the server knows of its guarantee, kept on disk so that a restart forgets none of it."""
 
 import json
-import os
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from edgepacb.database import Database, Schema
 from edgepacb.errors import StorageError
-from edgepacb.frames import Frame, FrameSpec
 from edgepacb_server.serving.drift import Detector
 from edgepacb_server.serving.session import Identity
 
@@ -42,6 +38,7 @@ class Standing:
     needed: int = 0  # frames for the attempt under way, fixed before the first of them; 0 if none is under way
     gathered: int = 0
     shares: list[float] = field(default_factory=list)  # of each protected class, as last seen
+    gap: float = 0.0  # seconds between a sensor's gathered frames, widened whenever they prove too alike
 
 
 class State:
@@ -79,34 +76,8 @@ class State:
             sql.execute("DELETE FROM counted WHERE rowid <= (SELECT max(rowid) FROM counted) - ?", (_REMEMBERED,))
             sql.execute("REPLACE INTO standings VALUES (?, ?)", (base, json.dumps(asdict(standing))))
 
-    def extend_sample(self, base: str, gathered: int, frames: Sequence[Frame]) -> None:
-        """Write after the first `gathered` frames, over whatever a crash may have left there."""
-        path = self._sample_path(base)
-        try:
-            with path.open("r+b" if gathered else "wb") as file:
-                file.seek(gathered * frames[0].nbytes)
-                file.writelines(frame.astype(frame.dtype.newbyteorder("<")).tobytes() for frame in frames)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise StorageError(f"cannot write {path}: {error.strerror}. Free some disk space") from None
-
-    def holds_sample(self, base: str, size: int) -> bool:
-        path = self._sample_path(base)
-        return size == 0 or (path.exists() and path.stat().st_size >= size)
-
-    def sample(self, base: str, gathered: int, spec: FrameSpec) -> Frame:
-        dtype = np.dtype(spec.dtype).newbyteorder("<")
-        return np.memmap(self._sample_path(base), dtype, "c", shape=(gathered, *spec.shape))
-
-    def discard_sample(self, base: str) -> None:
-        self._sample_path(base).unlink(missing_ok=True)
-
     def bundle_path(self, bundle_id: str) -> Path:
         return self.folder / f"{bundle_id}.bundle"
 
     def close(self) -> None:
         self._database.close()
-
-    def _sample_path(self, base: str) -> Path:
-        return self.folder / f"{base}.sample"

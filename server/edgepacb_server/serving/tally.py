@@ -8,7 +8,7 @@ class Tally:
     sensor: str  # its public key, or on a server without keys the name that it claims
     name: str
     sessions: int = 0
-    last_heard: float = 0.0  # Unix seconds
+    last_heard: float = 0.0  # Unix seconds; 0 if not since the server started
     frames: int = 0
     payload_bytes: int = 0
     message_bytes: int = 0  # all that it sent, before ZeroMQ's framing and encryption

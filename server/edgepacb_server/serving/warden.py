@@ -7,20 +7,20 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import msgpack
 
-from edgepacb.errors import EdgepacbError, InputError, StorageError
+from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame
-from edgepacb.text import printable
+from edgepacb.text import Murmur, printable
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.calibration import certify
 from edgepacb_server.serving import attempts
 from edgepacb_server.serving.background import in_background
 from edgepacb_server.serving.batch import Batch
 from edgepacb_server.serving.drift import Detector
+from edgepacb_server.serving.gathering import Gathering
 from edgepacb_server.serving.session import AuditCase, Identity
 from edgepacb_server.serving.state import Standing, State
 
@@ -29,15 +29,16 @@ logger = logging.getLogger(__name__)
 OnDrift: TypeAlias = Literal["alert", "exact", "recalibrate"]
 Phase: TypeAlias = Literal["certified", "uncertified", "exact", "gathering", "calibrating"]
 
-_MAX_GAPS = 4096
+_MAX_GAPS = 4096  # sensors whose last gathered frame is remembered
+_WIDEST_GAP = 64.0
 
 
 @dataclass(frozen=True)
 class Orders:
     on_drift: OnDrift
-    audit_rate: float
+    audit_rate: float | None  # None leaves it to the bundle
     audit_secret: bytes
-    gather_gap: float  # seconds between the frames that a live calibration takes from one sensor
+    gather_gap: float | None  # seconds between one sensor's gathered frames; None widens it from 0 as needed
 
 
 class Warden:
@@ -46,16 +47,19 @@ class Warden:
     def __init__(self, base: Bundle, state: State, orders: Orders) -> None:
         self.base = base
         self._state, self._orders = state, orders
-        self._key = hashlib.sha256(msgpack.packb([base.id, base.goal.pack()["protect"], base.goal.eta])).hexdigest()[
-            :16
-        ]
+        goal = replace(base.goal, audit_rate=0).pack()  # a cold start's bundle is the same whatever its goal
+        self._key = hashlib.sha256(msgpack.packb([base.id, goal])).hexdigest()[:16]
         self._exact = base if base.certificate is None else Bundle.exact(base.classifier, base.goal)
-        self._job: Future[tuple[Bundle | str, list[float]]] | None = None
+        self._audit_rate = base.goal.audit_rate if orders.audit_rate is None else orders.audit_rate
+        self._gathering = Gathering(state.folder, self._key, base.policy.spec)
+        self._gathering.discard(others=True)
         self._gathered_at: dict[str, float] = {}
+        self._job: Future[attempts.Finding] | None = None
+        self._hindrances = Murmur(logger)
         self.standing = state.standing(self._key) or Standing(self._detectors(), shares=attempts.expected_shares(base))
         self._latest = Bundle.load(state.bundle_path(self.standing.successor)) if self.standing.successor else base
-        if not state.holds_sample(self._key, self.standing.gathered * base.policy.spec.nbytes):
-            self.standing.needed = self.standing.gathered = 0
+        if not self._audit_rate:
+            logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
         if self.standing.alarmed:
             logger.warning("audits showed before this start that certificate %s no longer holds", self._latest.id)
 
@@ -78,27 +82,40 @@ class Warden:
     def is_audited(self, identity: Identity) -> bool:
         """By a keyed hash, so that a sensor can neither foresee an audit nor escape it by sending the frame again."""
         draw = hashlib.blake2b(bytes(identity), digest_size=8, key=self._orders.audit_secret).digest()
-        return int.from_bytes(draw) < self._orders.audit_rate * 2**64
+        return int.from_bytes(draw) < self._audit_rate * 2**64
 
     def observe(self, batch: Batch) -> None:
         """Raises StorageError if what the batch shows could not be saved. It may then be offered again."""
         if batch.bundle is self._latest and (audits := batch.audits()):
             self._count(audits)
         elif batch.bundle is self._exact and self.phase == "gathering":
-            self._begin_attempt()
-            self._gather(batch)
+            with self._unhindered():
+                self._begin_attempt()
+                self._gather(batch)
 
     def tend(self) -> None:
-        """Move a live calibration on. Raises StorageError if its progress could not be saved."""
-        if self.phase == "gathering":
-            self._begin_attempt()
-            if self.standing.gathered == self.standing.needed:
-                logger.info("calibrating on %s fresh frames", f"{self.standing.gathered:,}")
-                frames = self._state.sample(self._key, self.standing.gathered, self.base.policy.spec)
-                self._job = in_background(lambda: self._calibrate(frames))
-        elif self._job and self._job.done():
-            self._conclude(*self._job.result())
-            self._job = None
+        """Move a live calibration on."""
+        with self._unhindered():
+            if self.phase == "gathering":
+                self._begin_attempt()
+                if self.standing.gathered == self.standing.needed:
+                    logger.info("calibrating on %s fresh frames", f"{self.standing.gathered:,}")
+                    self._job = in_background(self._calibrate)
+            elif self._job and self._job.done():
+                self._conclude(self._job.result())
+                self._job = None
+
+    @contextmanager
+    def _unhindered(self) -> Iterator[None]:
+        """Exact frames need no certificate, so trouble with a live calibration holds no label back."""
+        try:
+            yield
+        except EdgepacbError as error:
+            self._hindrances.say(f"the live calibration waits, and frames stay exact: {error}")
+
+    @property
+    def _gap(self) -> float:
+        return self.standing.gap if self._orders.gather_gap is None else self._orders.gather_gap
 
     def _detectors(self) -> list[Detector]:
         return [Detector(eta) for eta in self.base.goal.limits.values()]
@@ -131,58 +148,58 @@ class Warden:
             )
 
     def _begin_attempt(self) -> None:
-        if not self.standing.needed:
-            with self._amend() as (standing, _):
-                standing.attempts += 1
-                standing.needed = attempts.frames_of_attempt(self.base, standing.attempts, standing.shares)
-            logger.info(
-                "gathering %s exact frames for calibration attempt %d", f"{standing.needed:,}", standing.attempts
-            )
+        """Unless one is under way, and its frames are still there."""
+        if self.standing.needed and self._gathering.holds(self.standing.gathered):
+            return
+        with self._amend() as (standing, _):
+            standing.attempts, standing.gathered = standing.attempts + 1, 0
+            standing.needed = attempts.frames_of_attempt(self.base, standing.attempts, standing.shares)
+        apart = f", {self._gap:g} s apart on each sensor (--gather-gap sets that)" if self._gap else ""
+        logger.info("gathering %s exact frames for attempt %d%s", f"{standing.needed:,}", standing.attempts, apart)
 
     def _gather(self, batch: Batch) -> None:
         """Frames are chosen by their time alone, never by their content."""
-        frames: list[Frame] = []
+        frames: list[tuple[str, Frame]] = []
         gathered_at = dict(self._gathered_at) if len(self._gathered_at) < _MAX_GAPS else {}
         with self._amend() as (standing, first_sight):
             for _, case, _ in batch.finals():
                 sensor, captured_at = case.identity.sensor, case.opening.captured_ms / 1000
-                spaced = abs(captured_at - gathered_at.get(sensor, -math.inf)) >= self._orders.gather_gap
+                spaced = abs(captured_at - gathered_at.get(sensor, -math.inf)) >= self._gap
                 room = standing.gathered + len(frames) < standing.needed
                 if room and spaced and case.frame.exact and first_sight(case.identity):
                     gathered_at[sensor] = captured_at
-                    frames.append(case.frame.frame)
+                    frames.append((sensor, case.frame.frame))
             if frames:
-                self._state.extend_sample(self._key, standing.gathered, frames)
+                self._gathering.extend(standing.gathered, frames)
                 standing.gathered += len(frames)
         self._gathered_at = gathered_at
 
-    def _calibrate(self, frames: Frame) -> tuple[Bundle | str, list[float]]:
-        """On the background thread. Gives the new bundle or why there is none, and the protected classes' shares."""
-        classifier, shares = self.base.classifier, self.standing.shares
-        goal = attempts.goal_of_attempt(self.base.goal, self.standing.attempts)
+    def _calibrate(self) -> attempts.Finding:
+        """On the background thread."""
+        standing = self.standing
+        may_widen = self._orders.gather_gap is None and standing.gap < _WIDEST_GAP
         try:
-            shares = attempts.seen_shares(classifier, goal, frames)
-            return certify(classifier, frames, goal), shares
+            sample = self._gathering.read(standing.gathered)
+            return attempts.attempt(self.base, standing.attempts, *sample, may_widen=may_widen)
         except Exception as error:  # the server goes on with exact frames, whatever went wrong here
-            return str(error) if isinstance(error, EdgepacbError) else repr(error), shares
+            return attempts.Finding(str(error) if isinstance(error, EdgepacbError) else repr(error), standing.shares)
 
-    def _conclude(self, outcome: Bundle | str, shares: list[float]) -> None:
-        former = self.standing.successor
+    def _conclude(self, finding: attempts.Finding) -> None:
+        outcome, former = finding.outcome, self.standing.successor
         if isinstance(outcome, Bundle):
-            try:
-                outcome.save(self._state.bundle_path(outcome.id))
-            except InputError as error:
-                raise StorageError(str(error)) from None
+            outcome.save(self._state.bundle_path(outcome.id))
         with self._amend() as (standing, _):
-            standing.needed, standing.gathered, standing.shares = 0, 0, shares
+            standing.needed, standing.gathered, standing.shares = 0, 0, finding.shares
+            if finding.too_alike:
+                standing.gap = max(1.0, 8 * standing.gap)
             if isinstance(outcome, Bundle):
                 standing.successor, standing.alarmed, standing.detectors = outcome.id, False, self._detectors()
+        self._gathering.discard()
         if isinstance(outcome, Bundle) and outcome.certificate:
             self._latest = outcome
             logger.info("now serving %s\n%s", self._state.bundle_path(outcome.id), outcome.certificate.summary())
+            if former and former != outcome.id:
+                with suppress(OSError):
+                    self._state.bundle_path(former).unlink()
         else:
             logger.warning("calibration attempt %d failed, and frames stay exact: %s", standing.attempts, outcome)
-        with suppress(OSError):
-            self._state.discard_sample(self._key)
-            if former and former != standing.successor:
-                self._state.bundle_path(former).unlink()

@@ -55,6 +55,8 @@ def test_the_alarm_marks_results_uncertified_and_survives_a_restart(toy_bundle, 
     with serving(*arguments) as live, Agent(live.url) as agent:
         assert not agent.classify(SHIFTED[0]).certified
         assert live.status()["constraints"][0]["audits"] == 2001
+        with serving(*arguments) as second:  # it cannot have the state, but must heed it
+            assert second.status()["phase"] == "uncertified"
     with serving(*arguments, "--on-drift", "exact") as live, Agent(live.url) as agent:
         result = agent.classify(SHIFTED[0])
         assert (result.sigma2, result.certified, live.status()["phase"]) == (0, True, "exact")
@@ -101,7 +103,7 @@ def test_a_cold_start_is_exact_until_it_can_certify(tmp_path):
 
 
 def test_a_failed_attempt_counts_and_the_next_takes_fresh_frames(tmp_path):
-    model = ("tests.toy:model", "--shape", "8,8", "--dtype", "uint8", "--protect", "1=0.1")
+    model = ("tests.toy:model", "--shape", "8,8", "--dtype", "uint8", "--protect", "1=0.1", "--gather-gap", 0)
     only_left = np.tile(np.repeat(np.uint8([100, 20]), 4), (8, 1))
     with serving(*model, "--cold-start", "--eta", 0.1, "--state", tmp_path / "s") as live, Agent(live.url) as agent:
         first = eventually(lambda: live.status()["needed"])
@@ -109,6 +111,27 @@ def test_a_failed_attempt_counts_and_the_next_takes_fresh_frames(tmp_path):
         eventually(lambda: live.status()["attempts"] == 2)
         assert (live.status()["phase"], live.status()["gathered"]) == ("gathering", 0)
         assert live.status()["needed"] > first
+
+
+@pytest.mark.parametrize("scenes", [1, 12])
+def test_a_cold_start_on_video_does_not_certify_and_widens_its_gap(tmp_path, caplog, scenes):
+    model = ("tests.toy:model", "--shape", "8,8", "--dtype", "uint8")
+    with serving(*model, "--cold-start", "--eta", 0.1, "--state", tmp_path / "s") as live, Agent(live.url) as agent:
+        needed = eventually(lambda: live.status()["needed"])
+        list(agent.stream(toy.frames(scenes, seed=17)[np.arange(needed) * scenes // needed]))
+        eventually(lambda: live.status()["attempts"] == 2)
+        for tenths in range(25):
+            agent.classify(SHIFTED[tenths], captured_at=tenths / 10)
+        assert (live.status()["phase"], live.status()["gathered"]) == ("gathering", 3)
+    assert ("same label" if scenes == 1 else "near-duplicates") in caplog.text
+
+
+def test_losing_the_gathered_frames_holds_no_label_back(tmp_path):
+    model = ("tests.toy:model", "--shape", "8,8", "--dtype", "uint8")
+    with serving(*model, "--cold-start", "--eta", ETA, "--state", tmp_path / "s") as live, Agent(live.url) as agent:
+        list(agent.stream(SHIFTED[:10]))
+        next((tmp_path / "s").glob("*.sample")).unlink()
+        assert len(list(agent.stream(SHIFTED[10:15]))) == live.status()["gathered"] == 5
 
 
 def test_gathering_thins_by_time(tmp_path):

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from edgepacb import Agent, FrameError
 from edgepacb.cli import main
-from edgepacb.errors import InputError
+from edgepacb.errors import InputError, StorageError
 from edgepacb_server import Bundle
 from edgepacb_server.serving import server
 from tests import toy
@@ -71,6 +71,29 @@ def test_nothing_is_acknowledged_while_the_disk_is_full(toy_bundle, tmp_path):
         assert sum(future.done() for future in futures) <= len(rows(tmp_path / "r.db")) < len(FRAMES)
         connection.execute("PRAGMA max_page_count = 1000000")
         assert [future.result(60).index for future in futures] == [row["seq"] for row in rows(tmp_path / "r.db")]
+
+
+def test_a_results_file_that_is_moved_away_is_whole_and_a_new_one_begins(toy_bundle, tmp_path):
+    with serving(toy_bundle, "--results", tmp_path / "r.db") as live, Agent(live.url) as agent:
+        list(agent.stream(FRAMES[:30]))
+        (tmp_path / "r.db").rename(tmp_path / "old.db")
+        list(agent.stream(FRAMES[:20]))
+    assert [len(rows(tmp_path / name)) for name in ("old.db", "r.db")] == [30, 20]
+
+
+def test_a_stream_goes_on_past_a_frame_that_gets_no_label(toy_bundle):
+    indices = []
+    with serving(toy_bundle) as live, Agent(live.url) as agent, pytest.raises(FrameError, match="frame 1 has no"):
+        for result in agent.stream([FRAMES[0], np.zeros(5), FRAMES[2]]):
+            indices.append(result.index)
+    assert indices == [0, 2]
+
+
+def test_a_spool_that_holds_only_failed_frames_says_so(toy_bundle, tmp_path):
+    with serving(toy_bundle) as live, Agent(live.url, spool=tmp_path / "spool", spool_limit=5000) as agent:
+        with pytest.raises(StorageError, match="`failed` folder"):
+            for _ in range(9):
+                assert agent.submit(np.zeros(5)).exception(60)
 
 
 def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundle, capsys):
