@@ -99,7 +99,7 @@ def _read_predicted(body: bytes, spec: FrameSpec, dtype: np.dtype[Any]) -> Array
 def _write_decimal(samples: Array, spec: FrameSpec, limit: int) -> bytes | None:
     """Floats that hold counts, or decimals from a table: the number of places, then the digits as integers."""
     for places in range(_MOST_PLACES + 1 if samples.dtype.kind == "f" else 0):
-        if float(np.abs(samples).max()) * 10**places > _MOST_DIGITS:
+        if not float(np.abs(samples).max()) * 10**places <= _MOST_DIGITS:
             break
         numbers = np.rint(samples * np.float64(10**places)).astype("<i4")
         if _decimals(numbers, places, samples.dtype).tobytes() == samples.tobytes():

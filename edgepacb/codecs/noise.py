@@ -13,10 +13,15 @@ def sigma2(original: Frame, decoded: Frame, spec: FrameSpec) -> float:
     """The mean of ((decoded − original) / scale)² over two frames of `spec`. It is the same on every machine."""
     if original.size != decoded.size:
         raise ValueError(f"frames of shapes {original.shape} and {decoded.shape} cannot be compared")
-    if original.dtype == decoded.dtype == np.uint8 and not spec.scales:
+    if is_narrow(spec):
         return _measure(as_bytes(original, np.uint8), as_bytes(decoded, np.uint8), _NO_SCALES)
     scales = np.array(spec.scales or [1.0] * spec.channels, np.float64)
     return _measure(as_bytes(original, np.float64), as_bytes(decoded, np.float64), scales)
+
+
+def is_narrow(spec: FrameSpec) -> bool:
+    """Whether kernels take such frames as they are. They take all others as float64."""
+    return spec.dtype == "uint8" and spec.kind == "image" and not spec.scales
 
 
 def as_bytes(frame: Frame, dtype: type[np.generic]) -> Array:

@@ -106,18 +106,17 @@ def _code_chunk(
         change, expected, energy = _predict(model, weights, at)
         before = get(samples, at - channels)
         scale = _half_octaves(expected)
-        calm = (get(model.inputs, 0) == 0) + 2 * (get(model.inputs, 3) == 0)
-        if calm and _code_bit(
-            model, coder, stream, _BY_CALM + 4 * min(scale, _SCALES - 1) + calm, get(samples, at) == before, writing
-        ):
+        calm = (get(model.inputs, 0) == 0) + 2 * (get(model.inputs, 3) == 0)  # where samples repeat, this one may too
+        context = _BY_CALM + 4 * min(scale, _SCALES - 1) + calm
+        if calm and _code_bit(model, coder, stream, context, get(samples, at) == before, writing):
             put(samples, at, before)
             put(model.errors, at, 0)
         else:
-            guess = before + int64(np.rint(change))
-            miss = _code_number(model, coder, stream, scale, get(samples, at) - guess, writing)
-            put(samples, at, guess + miss)
+            guess = _plus(before, int64(np.rint(change)))
+            miss = _code_number(model, coder, stream, scale, _minus(get(samples, at), guess), writing)
+            put(samples, at, _plus(guess, miss))
             put(model.errors, at, min(abs(float(miss)), 64 * expected + 64))
-            push = model.step * (float(guess + miss - before) - change) / energy
+            push = model.step * (float(_minus(get(samples, at), before)) - change) / energy
             for k in range(weights.size):
                 put(weights, k, get(weights, k) + push * get(model.inputs, k))
         channel = channel + 1 if channel + 1 < channels else 0
@@ -132,12 +131,23 @@ def _predict(model: _Model, weights: Array, at: int) -> tuple[float, float, floa
     change, expected, energy = 0.0, 0.0, 16.0
     for k in range(model.taps.size):
         tap = get(model.taps, k)
-        step = float(get(model.samples, at - tap.back) - get(model.samples, at - tap.base))
+        step = float(_minus(get(model.samples, at - tap.back), get(model.samples, at - tap.base)))
         put(model.inputs, k, step)
         change += get(weights, k) * step
         expected += tap.share * get(model.errors, at - tap.back)
         energy += step * step
     return (change if abs(change) < 2.0**62 else 0.0), expected, energy + expected * expected
+
+
+@inlined
+def _plus(a: int, b: int) -> int:
+    """Modulo 2^64. A signed sum that overflows, as those of floats' bits do, would be undefined."""
+    return int64(np.uint64(a) + np.uint64(b))
+
+
+@inlined
+def _minus(a: int, b: int) -> int:
+    return int64(np.uint64(a) - np.uint64(b))
 
 
 @inlined
@@ -154,15 +164,14 @@ def _code_number(model: _Model, coder: Record, stream: Array, scale: int, number
     shift = max(scale - 6, 0) >> 1
     context = scale - 2 * max(shift - 1, 0)
     rest, size, steps = number ^ (number >> 63), 0, 0
-    while shift < 63 and _code_bit(
-        model, coder, stream, _BY_STEP + context * _STEPS + min(steps, _STEPS - 1), rest >> shift > 0, writing
-    ):
-        rest, size, steps = rest - (1 << shift), size + (1 << shift), steps + 1
+    by_step = _BY_STEP + context * _STEPS
+    while shift < 63 and _code_bit(model, coder, stream, by_step + min(steps, _STEPS - 1), rest >> shift > 0, writing):
+        rest, size, steps = _minus(rest, 1 << shift), _plus(size, 1 << shift), steps + 1
         shift += steps >= _EVEN_STEPS
     for place in range(shift - 1, -1, -1):
         bit = rangecoder.code_bit(coder, stream, EVEN, rest >> place & 1, writing)
         coder.failed |= bit == STARVED
-        size += bit << place
+        size = _plus(size, bit << place)
     return size ^ -_code_bit(model, coder, stream, _BY_SIGN + 2 * context + (size == 0), number < 0, writing)
 
 

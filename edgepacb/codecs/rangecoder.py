@@ -24,9 +24,7 @@ _NARROWEST = WINDOW >> 8
 # A bit's log-odds are the sum of a few weights, each chosen by one context. They count steps of 33/32 in the odds.
 WEIGHT_FRACTION_BITS = 12
 SUREST = 300  # log-odds of about 10,000 to 1
-_PROBABILITIES = np.array(
-    [(33 ** (SUREST + k) << 16) // (33 ** (SUREST + k) + 33**SUREST * 32**k) for k in range(SUREST + 1)], np.uint16
-)
+_PROBABILITIES = np.array([(33**k << 16) // (33**k + 32**k) for k in range(SUREST + 1)], np.uint16)
 _PROBABILITIES = np.concatenate((-_PROBABILITIES[:0:-1], _PROBABILITIES))
 
 

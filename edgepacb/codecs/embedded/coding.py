@@ -21,7 +21,8 @@ _NO_SOURCE = Source(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, np.
 class EmbeddedEncoder(Encoder):
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan = plan
-        self.state, self.source = plan.state(), plan.source()
+        self.state, (self._log, self._stream) = plan.state(), plan.records()
+        self._token = object()
         self._frame = frame
         self._levels = plan.headers.blank_levels
         self._sent = 0
@@ -31,7 +32,7 @@ class EmbeddedEncoder(Encoder):
 
     def __del__(self) -> None:
         self._plan.idle_states.append(self.state)
-        self._plan.idle_sources.append(self.source)
+        self._plan.idle_records.append((self._log, self._stream))
 
     def advance(self, max_sigma2: float) -> Piece:
         if self._exact or 0 < max_sigma2 >= self._sigma2:
@@ -49,14 +50,16 @@ class EmbeddedEncoder(Encoder):
         header_bits = RESUME if self._sigma2 >= 0 else 0 if plan.headers.empty else self._write_header()
         if header_bits is None:
             return None
+        desk = plan.desk
+        analysed, desk.owner = desk.owner is self._token, self._token
         length, sigma2 = kernels.encode(
-            plan.trees, plan.transform, plan.scratch(), self.state, self.source,
-            as_bytes(self._frame, plan.sample_type), header_bits, self._levels, plan.scales,
+            plan.trees, plan.transform, desk.scratch, self.state, Source(desk.values, self._log, self._stream),
+            as_bytes(self._frame, plan.sample_type), analysed, header_bits, self._levels, plan.scales,
             plan.ratio * self.weight, float(max_sigma2),
         )  # fmt: skip
         if length == NOWHERE:
             return None
-        payload = self.source.stream[self._sent : length].tobytes()
+        payload = self._stream[self._sent : length].tobytes()
         self._sent, self._sigma2 = length, sigma2
         return Piece(payload, sigma2, False)
 
@@ -67,7 +70,7 @@ class EmbeddedEncoder(Encoder):
             return None
         self._levels, self.weight, bits = headers.levels(header), headers.weight(header), headers.bits(header)
         start = (int(bits, 2) << -len(bits) % 8).to_bytes((len(bits) + 7) // 8)
-        self.source.stream[: len(start)] = np.frombuffer(start, np.uint8)
+        self._stream[: len(start)] = np.frombuffer(start, np.uint8)
         return len(bits)
 
 
@@ -108,7 +111,7 @@ class EmbeddedDecoder(Decoder):
             return np.zeros(spec.shape, spec.dtype)
         plan, frame = self._plan, np.empty(spec.shape, self._plan.sample_type)
         kernels.decode(
-            plan.trees, plan.transform, plan.scratch(), self._state, _NO_SOURCE,
+            plan.trees, plan.transform, plan.desk.scratch, self._state, _NO_SOURCE,
             np.frombuffer(piece, np.uint8), header_bits, self._levels, as_bytes(frame, plan.sample_type),
         )  # fmt: skip
         return frame if plan.narrow else frame.astype(spec.dtype, copy=False)

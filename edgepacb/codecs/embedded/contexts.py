@@ -65,9 +65,8 @@ def significance(starts: tuple[int, int], mark: int, situation: int) -> tuple[in
 def sign(marks: Array, grid: Record, at: int) -> tuple[int, int]:
     stride = int64(grid.stride)
     slant = _signs(marks, at, stride + 1) - _signs(marks, at, stride - 1)
-    near = (
-        ((grid.orientation * 5 + _signs(marks, at, 1)) * 5 + _signs(marks, at, stride)) * 3 + (slant > 0) + (slant >= 0)
-    )
+    straight = (grid.orientation * 5 + _signs(marks, at, 1)) * 5 + _signs(marks, at, stride)
+    near = 3 * straight + (slant > 0) + (slant >= 0)
     if grid.channel:
         twins = 3 * _sign(marks, at + grid.twin) + _sign(marks, at + grid.other_twin)
         return _SIGN_BY_NEIGHBOURS + near, _SIGN_BY_TWINS + 9 * grid.channel + 4 + twins

@@ -4,7 +4,6 @@ Small 8-bit images, whose every bit counts, have none.
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from edgepacb.codecs.embedded import samples
 from edgepacb.codecs.embedded.params import MAX_SORTED, Params
 from edgepacb.codecs.embedded.transforms import cosine_and_sine
 from edgepacb.codecs.jit import Array
+from edgepacb.codecs.noise import is_narrow
 from edgepacb.frames import Frame, FrameSpec
 
 _OPPONENTS = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])  # grey, and two axes of hue
@@ -25,10 +25,6 @@ _OFFSET_STEP = 32.0  # on that scale
 _FINEST_BITS = 56  # but not so far that an offset has more bits than this
 _MAX_EXPONENT = 1000
 _MAX_ZEROS = 64  # before a number
-
-
-def is_narrow(spec: FrameSpec) -> bool:
-    return spec.dtype == "uint8" and spec.kind == "image" and not spec.scales
 
 
 def is_colour(spec: FrameSpec) -> bool:
@@ -47,6 +43,7 @@ class Headers:
     def __init__(self, spec: FrameSpec, params: Params, prefix: str = "") -> None:
         self._spec, self._prefix, self._exponent = spec, prefix, params.exponent
         self._turns = len(_PAIRS) if is_colour(spec) and spec.size > MAX_SORTED else 0
+        self._glances = _glances(spec) if self._turns else np.zeros(0, np.intp)
         self._wide = not is_narrow(spec)
         self._count = self._turns + self._wide * (1 + spec.channels)
         self.empty = not self._count
@@ -62,7 +59,7 @@ class Headers:
     def of(self, frame: Frame) -> Header | None:
         """None if the frame overflows once it is scaled."""
         if not self._wide:
-            return Header(_fit_turns(frame) if self._turns else ())
+            return Header(_fit_turns(frame.take(self._glances)) if self._turns else ())
         with np.errstate(all="ignore"):
             planar = np.array(frame.reshape(-1, self._spec.channels).T, np.float64, order="C")
             planar -= self._centres[:, np.newaxis]
@@ -72,7 +69,7 @@ class Headers:
                 return None
             size = math.frexp(peak)[1]
             np.ldexp(planar, -size, out=planar)
-            turns = _fit_turns(planar.T.reshape(frame.shape)) if self._turns else ()
+            turns = _fit_turns(planar.T.take(self._glances)) if self._turns else ()
             means = planar.mean(axis=1)
             planar -= means[:, np.newaxis]
             spread = math.sqrt(np.square(planar, out=planar).mean())
@@ -122,11 +119,20 @@ class Headers:
         return min(max(self._exponent + change, -_MAX_EXPONENT), _MAX_EXPONENT)
 
 
-def _fit_turns(image: Frame) -> tuple[int, ...]:
+def _glances(spec: FrameSpec) -> Array:
+    """Where the colours are of some pixels all over an image, and of those a little below and right of them."""
+    height, width = spec.shape[:2]
+    rows, columns = (np.arange(_GLANCE) * side // _GLANCE for side in (height, width))
+    pixels = [
+        np.minimum(rows + gap, height - 1)[:, np.newaxis] * width + np.minimum(columns + gap, width - 1)
+        for gap in (0, 2)
+    ]
+    return np.stack([np.reshape(pixels, (2, -1)) * spec.channels + channel for channel in range(3)], axis=1)
+
+
+def _fit_turns(colours: Array) -> tuple[int, ...]:
     """One sweep of Jacobi's method, over the differences between nearby pixels."""
-    down, across = (max(side // _GLANCE, 1) for side in image.shape[:2])
-    differences = np.subtract(image[:-2:down, :-2:across, :3], image[2::down, 2::across, :3], dtype=np.float64)
-    hues = _OPPONENTS @ differences.reshape(-1, 3).T
+    hues = _OPPONENTS @ np.subtract(colours[0], colours[1], dtype=np.float64)
     products = (hues @ hues.T).tolist()
     turns = []
     for i, j in _PAIRS:
@@ -139,7 +145,6 @@ def _fit_turns(image: Frame) -> tuple[int, ...]:
     return tuple(turns)
 
 
-@lru_cache(maxsize=256)
 def _axes(turns: tuple[int, ...]) -> Array:
     rows = _OPPONENTS.tolist()
     for (i, j), turn in zip(_PAIRS, turns, strict=False):

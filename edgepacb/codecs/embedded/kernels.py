@@ -33,7 +33,7 @@ def decode(
 @kernel
 def encode(
     trees: Trees, transform: Transform, scratch: Scratch, state: State, source: Source,
-    frame: Array, header_bits: int, levels: Array, scales: Array, ratio: float, max_sigma2: float,
+    frame: Array, analysed: bool, header_bits: int, levels: Array, scales: Array, ratio: float, max_sigma2: float,
 ) -> tuple[int, float]:  # fmt: skip
     """The length of the shortest prefix found that meets the target, or NOWHERE, and its σ_c².
 
@@ -41,11 +41,14 @@ def encode(
     and rounded. So each cut is tried on the real reconstruction, which corrects the ratio of σ_c² to the estimate.
     """
     walk, area = state.walk[0], transform.height * transform.width
-    if header_bits != RESUME:
+    energy = 0.0
+    if not analysed:
         samples.load(frame, levels, transform.colour, source.values, area)
         transforms.forward(transform, source.values, scratch.spare)
+        energy = find_peaks(trees.grids, source.values, scratch.sums)
+    if header_bits != RESUME:
         partition.plant(trees, state, header_bits)
-        walk.error, walk.ratio, walk.sent = find_peaks(trees.grids, source.values, scratch.sums), ratio, -1
+        walk.error, walk.ratio, walk.sent = energy, ratio, -1
         walk.low = get(source.stream, walk.at) << 24 if header_bits & 7 else 0
         partition.record_event(walk, source.log)
     failing, best, best_sigma2, probes = walk.sent, int64(NOWHERE), 0.0, int64(0)

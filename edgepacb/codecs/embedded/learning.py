@@ -15,10 +15,11 @@ import numpy as np
 from edgepacb.codecs.embedded import contexts
 from edgepacb.codecs.embedded.basis import fit_basis
 from edgepacb.codecs.embedded.coding import EmbeddedEncoder
-from edgepacb.codecs.embedded.header import Headers, is_narrow
+from edgepacb.codecs.embedded.header import Headers
 from edgepacb.codecs.embedded.params import MAX_SORTED, PRIOR_BITS, STRENGTHS, Params, default_params
 from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.jit import Array
+from edgepacb.codecs.noise import is_narrow
 from edgepacb.frames import Frame, FrameSpec
 
 _MOST_SAMPLES = 5_000_000
@@ -97,7 +98,7 @@ def _analyse(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> tuple[
     rows, weights = [], []
     for frame in frames:
         encoder = EmbeddedEncoder(plan, frame)
-        if encoder.lossy(sys.float_info.max) and np.isfinite(row := encoder.source.values[: gains.size] * gains).all():
+        if encoder.lossy(sys.float_info.max) and np.isfinite(row := plan.desk.values[: gains.size] * gains).all():
             rows.append(row)
             weights.append(encoder.weight)
     return np.array(rows).reshape(-1, gains.size), np.array(weights)

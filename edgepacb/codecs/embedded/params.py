@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgpack
 import numpy as np
@@ -65,7 +65,7 @@ class Params:
             match fields:
                 case [1, int(), int(), int(), int(), float(), bytes(), bytes(), bytes(), bytes(), bytes(), bytes()]:
                     numbers, arrays = fields[1 : -len(_ARRAYS)], fields[-len(_ARRAYS) :]
-                    values = [*numbers, *map(np.frombuffer, arrays, _ARRAYS.values())]
+                    values: list[Any] = [*numbers, *map(np.frombuffer, arrays, _ARRAYS.values())]
                     params = cls(**dict(zip((*_NUMBERS, *_ARRAYS), values, strict=True)))
                     if params._is_sound():
                         return params

@@ -31,7 +31,7 @@ _SITUATIONS = np.array(  # by tag, and by whether an earlier sibling was signifi
 )
 _HAS_SIBLINGS_LEFT = np.array([tag % _UNSIGNED > 1 for tag in range(2 * _UNSIGNED)], np.int8)
 
-_BATCH = 64  # nodes that are split before their children are tested, so that the bits spent on it pay off soon
+_BATCH = 256  # children that wait before they are tested, so that the bits spent on their parents pay off soon
 _SUREST_DETAIL = 128  # of signs and refinements, which bounds the events that one byte can hold
 _REFINED_POINT = 0.47
 
@@ -107,8 +107,8 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
     room, threshold = contexts.headroom(grid, walk.plane), float32(walk.threshold)
     tables, point = contexts.tables(grid, room), get(trees.points, room) * walk.threshold
     at, kept, end = grid.list + nodes.next, grid.list + nodes.kept, grid.list + nodes.end
-    satisfied, batch, going = int64(nodes.satisfied), _BATCH, True
-    while at < end and batch:
+    satisfied, waiting, going = int64(nodes.satisfied), 0, True
+    while at < end and waiting < _BATCH:
         entry = int64(get(state.entries, at))
         tag, name = entry >> _TAG_SHIFT, entry & _NAME
         y, x = place(grid, name)
@@ -116,9 +116,8 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
         bit = STARVED if writing and walk.at >= walk.pause_at else 1
         if bit != STARVED and situation != _CERTAIN:
             mark = int64(get(state.marks, grid.marks + y * grid.stride + x))
-            bit = _code(
-                state, stream, contexts.significance(tables, mark, situation), SUREST, abs(value) >= threshold, writing
-            )
+            context = contexts.significance(tables, mark, situation)
+            bit = _code(state, stream, context, SUREST, abs(value) >= threshold, writing)
         if bit == 0:
             put(state.entries, kept, name)
             kept += 1
@@ -126,9 +125,8 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
             going = False
             break
         elif grid.depth:
-            _hand_down(state.entries, get(trees.grids, walk.grid - 1), get(state.lists, walk.grid - 1), 2 * y, 2 * x)
+            waiting = _hand_down(trees, state, walk.grid - 1, 2 * y, 2 * x)
             contexts.announce(state.marks, grid, y, x, int64(0))
-            batch -= 1
         elif not _code_sign(state, stream, source, grid, name, value, point, nodes.found, writing):
             put(state.entries, at, entry | _UNSIGNED << _TAG_SHIFT)
             going = False
@@ -160,7 +158,9 @@ def _code_sign(
 
 
 @inlined
-def _hand_down(entries: Array, grid: Record, nodes: Record, top: int, left: int) -> None:
+def _hand_down(trees: Trees, state: State, index: int, top: int, left: int) -> int:
+    """List a node's children, and give the number that now wait in their grid."""
+    entries, grid, nodes = state.entries, get(trees.grids, index), get(state.lists, index)
     name, down, end = top << grid.shift | left, 1 << grid.shift, grid.list + nodes.end
     wide, tall = left + 1 < grid.width, top + 1 < grid.height
     count = (1 + wide) * (1 + tall)
@@ -171,6 +171,7 @@ def _hand_down(entries: Array, grid: Record, nodes: Record, top: int, left: int)
         put(entries, end + 2, 2 << _TAG_SHIFT | name + down)
     if count > 1:
         put(entries, end + count - 1, 1 << _TAG_SHIFT | name + wide + tall * down)
+    return int64(nodes.end - nodes.next)
 
 
 @inlined

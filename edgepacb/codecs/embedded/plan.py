@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from edgepacb.codecs.embedded import layout, transforms
-from edgepacb.codecs.embedded.header import Headers, is_colour, is_narrow
+from edgepacb.codecs.embedded.header import Headers, is_colour
 from edgepacb.codecs.embedded.params import PRIOR_BITS, Params
-from edgepacb.codecs.embedded.state import EVENT, FOUND, LIST, WALK, Scratch, Source, State, Trees
+from edgepacb.codecs.embedded.state import EVENT, FOUND, LIST, WALK, Scratch, State, Trees
 from edgepacb.codecs.exact import max_payload
 from edgepacb.codecs.jit import Array
+from edgepacb.codecs.noise import is_narrow
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 
 _SPARSE_BYTES = 1 << 22
-_SMALLEST_LOG = 1 << 11
+_SMALLEST_LOG, _LARGEST_LOG = 1 << 11, 1 << 17
 _MOST_IDLE = 64
 _IDLE_SAMPLES = 1 << 20
 
@@ -61,8 +62,8 @@ class Plan:
         # A finished frame's arrays serve the next: for a small frame, making them costs as much as coding it.
         idle = min(max(_IDLE_SAMPLES // self.coefficients, 1), _MOST_IDLE)
         self.idle_states: deque[State] = deque(maxlen=idle)
-        self.idle_sources: deque[Source] = deque(maxlen=idle)
-        self._threads = threading.local()
+        self.idle_records: deque[tuple[Array, Array]] = deque(maxlen=idle)
+        self.desk = Desk(spec, self.transform, self.layout.values)
 
     def state(self) -> State:
         try:
@@ -77,29 +78,28 @@ class Plan:
                 np.empty_like(self.trees.priors),
             )
 
-    def source(self) -> Source:
+    def records(self) -> tuple[Array, Array]:
+        """An encoder's log and stream."""
         try:
-            return self.idle_sources.pop()
+            return self.idle_records.pop()
         except IndexError:
-            return Source(
-                np.empty(self.layout.values, np.float32),
-                _sparse(max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG), EVENT),
-                _sparse(max_payload(self.spec), np.dtype(np.uint8)),
-            )
+            events = min(max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG), _LARGEST_LOG)
+            return np.empty(events, EVENT), _sparse(max_payload(self.spec), np.dtype(np.uint8))
 
-    def scratch(self) -> Scratch:
-        """This thread's own."""
-        try:
-            scratch: Scratch = self._threads.scratch
-        except AttributeError:
-            spare = transforms.spare_size(self.transform)
-            scratch = self._threads.scratch = Scratch(
-                np.empty(self.coefficients, np.float32),
-                np.zeros(spare, np.float32),
-                np.empty(spare, np.float64),
-                np.empty(self.spec.size, self.sample_type).view(np.uint8),
-            )
-        return scratch
+
+class Desk(threading.local):
+    """The large arrays, which each thread has once for all its frames."""
+
+    def __init__(self, spec: FrameSpec, transform: transforms.Transform, values: int) -> None:
+        spare = transforms.spare_size(transform)
+        self.scratch = Scratch(
+            np.empty(transform.channels * transform.height * transform.width, np.float32),
+            np.zeros(spare, np.float32),
+            np.empty(spare, np.float64),
+            np.empty(spec.size * (1 if is_narrow(spec) else 8), np.uint8),
+        )
+        self.values = np.empty(values, np.float32)
+        self.owner: object = None  # stands for the encoder whose values these are; any other must find its own again
 
 
 def _sparse(size: int, dtype: np.dtype[Any]) -> Array:
