@@ -86,7 +86,7 @@ def _rows(bundles: dict[str, Bundle], stream: np.ndarray) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--windows", type=int, default=6000, help="to calibrate on, and again to report on")
+    parser.add_argument("--windows", type=int, default=4000, help="to calibrate on, and again to report on")
     parser.add_argument("--eta", type=float, default=0.01)
     parser.add_argument("--protect", type=float, default=0.05, help="η among the windows labelled as faults")
     args = parser.parse_args()

@@ -23,6 +23,7 @@ _START_OF_SCAN = b"\xff\xda"
 
 class CertifiedJpeg(NamedTuple):
     quality: int
+    sampling: str  # of colour: 420 or 444
     mean_bytes: float  # whole files, with optimised Huffman tables
     mean_headerless_bytes: float  # scans alone, under the standard tables, since both ends could rebuild the rest
 
@@ -38,7 +39,7 @@ def certified_jpeg(classifier: Classifier, frames: Frame, goal: Goal) -> Certifi
     for sampling in ("420", "444") if classifier.spec.channels == 3 else ("444",):
         for quality in JPEG_QUALITIES:
             if certifies(whole, goal, partial(through_jpeg, quality=quality, sampling=sampling)):
-                found.append(CertifiedJpeg(quality, *jpeg_lengths(whole.each(), quality, sampling)))
+                found.append(CertifiedJpeg(quality, sampling, *jpeg_lengths(whole.each(), quality, sampling)))
                 break
     return min(found, key=lambda jpeg: jpeg.mean_bytes, default=None)
 

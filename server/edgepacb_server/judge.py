@@ -15,8 +15,6 @@ from edgepacb_server.stopping import Signs, StopRule
 if TYPE_CHECKING:
     from edgepacb_server.bundle import Bundle
 
-_UNSEEN = (-1, 0.0)
-
 
 class Verdict(NamedTuple):
     column: int
@@ -25,9 +23,9 @@ class Verdict(NamedTuple):
 
 
 class OpenFrame:
-    """A frame that is still arriving. Judge it after each piece."""
+    """A frame that is still arriving."""
 
-    __slots__ = ("_decoder", "code_length", "earlier", "exact", "frame", "latest", "policy", "rounds", "sigma2")
+    __slots__ = ("_decoder", "code_length", "exact", "frame", "policy", "rounds", "sigma2")
 
     frame: Frame  # from the first piece on
 
@@ -36,14 +34,17 @@ class OpenFrame:
         self.rounds = self.code_length = 0
         self.sigma2 = 0.0
         self.exact = False
-        # The column and margin of this round and of the one before. Judging a round twice gives the same verdict.
-        self.latest = self.earlier = _UNSEEN
         self._decoder = policy.codec.decoder()
 
     @property
     def complete(self) -> bool:
         """No further piece can come, or none could change it."""
         return self.rounds == len(self.policy.ladder) or (self.rounds > 0 and self.sigma2 == 0)
+
+    @property
+    def noise(self) -> float:
+        """σ_c² on the scale of the policy's targets. The server does not know the variance behind relative ones."""
+        return self.policy.ladder[self.rounds - 1] if self.policy.relative else self.sigma2
 
     def receive(self, payload: bytes, sigma_code: int, exact: bool) -> None:
         if self.complete:
@@ -55,7 +56,6 @@ class OpenFrame:
         self.code_length += len(payload)
         self.sigma2 = 0.0 if exact else carried_sigma2(sigma_code)
         self.exact = exact
-        self.earlier = self.latest
 
 
 def judge(bundle: "Bundle", open_frames: Sequence[OpenFrame]) -> list[Verdict]:
@@ -70,12 +70,7 @@ def judge(bundle: "Bundle", open_frames: Sequence[OpenFrame]) -> list[Verdict]:
 def assess(classifier: Classifier, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats]:
     """The decisions, and the confidence that is held against τ. It is infinite for a complete frame."""
     decided = classifier.decide(np.array([each.frame for each in open_frames]))
-    facts = []
-    for each, column, margin in zip(open_frames, decided.columns.tolist(), decided.margins.tolist(), strict=True):
-        each.latest = (column, margin)
-        noise = each.policy.ladder[each.rounds - 1] if each.policy.relative else each.sigma2
-        facts.append((each.rounds - 1, each.code_length, each.earlier[0], each.earlier[1], noise, each.complete))
-    table = np.array(facts).T
-    rungs, code_lengths, earlier_columns = table[:3].astype(np.int64)
-    signs = Signs(rungs, table[4], code_lengths, decided.columns, decided.margins, earlier_columns, table[3])
-    return decided, np.where(table[5], np.inf, stop.confidence(signs))
+    facts = [(each.rounds - 1, each.code_length, each.noise, each.complete) for each in open_frames]
+    rungs, code_lengths, noise, complete = map(np.array, zip(*facts, strict=True))
+    signs = Signs(rungs, noise, code_lengths, decided.columns, decided.margins)
+    return decided, np.where(complete, np.inf, stop.confidence(signs))

@@ -16,8 +16,11 @@ _SECONDS_A_LINE = 15
 @contextmanager
 def progress_bar(title: str | None, total: int | None) -> Iterator[Callable[[int], object]]:
     """A bar on a terminal, a line now and then in a log, and nothing without a title. Call it with each count."""
-    if title is None or sys.stderr.isatty():
-        with tqdm(desc=title, total=total, unit=" frames", leave=False, disable=title is None) as bar:
+    if title is None:
+        yield lambda frames: None
+        return
+    if sys.stderr.isatty():
+        with tqdm(desc=title, total=total, unit=" frames", leave=False) as bar:
             yield bar.update
         return
     logger.info("%s", title)

@@ -8,8 +8,6 @@ import numpy as np
 
 from edgepacb_server.decision import Floats, Ints
 
-_TINY = 1e-30
-
 
 class Signs(NamedTuple):
     """What the server knows of frames after a round."""
@@ -19,42 +17,42 @@ class Signs(NamedTuple):
     code_lengths: Ints
     columns: Ints
     margins: Floats
-    earlier_columns: Ints  # a round ago; −1 on the first rung
-    earlier_margins: Floats  # 0 on the first rung
 
 
 @dataclass(frozen=True)
 class StopRule:
-    """Stop when confidence ≥ τ. Confidence is the log-odds against a flip, plus the log of the cost of going on."""
+    """Stop when confidence ≥ τ, where confidence is the log of the odds against a flip times the cost of going on.
+
+    If a flip is worth λ bytes, another round pays while λ × the odds of a flip exceeds its cost; τ is log λ. The
+    default is the bare log(margin / σ_c). Saved rules were certified with exactly this arithmetic: never change it.
+    """
 
     tau: float = math.inf
-    weights: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0, -0.5, 0.0, 0.0, 0.0, 0.0)  # these give log(margin / σ_c)
+    weights: tuple[float, ...] = (0.0, 1.0, -0.5, 0.0, 0.0, 0.0, 0.0, 0.0)  # of the features, for the log-odds
     margin_unit: float = 1.0
     noise_unit: float = 1.0
     protected: tuple[int, ...] = ()
+    # Going on from each rung is expected to cost this much, plus this share of the bytes so far.
     fixed_costs: tuple[float, ...] = (1.0,)
     growths: tuple[float, ...] = (0.0,)
 
     def features(self, signs: Signs) -> list[Floats]:
         margin = signs.margins / self.margin_unit
-        level = np.log(signs.noise / self.noise_unit + _TINY)
-        later = signs.earlier_columns >= 0
-        held = signs.columns == signs.earlier_columns
-        earlier = np.where(held, 1, -1) * np.log1p(signs.earlier_margins / self.margin_unit)
-        alarm = np.isin(signs.columns, self.protected) if self.protected else np.zeros(len(margin))
+        level = np.log(signs.noise / self.noise_unit + 1e-30)
+        clarity = np.exp(-level.clip(-12, 12) / 4)  # σ_c^(−1/2): a network's scores move more slowly than σ_c
         return [
             np.ones(len(margin)),
-            margin,
-            margin * np.exp(-level.clip(-12, 12) / 4),
             np.log(margin + 1e-6),
             level,
-            later.astype(np.float64),
-            (later & ~held).astype(np.float64),
-            earlier,
-            alarm.astype(np.float64),
+            margin,
+            margin * clarity,
+            margin * clarity * clarity,  # what Theorem 2 uses for a linear vote
+            np.log(signs.code_lengths + 1.0),  # a frame rich in detail minds a given σ_c less
+            sum((signs.columns == column for column in self.protected), np.zeros(len(margin))),
         ]
 
-    def odds_against(self, signs: Signs) -> Floats:
+    def log_odds(self, signs: Signs) -> Floats:
+        """Against a flip. A matrix product could round a frame's sum differently in another batch."""
         odds = np.zeros(len(signs.rungs))
         for weight, feature in zip(self.weights, self.features(signs), strict=True):
             odds += weight * feature
@@ -66,7 +64,7 @@ class StopRule:
         return cost
 
     def confidence(self, signs: Signs) -> Floats:
-        return self.odds_against(signs) + self.log_cost(signs)
+        return self.log_odds(signs) + self.log_cost(signs)
 
     def pack(self) -> dict[str, Any]:
         return asdict(self)

@@ -79,6 +79,8 @@ def calibrate(
     usual = usual_spec([item.frame for item in first], source.kind)
     loaded = load_model(model, model_options, sample=usual)
     spec = loaded.spec_for(usual)
+    if spec.kind == "window" and len(first[0].names) == spec.shape[-1]:
+        spec = replace(spec, names=first[0].names)
     examples = np.array([fitted(item, spec) for item in first[:: len(first) // 32 + 1]])
     names = read_class_names(class_names)
     classifier = Classifier.of(loaded, spec, examples, class_names=names, threshold=threshold, scores=scores)

@@ -60,7 +60,7 @@ def examine(
 
     exact_length = float(parts.tested[: 100 if whole.costly else 1000].exact_lengths().mean())
     free_to_choose = goal.codec is None and paper is None
-    if chosen is None or (free_to_choose and chosen.point.code_length >= exact_length):
+    if chosen is None or (free_to_choose and chosen.point.cost(goal.round_cost) >= exact_length + goal.round_cost):
         chosen = _lossless(parts, goal)
         exact_length = chosen.point.code_length
 
@@ -78,7 +78,7 @@ def _cheapest(plan: list[Stage], parts: Split, round_cost: float) -> tuple[Setti
     best, least, curve = None, np.inf, []
     for setting in trial(plan, parts.tested, parts.constraints):
         curve.append(setting.point)
-        cost = setting.point.code_length + round_cost * setting.point.rounds
+        cost = setting.point.cost(round_cost)
         if setting.point.passed and cost <= least:
             best, least = setting, cost
     return best, curve

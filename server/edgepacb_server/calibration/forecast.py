@@ -13,12 +13,11 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from edgepacb_server.calibration.survey import Rounds, Survey
-from edgepacb_server.decision import Flags, Floats
+from edgepacb_server.decision import Flags, Floats, Ints
 from edgepacb_server.stopping import StopRule
 
 _RIDGE = 0.3
 _NEWTON_STEPS = 30
-_STRIDES = (2, 4)  # of the ladders that the model learns from
 
 
 class Forecast(NamedTuple):
@@ -46,24 +45,20 @@ class Forecaster:
     def __call__(self, rungs: Sequence[int]) -> Forecast:
         signs, _, lossy = self.survey.rounds(rungs)
         lengths = signs.code_lengths.reshape(lossy.shape)
-        odds = np.where(lossy, self.stop.odds_against(signs).reshape(lossy.shape), np.inf)
-        risks = expit(-odds)
-        stop = self._with_costs(lengths, risks)
+        odds = np.where(lossy, self.stop.log_odds(signs).reshape(lossy.shape), np.inf)
+        stop = self._with_costs(lengths)
         confidence = odds + stop.log_cost(signs).reshape(lossy.shape)
         costs = lengths + self.round_cost * np.arange(1, len(rungs) + 1)
-        return Forecast(stop, *_sweep(confidence, risks, costs))
+        return Forecast(stop, *_sweep(confidence, expit(-odds), costs))
 
-    def _with_costs(self, lengths: np.ndarray, risks: Floats) -> StopRule:
-        """The next round's cost as a line in the bytes so far, fitted on the frames that are in doubt."""
-        fixed, growths = [], []
-        for rung in range(lengths.shape[1] - 1):
-            so_far, further = lengths[:, rung], lengths[:, rung + 1] - lengths[:, rung]
-            mean = float(further.mean())
-            slope = np.mean((so_far - so_far.mean()) * further) / (so_far.var() + 1e-9)
-            growth = float(np.clip(slope, 0, mean / (so_far.mean() + 1e-9)))
-            growths.append(growth)
-            fixed.append(mean - growth * float(so_far.mean()) + self.round_cost + 1)
-        return replace(self.stop, fixed_costs=(*fixed, 1.0), growths=(*growths, 0.0))
+    def _with_costs(self, lengths: Ints) -> StopRule:
+        """Each next round's cost as a line in the bytes so far, by least squares, kept positive and rising."""
+        so_far, further = lengths[:, :-1], np.diff(lengths)
+        before, after = so_far.mean(axis=0), further.mean(axis=0)
+        slopes = np.mean((so_far - before) * further, axis=0) / (so_far.var(axis=0) + 1e-9)
+        growths = np.clip(slopes, 0, after.clip(0) / (before + 1e-9))
+        fixed = (after - growths * before).clip(0) + self.round_cost + 1
+        return replace(self.stop, fixed_costs=(*fixed.tolist(), 1.0), growths=(*growths.tolist(), 0.0))
 
 
 def _sweep(confidence: Floats, risks: Floats, costs: Floats) -> tuple[Floats, Floats, Floats]:
@@ -89,18 +84,15 @@ def fit_forecaster(survey: Survey, stakes: Floats, protected: Sequence[int], rou
         noise_unit=float(np.exp(np.mean(np.log(targets)))),
         protected=tuple(sorted(protected)),
     )
-    ladders = [range(start, len(targets), stride) for stride in _STRIDES for start in range(min(stride, len(targets)))]
-    ladders += [range(rung, rung + 1) for rung in range(len(targets))]
-    examples = [_examples(survey.rounds(rungs), stop, stakes) for rungs in ladders]
+    examples = [_examples(survey.rounds([rung]), stop, stakes) for rung in range(len(targets))]
     features, flipped, weights = (np.concatenate(column) for column in zip(*examples, strict=True))
-    fitted = _logistic(features, ~flipped, weights / (len(_STRIDES) + 1), np.array(stop.weights))
+    fitted = _logistic(features, ~flipped, weights, np.array(stop.weights))
     return Forecaster(survey, replace(stop, weights=tuple(fitted.tolist())), round_cost)
 
 
 def _examples(rounds: Rounds, stop: StopRule, stakes: Floats) -> tuple[Floats, Flags, Floats]:
-    lossy = rounds.lossy.ravel()
-    weights = np.where(rounds.flipped, stakes[:, np.newaxis], 1).ravel()
-    return np.column_stack(stop.features(rounds.signs))[lossy], rounds.flipped.ravel()[lossy], weights[lossy]
+    lossy, flipped = rounds.lossy[:, 0], rounds.flipped[:, 0]
+    return np.column_stack(stop.features(rounds.signs))[lossy], flipped[lossy], np.where(flipped, stakes, 1)[lossy]
 
 
 def _logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats) -> Floats:

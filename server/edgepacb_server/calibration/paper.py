@@ -53,7 +53,7 @@ def paper_plan(whole: Part, tuning: Part, goal: Goal) -> PaperPlan:
 
     like_whole = np.resize(_distances(model, tuning), distances.shape)
     guess = min(bounds.target_sigma2(like_whole, goal.eta, model.kl, goal.delta), 1e36) or 1.0
-    policy = learned_policy(tuning, model.spec, goal.codec or "embedded", [guess], relative=False)
+    policy = learned_policy(tuning, whole.classifier.spec, goal.codec or "embedded", [guess], relative=False)
     steps = [*_BELOW, *range(6 * _STEPS)]
     targets = [target for step in steps if (target := guess * 2 ** (step / _STEPS)) <= sigma2]
     stages = [Stage(replace(policy, ladder=(target,)), StopRule(), TAUS[:1]) for target in targets]

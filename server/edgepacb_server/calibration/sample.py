@@ -94,7 +94,7 @@ def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
 
 def fitted(item: Item, spec: FrameSpec) -> Frame:
     try:
-        return fit(item.frame, spec)
+        return fit(item.frame, spec, item.names)
     except InputError as error:
         raise InputError(f"{name_of(item)}: {error}") from None
 

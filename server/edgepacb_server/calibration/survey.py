@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgepacb.codecs import codec_class
 from edgepacb.frames import FrameSpec
@@ -18,9 +19,9 @@ from edgepacb_server.stopping import Signs, StopRule
 
 logger = logging.getLogger(__name__)
 
-_PILOT_STEPS = 4.0 ** -np.arange(20)  # of the frames' variance
+_PILOT_STEPS = 4.0 ** -np.arange(20)
 _USELESS_FLIPS = 0.6  # a target that flips more is no rung
-_USELESS_LENGTH = 0.75  # nor is one that takes more of the exact frame's bytes
+_USELESS_LENGTH = 0.65  # nor is one that takes more of the exact frame's bytes
 _LEARNING_SAMPLES = 1 << 23
 
 
@@ -50,7 +51,7 @@ class Survey:
         return replace(self.policy, ladder=tuple(targets[rung] for rung in rungs))
 
     def rounds(self, rungs: Sequence[int]) -> Rounds:
-        def at_rungs(lossy: np.ndarray, exact: object) -> np.ndarray:
+        def at_rungs(lossy: NDArray[Any], exact: object) -> NDArray[Any]:
             taken = lossy[:, np.minimum(rungs, self.exact_rung - 1)]
             if rungs[-1] == self.exact_rung:
                 taken[:, -1] = exact
@@ -66,8 +67,6 @@ class Survey:
             code_lengths=self._code_lengths(at_rungs(self._lengths_alone(), 0), sigma2, exact).ravel(),
             columns=columns.ravel(),
             margins=margins.ravel(),
-            earlier_columns=_earlier(columns, -1).ravel(),
-            earlier_margins=_earlier(margins, 0).ravel(),
         )
         return Rounds(signs, columns != self.originals.columns[:, np.newaxis], sigma2 > 0)
 
@@ -80,13 +79,8 @@ class Survey:
     def _code_lengths(self, alone: Ints, sigma2: Floats, exact: Flags) -> Ints:
         pieces = np.diff(alone, prepend=0) if self.policy.codec.embedded else alone
         pieces = np.where(exact, self.exact_lengths[:, np.newaxis], pieces)
-        return np.cumsum(np.where(sigma2 == _earlier(sigma2, -1), 0, pieces), axis=1)
-
-
-def _earlier(table: np.ndarray, first: float) -> np.ndarray:
-    shifted = np.roll(table, 1, axis=1)
-    shifted[:, 0] = first
-    return shifted
+        repeated = np.diff(sigma2, prepend=-1) == 0  # the rung before met this target too
+        return np.cumsum(np.where(repeated, 0, pieces), axis=1)
 
 
 def survey(tuning: Part, policy: Policy) -> Survey:
@@ -109,19 +103,28 @@ def useful_targets(tuning: Part, spec: FrameSpec, relative: bool) -> list[float]
     """Falling targets from too coarse for the model to nearly as dear as the exact frame, even in the log of bytes."""
     pilot = tuning[: 12 if tuning.costly else min(100, 4 + len(tuning) // 4)]
     policy = Policy(spec, "embedded", (1.0,), current_version("embedded"), relative=relative)
-    top = 1.0 if relative else min(max(policy.variance(frame) for frame in pilot.each()), 1e36) or 1.0
+    top = 1.0 if relative else 4 * min(_greatest_energy(pilot, policy), 1e36) or 1.0
     policy = replace(policy, ladder=tuple((top * _PILOT_STEPS).tolist()))
     exact_length = pilot.exact_lengths().mean()
     cheap = np.count_nonzero(_mean_lengths(pilot, policy, exact_length) < _USELESS_LENGTH * exact_length)
     policy, trace = _usable_trace(pilot, replace(policy, ladder=policy.ladder[: cheap + 1]), None)
 
     sizes = np.log(np.minimum(trace.code_lengths.mean(axis=0), exact_length) + 2)
+    sizes += 0.03 * np.arange(1 - len(sizes), 1)  # so that targets which cost the same are still told apart
     flips = (trace.columns != pilot.columns[:, np.newaxis]).mean(axis=0)
     coarsest = np.interp(-_USELESS_FLIPS, np.maximum.accumulate(-flips), sizes)
     finest = min(sizes[-1], np.log(_USELESS_LENGTH * exact_length + 2))
     wanted = np.linspace(min(coarsest, finest - 1), finest, 10 if tuning.costly else min(24, 6 + len(tuning) // 16))
     targets = np.exp(np.interp(wanted, sizes, np.log(policy.ladder)))
     return sorted({float(f"{target:.3g}") for target in targets}, reverse=True)
+
+
+def _greatest_energy(pilot: Part, policy: Policy) -> float:
+    """The σ² at which no frame needs more than the channels' usual levels."""
+    spec = policy.spec
+    levels = np.array([frame.reshape(-1, spec.channels).mean(axis=0, dtype=float) for frame in pilot.each()])
+    offsets = np.square((levels - levels.mean(axis=0)) / (spec.scales or 1.0)).mean(axis=1)
+    return float(np.max(offsets + [policy.variance(frame) for frame in pilot.each()]))
 
 
 def _mean_lengths(pilot: Part, policy: Policy, exact_length: float) -> Floats:

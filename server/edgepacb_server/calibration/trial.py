@@ -41,6 +41,9 @@ class Point(NamedTuple):
         code_length, rounds, flip_rate = (float(each[members].mean()) for each in (*endings[1:], flipped))
         return cls(code_length, rounds, flip_rate, passed)
 
+    def cost(self, round_cost: float) -> float:
+        return self.code_length + round_cost * self.rounds
+
 
 class Setting(NamedTuple):
     policy: Policy

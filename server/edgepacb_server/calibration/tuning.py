@@ -83,6 +83,6 @@ def _untuned(spec: FrameSpec, goal: Goal) -> list[Stage]:
     policy = Policy(spec, codec, (0.0,), current_version(codec), relative=True)
     if goal.max_rounds == 1:
         return [Stage(replace(policy, ladder=(2.0**power,)), StopRule(), TAUS[:1]) for power in range(-20, 0)]
-    lossy = min(goal.max_rounds - 1, 6)
-    targets = np.geomspace(0.2, 2e-4, lossy + 2)[1:-1] if lossy < 4 else np.geomspace(0.2, 2e-4, lossy)
+    lossy = min(goal.max_rounds - 1, 7)
+    targets = 0.01 * 3.5 ** ((lossy - 1) / 2 - np.arange(lossy))
     return [Stage(replace(policy, ladder=(*targets.tolist(), 0.0)), StopRule(), TAUS)]

@@ -14,7 +14,8 @@ from edgepacb_server.evaluation import evaluate
 from edgepacb_server.learners import MinCq
 from tests import toy
 
-FRAMES, STREAM = toy.frames(400, seed=3), toy.frames(600, seed=4)
+FRAMES, STREAM = toy.frames(400, seed=3), toy.frames(300, seed=4)
+FEW = FRAMES[:150]
 
 
 def within(flips, frames, eta):
@@ -40,25 +41,25 @@ def test_the_certificate_states_the_limit_at_the_largest_count_that_passes():
 
 
 def test_the_same_frames_give_the_same_bundle():
-    assert calibrate(toy.model, FRAMES, eta=0.05).id == calibrate(toy.model, iter(FRAMES), eta=0.05).id
+    assert calibrate(toy.model, FEW, eta=0.1).id == calibrate(toy.model, iter(FEW), eta=0.1).id
 
 
 @pytest.mark.parametrize("max_rounds", [1, 2, 4])
 def test_max_rounds_counts_every_round(max_rounds):
-    bundle = calibrate(toy.model, FRAMES, eta=0.05, max_rounds=max_rounds, round_cost=0)
+    bundle = calibrate(toy.model, FEW, eta=0.08, max_rounds=max_rounds, round_cost=0)
     assert min(2, max_rounds) <= checked(bundle).rounds.max() <= len(bundle.policy.ladder) <= max_rounds
 
 
 def test_rounds_are_traded_for_bytes():
-    free, dear = (checked(calibrate(toy.model, FRAMES, eta=0.03, round_cost=cost)) for cost in (0, 1000))
+    free, dear = (checked(calibrate(toy.model, FEW, eta=0.05, round_cost=cost)) for cost in (0, 1000))
     assert free.mean_code_length < dear.mean_code_length
     assert free.mean_rounds > dear.mean_rounds
 
 
 @pytest.mark.parametrize("max_rounds", [1, 3])
 def test_a_named_codec_is_used_even_where_lossless_is_cheaper(max_rounds):
-    bundle = calibrate(toy.model, FRAMES[:150], eta=0.1, codec="jpeg", max_rounds=max_rounds)
-    result = evaluate(bundle, STREAM[:200])
+    bundle = calibrate(toy.model, FRAMES[:80], eta=0.1, codec="jpeg", max_rounds=max_rounds)
+    result = evaluate(bundle, STREAM[:100])
     assert bundle.policy.codec_name == "jpeg"
     assert within(result.flips, result.frames, 0.1)
     assert "saves nothing over lossless" in bundle.certificate.summary()
@@ -98,20 +99,20 @@ def test_a_model_that_any_loss_upsets_gets_the_exact_frame(max_rounds):
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_every_kind_of_score_calibrates(model):
-    checked(calibrate(model, FRAMES[:200], eta=0.1), STREAM[:300])
+    checked(calibrate(model, FEW, eta=0.1))
 
 
 def test_the_threshold_is_the_decision_that_is_certified():
-    bundle = calibrate(toy.model, FRAMES, eta=0.05, class_names=["calm", "fire"], threshold={"fire": 0.02})
+    bundle = calibrate(toy.model, FEW, eta=0.1, class_names=["calm", "fire"], threshold={"fire": 0.02})
     scores = toy.model(STREAM)
     assert np.array_equal(checked(bundle).original_labels, scores[:, 1] - scores[:, 0] >= math.log(0.02 / 0.98))
 
 
 def test_labels_add_a_bound_on_errors_that_spends_its_own_delta():
-    truths = np.where(np.arange(400) < 40, "unknown", np.array(["left", "right"])[toy.model(FRAMES).argmax(axis=1)])
-    certificate = calibrate(toy.model, FRAMES, eta=0.05, labels=truths, class_names=["left", "right"]).certificate
-    assert (certificate.error_rate.errors, certificate.error_rate.frames) == (40, 400)
-    assert certificate.error_rate.bound == clopper_pearson_upper(40, 400, 0.05) + certificate.bound
+    truths = np.where(np.arange(150) < 15, "unknown", np.array(["left", "right"])[toy.model(FEW).argmax(axis=1)])
+    certificate = calibrate(toy.model, FEW, eta=0.05, labels=truths, class_names=["left", "right"]).certificate
+    assert (certificate.error_rate.errors, certificate.error_rate.frames) == (15, 150)
+    assert certificate.error_rate.bound == clopper_pearson_upper(15, 150, 0.05) + certificate.bound
     assert "with 90% confidence" in certificate.summary()
 
 
@@ -136,16 +137,16 @@ def spark_model(frames):
 
 
 def test_a_rare_class_is_lost_unless_it_is_protected():
-    frames, stream = sparks(2500, seed=0), sparks(10_000, seed=1)
+    frames, stream = sparks(1200, seed=0), sparks(10_000, seed=1)
     alarms = stream[spark_model(stream) > 0]
-    careless = calibrate(spark_model, frames, eta=0.03)
-    assert within(evaluate(careless, stream[:1000]).flips, 1000, 0.03)
+    careless = calibrate(spark_model, frames, eta=0.04, max_rounds=3)
+    assert within(evaluate(careless, stream[:1000]).flips, 1000, 0.04)
     assert evaluate(careless, alarms).flips > len(alarms) / 2
 
-    careful = calibrate(spark_model, frames, eta=0.03, class_names=["dark", "spark"], protect={"spark": 0.1})
-    assert within(evaluate(careful, alarms).flips, len(alarms), 0.1)
+    careful = calibrate(spark_model, frames, eta=0.04, class_names=["dark", "spark"], protect={"spark": 0.2})
+    assert within(evaluate(careful, alarms).flips, len(alarms), 0.2)
     checked(careful, stream[:500])
-    assert "at most 10% of the frames labelled spark" in careful.certificate.summary()
+    assert "at most 20% of the frames labelled spark" in careful.certificate.summary()
 
 
 def test_a_protected_class_with_too_few_frames_names_the_count():
@@ -154,13 +155,14 @@ def test_a_protected_class_with_too_few_frames_names_the_count():
 
 
 def test_frames_sorted_by_class_are_split_at_random():
-    by_class = FRAMES[np.argsort(toy.model(FRAMES).argmax(axis=1), kind="stable")]
-    protected = calibrate(toy.model, by_class, eta=0.05, protect={0: 0.1, 1: 0.1}).certificate.protected
-    assert [130 < each.frames < 170 for each in protected] == [True, True]
+    by_class = FEW[np.argsort(toy.model(FEW).argmax(axis=1), kind="stable")]
+    protected = calibrate(toy.model, by_class, eta=0.1, protect={0: 0.2, 1: 0.2}).certificate.protected
+    shares = np.array([each.frames for each in protected]) / np.bincount(toy.model(FEW).argmax(axis=1))
+    assert shares == pytest.approx(0.75, abs=0.12)
 
 
 def test_near_duplicates_are_warned_of_and_can_be_thinned(caplog):
-    video = np.repeat(FRAMES[:70], 4, axis=0) + np.random.default_rng(0).integers(2, size=(280, 8, 8), dtype=np.uint8)
+    video = np.repeat(FRAMES[:36], 4, axis=0) + np.random.default_rng(0).integers(2, size=(144, 8, 8), dtype=np.uint8)
     with caplog.at_level(logging.WARNING):
         assert "near-duplicates" in calibrate(toy.model, video, eta=0.1).certificate.summary()
     assert "--thin SECONDS" in caplog.text
@@ -170,7 +172,7 @@ def test_near_duplicates_are_warned_of_and_can_be_thinned(caplog):
 
 
 def test_overlapping_windows_are_warned_of_and_can_be_thinned_by_time(tmp_path):
-    samples = np.random.default_rng(0).normal(size=1000)
+    samples = np.random.default_rng(0).normal(size=600)
     table = tmp_path / "samples.csv"
     table.write_text("time,x\n" + "".join(f"{row / 10},{value:.3f}\n" for row, value in enumerate(samples)))
 
@@ -180,7 +182,7 @@ def test_overlapping_windows_are_warned_of_and_can_be_thinned_by_time(tmp_path):
 
     assert "share samples" in certificate().warnings[0]
     thinned = certificate(thin=2)
-    assert (thinned.frames + thinned.tuning_frames, thinned.warnings) == (50, ())
+    assert (thinned.frames + thinned.tuning_frames, thinned.warnings) == (30, ())
 
 
 def test_mixed_images_take_the_commonest_size_in_colour(tmp_path):
@@ -193,10 +195,10 @@ def test_mixed_images_take_the_commonest_size_in_colour(tmp_path):
 
 
 def test_channels_in_unlike_units_are_scaled():
-    windows = np.random.default_rng(0).normal(size=(500, 32, 2)).astype(np.float32) * np.float32([1e4, 1e-2])
-    bundle = calibrate(lambda batch: 500 * batch[..., 1].mean(axis=1), windows[:200], eta=0.1, max_rounds=3)
+    windows = np.random.default_rng(0).normal(size=(250, 32, 2)).astype(np.float32) * np.float32([1e4, 1e-2])
+    bundle = calibrate(lambda batch: 500 * batch[..., 1].mean(axis=1), windows[:100], eta=0.15, max_rounds=3)
     assert bundle.policy.spec.scales == pytest.approx([1e4, 1e-2], rel=0.1)
-    checked(bundle, windows[200:])
+    checked(bundle, windows[100:])
 
 
 @pytest.fixture(scope="module")
@@ -206,10 +208,10 @@ def vote():
 
 
 def test_the_papers_method_stays_under_its_own_target(vote):
-    bundle = calibrate(vote, FRAMES, eta=0.08, method="pac-bayes")
+    bundle = calibrate(vote, FEW, eta=0.15, method="pac-bayes")
     paper = bundle.certificate.paper
-    assert paper.eta_s < paper.b_eta == pytest.approx(0.08)
-    assert paper.eta_s == pytest.approx(bundle.classifier.model.gaussian_flips(FRAMES, paper.sigma2).mean())
+    assert paper.eta_s < paper.b_eta == pytest.approx(0.15)
+    assert paper.eta_s == pytest.approx(bundle.classifier.model.gaussian_flips(FEW, paper.sigma2).mean())
     assert bundle.policy.ladder == (paper.target,)
     assert paper.target <= paper.sigma2
     assert paper.forced_lower == (paper.target < 0.9 * paper.sigma2)

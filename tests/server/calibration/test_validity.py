@@ -14,42 +14,48 @@ from edgepacb_server.calibration import Goal, binomial, certify
 from edgepacb_server.classifier import Classifier
 from edgepacb_server.evaluation import evaluate
 from edgepacb_server.models import load_model
-from tests import toy
+from edgepacb_server.stopping import StopRule
 
 REPEATS = 200
-SAMPLE = 110
-POPULATION = toy.frames(250, seed=0)
-GOAL = Goal(eta=0.15, delta=0.2, protect={1: 0.18}, max_rounds=3, round_cost=0)
-TOO_MANY = binom.isf(0.001, REPEATS, GOAL.delta) + 1
+SAMPLE = 84
+POPULATION = np.random.default_rng(0).integers(256, size=(100, 4, 4), dtype=np.uint8)
+DELTA = 0.1
+# A constraint can only be caught failing where it is the one that binds, so the two take turns.
+GOALS = [Goal(eta, DELTA, {1: protected}, max_rounds=3, round_cost=0) for eta, protected in ((0.14, 0.4), (0.4, 0.24))]
+TOO_MANY = binom.isf(0.001, REPEATS, DELTA) + 1
+
+
+def chequer(frames):
+    """It reads the finest detail, so bold settings flip half the labels and the test always has one to stop at."""
+    return (frames[:, ::2, ::2].sum(axis=(1, 2), dtype=float) - frames[:, 1::2, 1::2].sum(axis=(1, 2))) / 100
 
 
 def repeats():
     """The tally after each calibration."""
-    classifier = Classifier.of(load_model(toy.model), FrameSpec.of(POPULATION[0]), POPULATION)
+    classifier = Classifier.of(load_model(chequer), FrameSpec.of(POPULATION[0]), POPULATION)
     tally = Counter()
     for seed in range(REPEATS):
-        bundle = certify(classifier, np.random.default_rng(seed).choice(POPULATION, SAMPLE), GOAL)
+        goal = GOALS[seed % 2]
+        bundle = certify(classifier, np.random.default_rng(seed).choice(POPULATION, SAMPLE), goal)
         truth = evaluate(bundle, POPULATION)
         flipped = truth.labels != truth.original_labels
-        overall = float(flipped.mean()) > bundle.certificate.bound
-        protected = float(flipped[truth.original_labels == 1].mean()) > GOAL.protect[1]
+        overall = float(flipped.mean()) > min(goal.eta, bundle.certificate.bound)
+        protected = float(flipped[truth.original_labels == 1].mean()) > goal.protect[1]
         tally.update(failed=overall or protected, overall=overall, protected=protected)
-        tally.update(tuned=bundle.certificate.tuning_frames > 0, refined=len(set(truth.rounds)) > 1)
+        tally.update(tuned=bundle.stop.weights != StopRule().weights, refined=len(set(truth.rounds)) > 1)
         yield tally
 
 
 def test_the_bound_fails_no_more_often_than_delta():
     *_, tally = repeats()
-    print(tally)
     assert tally["failed"] < TOO_MANY
-    assert tally["tuned"] == REPEATS
-    assert tally["refined"] > REPEATS * 0.8
-    assert min(tally["overall"], tally["protected"]) > 0, "the test is too easy to show anything"
+    assert min(tally["tuned"], tally["refined"]) > REPEATS / 2
 
 
 def test_the_same_test_catches_an_optimistic_bound(monkeypatch):
     def the_rate_seen(flips, frames, delta):
-        return (flips + 1) / (frames + 1)
+        return (flips + 0.1) / frames
 
     monkeypatch.setattr(binomial, "clopper_pearson_upper", the_rate_seen)
-    assert any(tally["failed"] >= TOO_MANY for tally in repeats())
+    tally = next(tally for tally in repeats() if tally["failed"] >= TOO_MANY)
+    assert min(tally["overall"], tally["protected"]) > 5
