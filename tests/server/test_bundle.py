@@ -1,12 +1,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edgepacb.errors import InputError
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.calibration import calibrate
 from edgepacb_server.errors import ModelError
+from edgepacb_server.evaluation import evaluate
 from tests import toy
 
 gain = 1.0
@@ -59,3 +61,14 @@ def test_a_bundle_that_its_certificate_does_not_describe_is_refused(toy_bundle, 
     BUNDLE_FILE.save(Path(toy_bundle), fields)
     with pytest.raises(InputError, match=complaint):
         Bundle.load(toy_bundle)
+
+
+def test_a_version_1_bundle_gives_the_labels_and_bytes_that_it_always_did():
+    bundle = Bundle.load(Path(__file__).parents[1] / "frozen" / "1.bundle")
+    texture = (np.arange(12 * 64) ** 2 % 29).reshape(12, 8, 8)
+    tilts = np.arange(-8, 16, 2)[:, None, None] * np.repeat([1, -1], 4) // 2
+    result = evaluate(bundle, (56 + texture + tilts).astype(np.uint8))
+    assert (bundle.id, bundle.goal.protect, bundle.certificate.error_rate.frames) == ("5576005de608", {1: 0.1}, 600)
+    assert result.labels.tolist() == [1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0]
+    assert result.code_lengths.tolist() == [4, 6, 6, 2, 6, 10, 18, 6, 3, 2, 1, 1]
+    assert result.rounds.tolist() == [2, 3, 3, 2, 3, 3, 6, 3, 2, 2, 2, 1]

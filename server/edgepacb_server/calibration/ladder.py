@@ -1,6 +1,6 @@
 """Chooses rungs among the surveyed targets, and lays out the settings to test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, TypeAlias
@@ -19,7 +19,8 @@ TAUS = np.append(np.inf, np.arange(3000, -2000, -1) / 50 + 0.007)
 
 _WORTH_A_RUNG = 1.002  # the factor by which a further rung must cut the cost
 _WORTH_A_LOSSY_END = 1.05  # and a ladder that does not end exactly, since even its safest setting may fail
-_FINER = 4.0
+_LOSSY_END_RISK = 0.6  # the most of the budget that its last rung may spend
+_FINER = 4.0  # the factor by which its safer twin lowers that rung
 # The targets that one round tries, in powers of two from the one forecast to spend the budget.
 _POWERS = (-12, -6, -3, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 
@@ -36,12 +37,11 @@ def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_
 
     @cache
     def price(rungs: Rungs) -> float:
-        if rungs[-1] == exact:
-            return forecaster(rungs).cost_at(budget) * _WORTH_A_RUNG ** len(rungs)
         forecast = forecaster(rungs)
-        if forecast.risks[0] > 0.6 * budget:
-            return np.inf
-        return forecast.cost_at(budget) * _WORTH_A_RUNG ** len(rungs) * _WORTH_A_LOSSY_END
+        cost = forecast.cost_at(budget) * _WORTH_A_RUNG ** len(rungs)
+        if rungs[-1] == exact:
+            return cost
+        return cost * _WORTH_A_LOSSY_END if forecast.risks[0] <= _LOSSY_END_RISK * budget else np.inf
 
     rungs = _descend(min(_even_ladders(exact, max_rounds), key=price), price, exact, max_rounds)
     policy, forecast = forecaster.survey.policy_for(rungs), forecaster(rungs)
@@ -60,12 +60,12 @@ def one_round_plan(forecaster: Forecaster, budget: float) -> Plan:
     risks = np.log(np.maximum.accumulate([forecast.risks[0] for forecast in forecasts]) + 1e-12)
     target = float(np.exp(np.interp(np.log(budget), risks, np.log(policy.ladder[::-1]))))
     cost = float(np.interp(np.log(budget), risks, [forecast.costs[0] for forecast in forecasts]))
-    usable = [stage for stage in one_round_stages(policy, target) if stage.policy.ladder[0] <= policy.ladder[0]]
-    return Plan(usable, cost, target)
+    targets = [tried for power in _POWERS if (tried := target * 2.0**power) <= policy.ladder[0]]
+    return Plan(one_round_stages(policy, targets), cost, target)
 
 
-def one_round_stages(policy: Policy, target: float) -> list[Stage]:
-    return [Stage(replace(policy, ladder=(target * 2.0**power,)), StopRule(), TAUS[:1]) for power in _POWERS]
+def one_round_stages(policy: Policy, targets: Iterable[float]) -> list[Stage]:
+    return [Stage(replace(policy, ladder=(target,)), StopRule(), TAUS[:1]) for target in targets]
 
 
 def _even_ladders(exact: int, max_rounds: int) -> Iterator[Rungs]:

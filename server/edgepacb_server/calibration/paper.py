@@ -6,14 +6,13 @@ cuts short a sequence that the tuning frames fixed, and every setting before the
 
 import math
 from bisect import bisect_left
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from edgepacb.errors import UsageError
 from edgepacb_server import bounds
-from edgepacb_server.calibration.ladder import TAUS
+from edgepacb_server.calibration.ladder import one_round_stages
 from edgepacb_server.calibration.part import Part
 from edgepacb_server.calibration.survey import learned_policy
 from edgepacb_server.calibration.trial import Stage
@@ -23,7 +22,6 @@ from edgepacb_server.decision import Floats
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.goal import Goal
 from edgepacb_server.learners.trained import TrainedModel
-from edgepacb_server.stopping import StopRule
 
 _STEPS = 8  # targets to a doubling of σ², so the last one tested is within 9% of σ_t²
 _BELOW = (-64, -32, -16, -12, -8, -6, -4, -3, -2, -1)
@@ -51,12 +49,13 @@ def paper_plan(whole: Part, tuning: Part, goal: Goal) -> PaperPlan:
     eta_s = float(np.minimum(1, bounds.flip_probability(distances, sigma2).sum(axis=1)).mean())
     b_eta = bounds.b_eta(eta_s, len(whole), model.kl, goal.delta)
 
+    # The targets come from the tuning frames alone, repeated to the same m so that they forecast the same σ_t².
     like_whole = np.resize(_distances(model, tuning), distances.shape)
     guess = min(bounds.target_sigma2(like_whole, goal.eta, model.kl, goal.delta), 1e36) or 1.0
     policy = learned_policy(tuning, whole.classifier.spec, goal.codec or "embedded", [guess], relative=False)
     steps = [*_BELOW, *range(6 * _STEPS)]
     targets = [target for step in steps if (target := guess * 2 ** (step / _STEPS)) <= sigma2]
-    stages = [Stage(replace(policy, ladder=(target,)), StopRule(), TAUS[:1]) for target in targets]
+    stages = one_round_stages(policy, targets)
     return PaperPlan(stages, PaperFigures(len(whole), model.kl, sigma2, eta_s, b_eta, 0.0, forced_lower=True))
 
 

@@ -1,5 +1,6 @@
 """Some of the calibration frames, read a batch at a time, with the decisions on their originals."""
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,11 +12,16 @@ from edgepacb.frames import Frame
 from edgepacb.policy import Policy
 from edgepacb_server.classifier import Classifier
 from edgepacb_server.decision import Floats, Ints
+from edgepacb_server.errors import ModelError
 from edgepacb_server.progress import progress_bar
 from edgepacb_server.replay import Trace, batch_size, replay
 from edgepacb_server.stopping import StopRule
 
 _LARGE = 1 << 14  # samples
+
+
+class CompressedFrameError(ModelError):
+    """The model works, but failed on a decoded frame."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,25 @@ class Part:
         with progress_bar(title if self.progress else None, len(self)) as advance:
             for start in range(0, len(self), step):
                 batch = np.asarray(self.frames[self.positions[start : start + step]])
+                _unmap(self.frames)
                 yield batch
                 advance(len(batch))
 
     def trace(self, policy: Policy, stop: StopRule, title: str | None = None) -> Trace:
-        return Trace.joined(replay(self.classifier, policy, stop, batch) for batch in self.batches(title))
+        try:
+            return Trace.joined(replay(self.classifier, policy, stop, batch) for batch in self.batches(title))
+        except ModelError as error:
+            self.classifier.verify()  # a model that is simply down says so here
+            raise CompressedFrameError(
+                f"the model took the originals but not a compressed frame, which may be flat or all zeros ({error}); "
+                "make it safe for such frames, as by adding a small constant before a logarithm or a division"
+            ) from error
 
     def exact_lengths(self) -> Ints:
         return np.array([len(encode_exact(frame, self.classifier.spec)) for frame in self.each()])
+
+
+def _unmap(frames: Frame) -> None:
+    """Hand a read-only file's pages back to the system's cache, or they would all come to count as this process's."""
+    if getattr(frames, "mode", None) == "r" and isinstance(frames.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        frames.base.madvise(mmap.MADV_DONTNEED)

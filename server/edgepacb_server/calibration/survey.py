@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from edgepacb.codecs import codec_class
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
-from edgepacb_server.calibration.part import Part
+from edgepacb_server.calibration.part import CompressedFrameError, Part
 from edgepacb_server.decision import Flags, Floats, Ints
-from edgepacb_server.errors import ModelError
 from edgepacb_server.replay import Trace
 from edgepacb_server.stopping import Signs, StopRule
 
@@ -142,8 +141,8 @@ def _usable_trace(part: Part, policy: Policy, title: str | None) -> tuple[Policy
     while True:
         try:
             return policy, part.trace(policy, StopRule(), title)
-        except ModelError as error:
+        except CompressedFrameError as error:
             if len(policy.ladder) == 1:
-                raise ModelError(f"on compressed frames, though not on the originals, {error}") from error
+                raise
             logger.debug("leaving out σ² ≤ %.3g: %s", policy.ladder[0], error)
             policy = replace(policy, ladder=policy.ladder[1:])

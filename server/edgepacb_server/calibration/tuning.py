@@ -9,7 +9,7 @@ from edgepacb.codecs import CODECS
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
 from edgepacb_server.calibration.forecast import fit_forecaster
-from edgepacb_server.calibration.ladder import TAUS, Plan, one_round_plan, refining_plan
+from edgepacb_server.calibration.ladder import TAUS, Plan, one_round_plan, one_round_stages, refining_plan
 from edgepacb_server.calibration.part import Part
 from edgepacb_server.calibration.screening import better_codec
 from edgepacb_server.calibration.survey import learned_policy, survey, useful_targets
@@ -82,7 +82,7 @@ def _untuned(spec: FrameSpec, goal: Goal) -> list[Stage]:
     codec = goal.codec or "embedded"
     policy = Policy(spec, codec, (0.0,), current_version(codec), relative=True)
     if goal.max_rounds == 1:
-        return [Stage(replace(policy, ladder=(2.0**power,)), StopRule(), TAUS[:1]) for power in range(-20, 0)]
+        return one_round_stages(policy, (2.0**power for power in range(-20, 0)))
     lossy = min(goal.max_rounds - 1, 7)
     targets = 0.01 * 3.5 ** ((lossy - 1) / 2 - np.arange(lossy))
     return [Stage(replace(policy, ladder=(*targets.tolist(), 0.0)), StopRule(), TAUS)]
