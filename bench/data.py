@@ -57,7 +57,7 @@ def mosaic(tiles: np.ndarray, height: int = 1080, width: int = 1920) -> np.ndarr
 
 
 def motion(path: Path | None = None, count: int | None = None) -> np.ndarray:
-    """N×256×channels int16 windows that do not overlap. A CSV's first and last columns, time and label, are left out."""
+    """N×256×channels int16 windows that do not overlap. A CSV's first and last columns, time and label, are dropped."""
     if path:
         with path.open(newline="") as file:
             samples = np.array([row[1:-1] for row in list(csv.reader(file))[1:]], float)
