@@ -22,7 +22,7 @@ _WORTH_A_LOSSY_END = 1.05  # and a ladder that does not end exactly, since even 
 _LOSSY_END_RISK = 0.6  # the most of the budget that its last rung may spend
 _FINER = 4.0  # the factor by which its safer twin lowers that rung
 # The targets that one round tries, in powers of two from the one forecast to spend the budget.
-_POWERS = (-12, -6, -3, -2, -1.5, -1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+_POWERS = (-10, -5, -2.5, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 
 
 class Plan(NamedTuple):

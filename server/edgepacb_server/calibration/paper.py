@@ -23,8 +23,8 @@ from edgepacb_server.errors import CertificationError
 from edgepacb_server.goal import Goal
 from edgepacb_server.learners.trained import TrainedModel
 
-_STEPS = 8  # targets to a doubling of σ², so the last one tested is within 9% of σ_t²
-_BELOW = (-64, -32, -16, -12, -8, -6, -4, -3, -2, -1)
+_STEPS = 8  # targets to a doubling of σ², from the forecast σ_t² up
+_BELOW = (-48, -16, -8, -4, -2)  # and the steps below it, which are sparse because each replays every frame
 
 
 class PaperPlan(NamedTuple):

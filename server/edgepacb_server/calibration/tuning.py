@@ -21,7 +21,8 @@ from edgepacb_server.stopping import StopRule
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
 _FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat the embedded one
 _UNLIKE_CHANNELS = 2.0  # the ratio of spreads from which scaling the channels is tried
-_LATE_START = 1 / 8  # of the budget
+_AMPLE_BUDGET = 0.6  # of η, which the budget reaches where the test tolerates about a dozen flips
+_LATE_START = 1 / 4  # of the budget
 
 
 def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float], only_relative: bool | None = None) -> list[Stage]:
@@ -35,7 +36,7 @@ def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float], only_relati
         if goal.max_rounds == 1:
             return one_round_plan(forecaster, budgets[None])
         # The safest settings take most rounds to replay. Where the test tolerates many flips, they prove nothing more.
-        late = tuning.costly and not goal.protect and budgets[None] > goal.eta / 2
+        late = tuning.costly and not goal.protect and budgets[None] > _AMPLE_BUDGET * goal.eta
         return refining_plan(forecaster, budgets[None], goal.max_rounds, late * _LATE_START * budgets[None])
 
     plans = [

@@ -214,7 +214,7 @@ def test_the_papers_method_stays_under_its_own_target(vote):
     assert paper.eta_s == pytest.approx(bundle.classifier.model.gaussian_flips(FEW, paper.sigma2).mean())
     assert bundle.policy.ladder == (paper.target,)
     assert paper.target <= paper.sigma2
-    assert paper.forced_lower == (paper.target < 0.9 * paper.sigma2)
+    assert paper.forced_lower or paper.target > paper.sigma2 / 2
     assert paper.forced_lower == ("forced a lower target" in bundle.certificate.summary())
     checked(bundle)
 
