@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint test-fleet clean
+# Data for `make bench`; see docs/performance.md. Without it, the benchmarks use samples that pip installs.
+CODEC_DATA := $(if $(DIGITS),--digits $(DIGITS)/stream.npz) $(if $(PHOTOS),--photos $(PHOTOS)/stream) \
+	$(if $(MOTION),--motion $(MOTION))
+CASES := $(if $(DIGITS),--digits-model $(DIGITS_MODEL) --digits-calibrate $(DIGITS)/calibrate.npz \
+	--digits-stream $(DIGITS)/stream.npz) $(if $(PHOTOS),--photos-model $(PHOTOS_MODEL) \
+	--photos-calibrate $(PHOTOS)/calibrate --photos-stream $(PHOTOS)/stream)
+
+.PHONY: demo test lint test-fleet bench bench-latency bench-field clean
 
 demo: .venv/.product
 	$(BIN)/edgepacb demo
@@ -19,6 +26,21 @@ lint: .venv/.tools
 test-fleet: .venv/.tools .venv-mlserver/.ready
 	tests/fleet/install-programs.sh
 	PATH="$$PATH:$(CURDIR)/.venv-mediamtx/bin" $(ONE_THREAD) $(BIN)/pytest -q -rs -m fleet --timeout 3000
+
+bench: .venv/.tools
+	@mkdir -p build
+	$(ONE_THREAD) $(BIN)/python -m bench.codecs $(CODEC_DATA) --plot build/codecs.png
+	$(BIN)/python -m bench.certified $(CASES)
+	$(BIN)/python -m bench.vibration
+	$(BIN)/python -m bench.transport $(CASES)
+
+# Each run is saved, and compared with the one before.
+bench-latency: .venv/.tools
+	$(if $(DIGITS),EDGEPACB_DIGITS=$(DIGITS)/stream.npz) $(if $(PHOTOS),EDGEPACB_PHOTOS=$(PHOTOS)/stream) \
+	$(ONE_THREAD) $(BIN)/pytest -q bench --benchmark-autosave $(if $(wildcard .benchmarks/*/*),--benchmark-compare)
+
+bench-field: .venv/.tools
+	$(ONE_THREAD) $(BIN)/python -m bench.field $(CASES)
 
 clean:
 	rm -rf .venv .venv-* .*_cache .hypothesis

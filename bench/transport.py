@@ -51,7 +51,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(1) as background:
         folder = Path(name)
         digits.calibrate().save(digit_bundle := folder / "digits.bundle")
+        began = time.perf_counter()
         photos.calibrate().save(photo_bundle := folder / "photos.bundle")
+        print(f"Calibrating on {len(photos.calibration)} photos took {time.perf_counter() - began:.0f} s.\n")
         with locked_server(digit_bundle) as idle:  # nearly asleep, so it disturbs no timing
             slow = background.submit(one_a_minute, idle, digits.stream[: args.minutes])
             print_wire({"digits": (digit_bundle, digits), "photos": (photo_bundle, photos)})
@@ -61,8 +63,8 @@ def main() -> None:
 
 
 def print_wire(cases: dict[str, tuple[Path, Case]]) -> None:
-    print("| Bytes a frame, pipelined, CURVE on | Payload | Rounds | Audits | Framing up | Wire up | Wire down |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Bytes a frame, pipelined, CURVE on | Flips | Payload | Rounds | Audits | Framing up | Wire up | Wire down |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name, (bundle, case) in cases.items():
         np.save(source := bundle.with_suffix(".npy"), case.stream)
         with locked_server(bundle, "--state", bundle.with_suffix(".wire")) as server, Relay(server.url) as relay:
@@ -76,7 +78,8 @@ def print_wire(cases: dict[str, tuple[Path, Case]]) -> None:
         payload = expected.code_lengths.sum()
         totals = [audits, relay.up - payload - audits, relay.up, relay.down]
         cells = " | ".join(f"{total / len(results):,.1f}" for total in totals)
-        print(f"| {len(results):,} {name} | {expected.mean_code_length:,.1f} | {expected.mean_rounds:.2f} | {cells} |")
+        sent = f"{expected.flips} | {expected.mean_code_length:,.1f} | {expected.mean_rounds:.2f}"
+        print(f"| {len(results):,} {name} | {sent} | {cells} |")
 
 
 def one_a_minute(server: Locked, frames: np.ndarray) -> str:
