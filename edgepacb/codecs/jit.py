@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
@@ -45,6 +46,11 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def apart(function: _Function) -> _Function:
+    """Like `inlined`, for a seldom-run function whose constants would take registers from its caller's inner loop."""
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
+
+
 def _get(_: Any, array: Any, index: Any) -> Any:
     signature = array.dtype(array, numba.uintp)
     return signature, lambda context, builder, _, args: context.get_function(operator.getitem, signature)(builder, args)
@@ -55,13 +61,27 @@ def _put(_: Any, array: Any, index: Any, value: Any) -> Any:
     return signature, lambda context, builder, _, args: context.get_function(operator.setitem, signature)(builder, args)
 
 
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        place = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch.p0", fnty=ir.FunctionType(ir.VoidType(), [pointer, *[word] * 3])
+        )
+        builder.call(hint, [builder.bitcast(place, pointer), word(0), word(3), word(1)])
+
+    return numba.none(array, numba.intp), generate
+
+
 # `array[index]` without the test for an index that counts from the end, which inner loops cannot afford.
 get: Callable[[Array, int], Any] = intrinsic(_get)
 put: Callable[[Array, int, Any], None] = intrinsic(_put)
+prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)  # a hint that `get` will follow
 
 
 @cache
 def _source_digest() -> str:
+    """Of every module that imports this one, and so may shape a kernel."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return hashlib.sha256(b"".join(source for source in sources if b"edgepacb.codecs.jit" in source)).hexdigest()[:8]
 

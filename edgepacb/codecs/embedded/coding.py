@@ -22,7 +22,7 @@ class EmbeddedEncoder(Encoder):
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan = plan
         self.state, (self._log, self._stream) = plan.state(), plan.records()
-        self._token = object()
+        self._token = object()  # not `self`, which the desk would keep alive
         self._frame = frame
         self._levels = plan.headers.blank_levels
         self._sent = 0
@@ -51,12 +51,13 @@ class EmbeddedEncoder(Encoder):
         if header_bits is None:
             return None
         desk = plan.desk
-        analysed, desk.owner = desk.owner is self._token, self._token
+        analysed, desk.owner = desk.owner is self._token, None
         length, sigma2 = kernels.encode(
             plan.trees, plan.transform, desk.scratch, self.state, Source(desk.values, self._log, self._stream),
             as_bytes(self._frame, plan.sample_type), analysed, header_bits, self._levels, plan.scales,
             plan.ratio * self.weight, float(max_sigma2),
         )  # fmt: skip
+        desk.owner = self._token
         if length == NOWHERE:
             return None
         payload = self._stream[self._sent : length].tobytes()

@@ -8,7 +8,7 @@ the coefficients around a node are known to be.
 import numpy as np
 
 from edgepacb.codecs.embedded.layout import ORIENTATIONS, SIGN_CHANNELS
-from edgepacb.codecs.jit import Array, Record, get, inlined, int64, put
+from edgepacb.codecs.jit import Array, Record, apart, get, inlined, int64, put
 
 # A mark's fields: the sum over neighbours, that over relatives, and a coefficient's sign as +1 or -1.
 _NEAR, _FAR_SHIFT, _FAR, _SIGN_SHIFT = 0xFF, 8, 0x3F, 14
@@ -24,13 +24,14 @@ NO_HEADROOM = 22
 _DEPTHS = 3
 
 
-def _bins(*starts: int) -> Array:
-    return (np.searchsorted(starts, np.arange(_NEAR + 1), side="right") - 1).astype(np.uint8)
+def _bins(most: int, *starts: int) -> Array:
+    return np.searchsorted(starts, np.arange(most + 1), side="right").astype(np.uint8)
 
 
 _NEARS, _FARS = 16, 8
-_NEAR_BINS = _bins(0, 1, 2, 3, 5, 7, 9, 12, 15, 19, 25, 33, 44, 60, 85, 130)
-_FAR_BINS = _bins(0, 1, 2, 4, 6, 9, 15, 26)
+_NEAR_BINS = _bins(_NEAR, 1, 2, 3, 5, 7, 9, 12, 15, 19, 25, 33, 44, 60, 85, 130)
+_MARK_BINS = 2 * (_NEAR_BINS * _FARS + _bins(_FAR, 1, 2, 4, 6, 9, 15, 26)[:, np.newaxis]).ravel()  # both sums at once
+_BUSY = 2 * 3 * _FARS  # the bins from here on have a near sum of 3 or more
 
 _BY_SITUATION = 0
 _BY_MARK = _BY_SITUATION + _DEPTHS * HEADROOMS * 2 * _SITUATIONS
@@ -57,8 +58,8 @@ def tables(grid: Record, room: int) -> tuple[int, int]:
 @inlined
 def significance(starts: tuple[int, int], mark: int, situation: int) -> tuple[int, int]:
     by_situation, by_mark = starts
-    near, far = get(_NEAR_BINS, mark & _NEAR), get(_FAR_BINS, mark >> _FAR_SHIFT & _FAR)
-    return by_situation + 2 * situation + (near > 2), by_mark + 2 * (near * _FARS + far) + (situation == AGAIN)
+    bins = get(_MARK_BINS, mark & (1 << _SIGN_SHIFT) - 1)
+    return by_situation + 2 * situation + (bins >= _BUSY), by_mark + bins + (situation == AGAIN)
 
 
 @inlined
@@ -118,7 +119,7 @@ def _add_around(marks: Array, at: int, step: int, amount: int) -> None:
     put(marks, at + step, get(marks, at + step) + amount)
 
 
-@inlined
+@apart
 def age(marks: Array, start: int, end: int) -> None:
     """The threshold has halved."""
     for i in range(start, end):

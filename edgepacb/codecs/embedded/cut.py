@@ -1,9 +1,9 @@
-"""Choosing where to cut the stream, from the log of the latest events. Nothing here reconstructs a frame."""
+"""Choosing where to cut the stream, from the log of the latest events."""
 
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import partition
 from edgepacb.codecs.embedded.state import Source, State, Trees
-from edgepacb.codecs.jit import Record, get, inlined, int64
+from edgepacb.codecs.jit import Array, Record, get, inlined, int64, put
 
 NOWHERE = -1
 
@@ -71,3 +71,23 @@ def cut_for(walk: Record, source: Source, goal: float, least: int, most: int) ->
         else:
             least = middle + 1
     return most
+
+
+@inlined
+def undo(walk: Record, source: Source, last: int, planes: Array, first: int, end: int) -> None:
+    """Take the coefficients from `first` to `end` back to what they were after event `last`."""
+    for number in range(walk.events - 1, last, -1):
+        change = event(source, number)
+        if first <= change.index < end:
+            put(planes, change.index, change.before)
+
+
+@inlined
+def planes_touched(walk: Record, source: Source, earlier: int, later: int, area: int) -> tuple[int, int]:
+    """From where to where the three planes of a colour image differ between two events. Often only one does."""
+    if earlier < walk.events - source.log.size:
+        return 0, 3 * area
+    least, most = 3 * area, -1
+    for number in range(earlier + 1, later + 1):
+        least, most = min(least, event(source, number).index), max(most, event(source, number).index)
+    return least // area * area, (most // area + 1) * area

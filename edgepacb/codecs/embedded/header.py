@@ -140,7 +140,7 @@ def _fit_turns(colours: Array) -> tuple[int, ...]:
         angle = math.atan2(2 * products[i][j] * math.copysign(1, gap), abs(gap) + 1e-9 * products[0][0]) / 2
         turns.append(round(_TANGENT_STEPS * math.tan(angle / 2)))
         _turn(products, i, j, turns[-1])
-        products = [list(column) for column in zip(*products, strict=True)]
+        products = list(map(list, zip(*products, strict=True)))
         _turn(products, i, j, turns[-1])
     return tuple(turns)
 
@@ -154,5 +154,6 @@ def _axes(turns: tuple[int, ...]) -> Array:
 
 def _turn(rows: list[list[float]], i: int, j: int, turn: int) -> None:
     cosine, sine = cosine_and_sine(turn / _TANGENT_STEPS)
-    pairs = list(zip(rows[i], rows[j], strict=True))
-    rows[i], rows[j] = [cosine * a + sine * b for a, b in pairs], [cosine * b - sine * a for a, b in pairs]
+    one, other = rows[i], rows[j]
+    for k in range(3):
+        one[k], other[k] = cosine * one[k] + sine * other[k], cosine * other[k] - sine * one[k]

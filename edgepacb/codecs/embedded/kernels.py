@@ -25,8 +25,8 @@ def decode(
         partition.plant(trees, state, header_bits)
     rangecoder.refill(state.walk[0], piece)
     partition.run(trees, state, piece, nothing, False)
-    _scatter(trees.grids, state, scratch.planes)
-    transforms.inverse(transform, scratch.planes, scratch.spare)
+    _scatter(trees.grids, state, scratch.planes, int64(0), scratch.planes.size)
+    transforms.inverse(transform, scratch.planes, scratch.spare, int64(0), scratch.planes.size)
     samples.store(scratch.planes, transform.height * transform.width, levels, transform.colour, frame)
 
 
@@ -52,15 +52,17 @@ def encode(
         walk.low = get(source.stream, walk.at) << 24 if header_bits & 7 else 0
         partition.record_event(walk, source.log)
     failing, best, best_sigma2, probes = walk.sent, int64(NOWHERE), 0.0, int64(0)
+    first, end, last = int64(0), scratch.planes.size, int64(0)
     while True:
         length = _next_probe(trees, state, source, max_sigma2 / walk.ratio, failing, best, probes)
         if length == NOWHERE:
             break
-        last = cut.last_event(walk, source, length)
-        _scatter(trees.grids, state, scratch.planes)
-        for number in range(walk.events - 1, last, -1):
-            put(scratch.planes, cut.event(source, number).index, cut.event(source, number).before)
-        transforms.inverse(transform, scratch.planes, scratch.spare)
+        tried, last = last, cut.last_event(walk, source, length)
+        if probes and levels.size == 3 and not (scales.size or transform.basis.size):  # the last probe's planes stand
+            first, end = cut.planes_touched(walk, source, min(tried, last), max(tried, last), area)
+        _scatter(trees.grids, state, scratch.planes, first, end)
+        cut.undo(walk, source, last, scratch.planes, first, end)
+        transforms.inverse(transform, scratch.planes, scratch.spare, first, end)
         samples.store(scratch.planes, area, levels, transform.colour, scratch.decoded)
         sigma2, estimate = noise.measure(frame, scratch.decoded, scales), cut.event(source, last).error
         walk.ratio = sigma2 / estimate if sigma2 > 0 and estimate > 0 else walk.ratio / 4
@@ -86,12 +88,13 @@ def _next_probe(trees: Trees, state: State, source: Source, goal: float, failing
 
 
 @inlined
-def _scatter(grids: Array, state: State, planes: Array) -> None:
-    for i in range(planes.size):
+def _scatter(grids: Array, state: State, planes: Array, first: int, end: int) -> None:
+    """Put the estimates in the planes that lie from `first` to `end`."""
+    for i in range(first, end):
         put(planes, i, 0)
     for index in range(grids.size):
         grid = get(grids, index)
-        for i in range(0 if grid.depth else get(state.lists, index).found):
+        for i in range(get(state.lists, index).found if first <= grid.values < end else 0):
             found = get(state.found, grid.list + i)
             y, x = partition.place(grid, int64(found.name))
             put(planes, grid.values + y * grid.pitch + x, found.estimate * grid.loss)

@@ -11,7 +11,7 @@ import numpy as np
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import contexts
 from edgepacb.codecs.embedded.state import Source, State, Trees
-from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int64, put
+from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int64, prefetch, put
 from edgepacb.codecs.rangecoder import STARVED, SUREST, WINDOW
 
 LAST_PLANE = -14
@@ -34,6 +34,7 @@ _HAS_SIBLINGS_LEFT = np.array([tag % _UNSIGNED > 1 for tag in range(2 * _UNSIGNE
 _BATCH = 256  # children that wait before they are tested, so that the bits spent on their parents pay off soon
 _SUREST_DETAIL = 128  # of signs and refinements, which bounds the events that one byte can hold
 _REFINED_POINT = 0.47
+_CACHED_NODES, _AHEAD = 1 << 14, 8  # in a larger grid, a node is fetched into the cache this many turns early
 
 
 @inlined
@@ -107,8 +108,10 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
     room, threshold = contexts.headroom(grid, walk.plane), float32(walk.threshold)
     tables, point = contexts.tables(grid, room), get(trees.points, room) * walk.threshold
     at, kept, end = grid.list + nodes.next, grid.list + nodes.kept, grid.list + nodes.end
-    satisfied, waiting, going = int64(nodes.satisfied), 0, True
+    satisfied, waiting, going, large = int64(nodes.satisfied), 0, True, grid.height * grid.width > _CACHED_NODES
     while at < end and waiting < _BATCH:
+        if large:
+            _fetch(state, source, grid, int64(get(state.entries, min(at + _AHEAD, end - 1))) & _NAME, writing)
         entry = int64(get(state.entries, at))
         tag, name = entry >> _TAG_SHIFT, entry & _NAME
         y, x = place(grid, name)
@@ -127,11 +130,11 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
         elif grid.depth:
             waiting = _hand_down(trees, state, walk.grid - 1, 2 * y, 2 * x)
             contexts.announce(state.marks, grid, y, x, int64(0))
-        elif not _code_sign(state, stream, source, grid, name, value, point, nodes.found, writing):
+            nodes.found += 1
+        elif not _code_sign(state, stream, source, grid, name, value, point, nodes, writing):
             put(state.entries, at, entry | _UNSIGNED << _TAG_SHIFT)
             going = False
             break
-        nodes.found += bit
         at, satisfied = at + 1, (satisfied | bit) & get(_HAS_SIBLINGS_LEFT, tag)
     nodes.kept, nodes.satisfied = kept - grid.list, satisfied
     nodes.next, nodes.end = (at - grid.list, end - grid.list) if at < end else (kept - grid.list, kept - grid.list)
@@ -140,7 +143,7 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
 
 @inlined
 def _code_sign(
-    state: State, stream: Array, source: Source, grid: Record, name: int, value: float, point: float, slot: int,
+    state: State, stream: Array, source: Source, grid: Record, name: int, value: float, point: float, nodes: Record,
     writing: bool,
 ) -> bool:  # fmt: skip
     """Enter a coefficient among the significant ones, at ±`point`. False if the reader starves."""
@@ -149,7 +152,8 @@ def _code_sign(
     negative = _code(state, stream, context, _SUREST_DETAIL, value < 0, writing)
     if negative == STARVED:
         return False
-    sign, found = 1 - 2 * negative, get(state.found, grid.list + slot)
+    sign, found = 1 - 2 * negative, get(state.found, grid.list + nodes.found)
+    nodes.found += 1
     found.name, found.estimate = name, sign * point
     contexts.announce(state.marks, grid, y, x, sign)
     if writing:
@@ -180,10 +184,13 @@ def _refine(trees: Trees, state: State, stream: Array, source: Source, writing: 
     walk = state.walk[0]
     grid, nodes = get(trees.grids, walk.grid), get(state.lists, walk.grid)
     room = contexts.headroom(grid, walk.plane)
-    to_intervals = 0.5 / walk.threshold
+    to_intervals, large = 0.5 / walk.threshold, grid.height * grid.width > _CACHED_NODES
     while nodes.refined < nodes.old:
         if writing and walk.at >= walk.pause_at:
             return False
+        if large:
+            later = get(state.found, grid.list + min(nodes.refined + _AHEAD, nodes.old - 1))
+            _fetch(state, source, grid, int64(later.name), writing)
         found = get(state.found, grid.list + nodes.refined)
         y, x = place(grid, int64(found.name))
         value, before = _value(source, grid, y, x, writing), found.estimate
@@ -202,6 +209,14 @@ def _refine(trees: Trees, state: State, stream: Array, source: Source, writing: 
 @inlined
 def place(grid: Record, name: int) -> tuple[int, int]:
     return name >> grid.shift, name & ((1 << grid.shift) - 1)
+
+
+@inlined
+def _fetch(state: State, source: Source, grid: Record, name: int, writing: bool) -> None:
+    y, x = place(grid, name)
+    prefetch(state.marks, grid.marks + y * grid.stride + x)
+    if writing:
+        prefetch(source.values, grid.values + y * grid.pitch + x)
 
 
 @inlined

@@ -54,7 +54,7 @@ def load(frame: Array, levels: Array, colour: bool, planes: Array, area: int) ->
 
 @inlined
 def store(planes: Array, area: int, levels: Array, colour: bool, frame: Array) -> None:
-    """The inverse of `load`. It spoils `planes`."""
+    """The inverse of `load`. It spoils `planes`, unless the frame is narrow and of three channels."""
     channels, narrow = levels.size, levels[0].rounding == NARROW
     mix = _mix(levels)
     if narrow and channels == 3:

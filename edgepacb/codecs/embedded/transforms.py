@@ -71,7 +71,8 @@ def forward(transform: Transform, planes: Array, spare: Array) -> None:
 
 
 @inlined
-def inverse(transform: Transform, planes: Array, spare: Array) -> None:
+def inverse(transform: Transform, planes: Array, spare: Array, first: int, end: int) -> None:
+    """Of the planes that lie from `first` to `end`. A learned basis needs them all."""
     for i in range(transform.basis.size):
         put(spare, i, get(planes, get(transform.basis, i).place))
     for i in range(transform.rotations.size - 1, -1, -1):
@@ -80,7 +81,7 @@ def inverse(transform: Transform, planes: Array, spare: Array) -> None:
     for i in range(transform.basis.size):
         put(planes, i, (get(spare, i) + get(transform.basis, i).mean) * get(transform.basis, i).loss)
     area = transform.height * transform.width
-    for start in range(0, transform.channels * area, area):
+    for start in range(first, end, area):
         if transform.cosines.size:
             _multiply_blocks(planes, start, transform, True, spare)
             _fold(planes, start, transform, float32(-1))
