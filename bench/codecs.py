@@ -168,6 +168,7 @@ def _scaling(photos: Case) -> str:
 
 def _plot(cases: Sequence[Case], fields: Sequence[Sequence[Contender]], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(12, 4.4), layout="constrained")
     lines = {}
@@ -179,8 +180,13 @@ def _plot(cases: Sequence[Case], fields: Sequence[Sequence[Contender]], path: Pa
             style = {"color": f"C{[n for n in _PLOTTED if '4:4:4' not in n].index(label)}", "marker": "."}
             (lines[label],) = axes.loglog(case.plotted_targets, sizes, lw=2.5 if OURS in name else 1, **style)
         axes.set(title=f"{case.name} ({len(frames)} frames)", xlabel="target σ²", ylabel="mean bytes")
-        axes.grid(which="both", alpha=0.25)
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)
+        axes.set_xticks(case.plotted_targets)
+        axes.minorticks_off()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:,.0f}")
+        axes.grid(alpha=0.25)
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)
 
 
