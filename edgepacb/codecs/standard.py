@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,13 +17,18 @@ def _imagecodecs() -> Any:
     return import_module("imagecodecs")
 
 
-class Jpeg(ImageCodec):
-    name = "jpeg"
-    max_side = 65500
+class _Wrapped(ImageCodec):
+    prefix: ClassVar[str]  # of its functions in imagecodecs
 
     @classmethod
     def library(cls) -> str:
-        return str(_imagecodecs().jpeg8_version())
+        return str(getattr(_imagecodecs(), f"{cls.prefix}_version")())
+
+
+class Jpeg(_Wrapped):
+    name = "jpeg"
+    max_side = 65500
+    prefix = "jpeg8"
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         samplings = ("420", "444") if len(self.shape) == 3 else (None,)
@@ -39,14 +44,11 @@ class Jpeg(ImageCodec):
         return np.asarray(_imagecodecs().jpeg8_decode(file))
 
 
-class Jpeg2000(ImageCodec):
+class Jpeg2000(_Wrapped):
     name = "jpeg2000"
     max_side = 1 << 15  # one precinct
     deepest = "uint16"
-
-    @classmethod
-    def library(cls) -> str:
-        return str(_imagecodecs().jpeg2k_version())
+    prefix = "jpeg2k"
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         return [range(10, 130 + 480 * self.dtype.itemsize)]  # PSNR in tenths of a decibel
@@ -62,13 +64,10 @@ class Jpeg2000(ImageCodec):
         return np.asarray(_imagecodecs().jpeg2k_decode(file))
 
 
-class Webp(ImageCodec):
+class Webp(_Wrapped):
     name = "webp"
     max_side = 16383
-
-    @classmethod
-    def library(cls) -> str:
-        return str(_imagecodecs().webp_version())
+    prefix = "webp"
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         return [_QUALITIES]
@@ -83,13 +82,10 @@ class Webp(ImageCodec):
         return _shaped(_imagecodecs().webp_decode(file), self.shape)
 
 
-class Avif(ImageCodec):
+class Avif(_Wrapped):
     name = "avif"
     max_side = 16384
-
-    @classmethod
-    def library(cls) -> str:
-        return str(_imagecodecs().avif_version())
+    prefix = "avif"
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         return [_QUALITIES[:-1]]  # 100 would switch to another, lossless layout
