@@ -37,7 +37,7 @@ class StopRule:
     growths: tuple[float, ...] = (0.0,)
 
     def features(self, signs: Signs) -> list[Floats]:
-        margin = signs.margins / self.margin_unit
+        margin = np.minimum(signs.margins / self.margin_unit, 1e6)
         level = np.log(signs.noise / self.noise_unit + 1e-30)
         clarity = np.exp(-level.clip(-12, 12) / 4)  # σ_c^(−1/2): a network's scores move more slowly than σ_c
         return [

@@ -83,9 +83,8 @@ class Survey:
 
 
 def survey(tuning: Part, policy: Policy) -> Survey:
-    policy, trace = _usable_trace(
-        tuning, policy, f"trying {len(policy.ladder)} targets of the {policy.codec_name} codec"
-    )
+    kind = "relative" if policy.relative else "absolute"
+    policy, trace = _usable_trace(tuning, policy, f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}")
     return Survey(policy, trace, tuning, tuning.exact_lengths())
 
 

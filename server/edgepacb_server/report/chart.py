@@ -11,7 +11,7 @@ Spot: TypeAlias = tuple[float, float]  # bytes a frame, flip rate
 
 _WIDTH, _HEIGHT = 860, 380
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 20, 14, 48
-_HEADROOM = 4  # times η
+HEADROOM = 4  # the top of the chart, in multiples of η
 
 
 class Series(NamedTuple):
@@ -22,7 +22,7 @@ class Series(NamedTuple):
 
 def chart(series: Sequence[Series], chosen: Spot, eta: float, passing: float) -> str:
     """`passing` is the highest flip rate that the test would have passed."""
-    top = min(1.0, _HEADROOM * eta)
+    top = min(1.0, HEADROOM * eta)
     lengths = [max(length, 1) for each in series for length, rate in (*each.spots, chosen) if rate <= top]
     low, high = math.log10(min(lengths) / 1.3), math.log10(max(lengths) * 1.15)
 
@@ -37,7 +37,7 @@ def chart(series: Sequence[Series], chosen: Spot, eta: float, passing: float) ->
     for tick in _ticks(low, high):
         parts.append(f'<path class="grid" d="M{x(tick)} {_TOP}V{floor}"/>')
         parts.append(f'<text x="{x(tick)}" y="{floor + 18}" text-anchor="middle">{tick:,.0f}</text>')
-    for rate in (top * step / _HEADROOM for step in range(_HEADROOM + 1)):
+    for rate in (top * step / HEADROOM for step in range(HEADROOM + 1)):
         parts.append(f'<path class="grid" d="M{_LEFT} {y(rate)}H{right}"/>')
         parts.append(f'<text x="{_LEFT - 8}" y="{y(rate) + 4}" text-anchor="end">{percent(rate)}</text>')
     for rate, title, shift in ((eta, "η", -5), (passing, "most that passes", 14 if passing > eta / 4 else -5)):

@@ -14,12 +14,13 @@ from edgepacb.storage import write_atomically
 from edgepacb.text import printable
 from edgepacb_server import baseline
 from edgepacb_server.calibration.certifying import Outcome
+from edgepacb_server.calibration.part import Part
 from edgepacb_server.certificate import Certificate, amount, percent
-from edgepacb_server.report.chart import Series, chart
+from edgepacb_server.report.chart import HEADROOM, Series, chart
 from edgepacb_server.report.pictures import picture
 
 _JPEG_QUALITIES = (98, 94, 90, 75, 50, 25, 12, 8, 5, 2)
-_JPEG_FRAMES = 4000
+_JPEG_FRAMES, _COSTLY_JPEG_FRAMES = 4000, 200
 _EXAMPLES = (0.1, 0.6, 0.9, 0.99)  # quantiles of the rounds that frames took
 _FLIPS_SHOWN = 24
 _CLASSES_SHOWN = 30
@@ -88,7 +89,9 @@ def _trade_off(outcome: Outcome, certificate: Certificate) -> str:
         series.append(Series("bolder settings", "failed", spots[max(0, passed - 1) :]))
     note = "Counted on the held-out frames."
     if baseline.suits_jpeg(outcome.bundle.policy.spec):
-        series += _jpeg_series(outcome, certificate)
+        count = min(certificate.frames, _COSTLY_JPEG_FRAMES if outcome.tested.costly else _JPEG_FRAMES)
+        series += _jpeg_series(outcome.tested[:count], certificate.eta)
+        note += f" JPEG was tried on {count:,} of them." if count < certificate.frames else ""
     else:
         note += " JPEG is left out, since it takes only 8-bit grey or colour images."
     chosen = (outcome.chosen.point.code_length, outcome.chosen.point.flip_rate)
@@ -96,8 +99,7 @@ def _trade_off(outcome: Outcome, certificate: Certificate) -> str:
     return f'{drawing}<p class="soft">{note}</p>'
 
 
-def _jpeg_series(outcome: Outcome, certificate: Certificate) -> list[Series]:
-    part = outcome.tested[: min(certificate.frames, _JPEG_FRAMES)]
+def _jpeg_series(part: Part, eta: float) -> list[Series]:
     files, scans = [], []
     for quality in _JPEG_QUALITIES:
         degrade = partial(baseline.through_jpeg, quality=quality, sampling="444" if quality > 90 else "420")
@@ -106,7 +108,7 @@ def _jpeg_series(outcome: Outcome, certificate: Certificate) -> list[Series]:
         whole, headerless = baseline.jpeg_lengths(part.each(), **degrade.keywords)
         files.append((whole, rate))
         scans.append((headerless, rate))
-        if rate > 4 * certificate.eta:
+        if rate > HEADROOM * eta:  # off the chart
             break
     return [Series("JPEG at fixed qualities", "jpeg", files), Series("JPEG without its header", "headerless", scans)]
 
@@ -155,7 +157,7 @@ def _classes(outcome: Outcome) -> str:
     frames = np.bincount(originals, minlength=len(names))
     flips = np.bincount(originals[outcome.chosen.endings.columns != originals], minlength=len(names))
     present = sorted(
-        np.flatnonzero(frames), key=lambda column: (column not in protect, -flips[column], -frames[column])
+        np.flatnonzero(frames).tolist(), key=lambda column: (column not in protect, -flips[column], -frames[column])
     )
     rows = [
         [
