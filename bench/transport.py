@@ -63,7 +63,7 @@ def main() -> None:
 
 
 def print_wire(cases: dict[str, tuple[Path, Case]]) -> None:
-    print("| Bytes a frame, pipelined, CURVE on | Flips | Payload | Rounds | Audits | Framing up | Wire up | Wire down |")
+    print("| Bytes a frame | Flips | Payload | Rounds | Audits | Framing up | Wire up | Wire down |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name, (bundle, case) in cases.items():
         np.save(source := bundle.with_suffix(".npy"), case.stream)

@@ -43,7 +43,8 @@ def resilience(votes: ArrayLike, noisy_votes: ArrayLike, posterior: ArrayLike) -
     `noisy_votes` has shape (draws, m, n), the votes on each noisy copy of the inputs.
     """
     h, q = _checked(votes, posterior)
-    return (h * check.array("noisy_votes", noisy_votes, None, *h.shape).mean(axis=0)) @ q
+    products: Floats = h * check.array("noisy_votes", noisy_votes, None, *h.shape).mean(axis=0)
+    return products @ q
 
 
 def aligned_kl(weights: ArrayLike) -> float:

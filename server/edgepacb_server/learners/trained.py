@@ -57,7 +57,8 @@ class TrainedModel(Model):
             raise ModelError("Theorem 2 holds only for linear votes; train with --learner mincq --kernel linear")
         votes = self._vote(frames)
         winners = class_margins(votes, len(self.classes)).argmax(axis=1)
-        return duels(votes, len(self.classes))[np.arange(len(votes)), winners]
+        distances: Floats = duels(votes, len(self.classes))[np.arange(len(votes)), winners]
+        return distances
 
     def gaussian_flips(self, frames: Frame, sigma2: ArrayLike) -> Floats:
         """For linear votes, Theorem 2's chance that Gaussian noise flips each frame. `sigma2` may be one for each.
