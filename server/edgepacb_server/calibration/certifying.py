@@ -30,9 +30,9 @@ class Outcome(NamedTuple):
     curve: list[Point]
 
 
-def certify(classifier: Classifier, frames: Frame, goal: Goal, *, progress: bool = False) -> Bundle:
+def certify(classifier: Classifier, frames: Frame, goal: Goal, *, dependence: Sequence[str] = ()) -> Bundle:
     """Certify a policy on fitted, independent frames, or raise a CertificationError if they are too few."""
-    return examine(classifier, frames, goal, progress=progress).bundle
+    return examine(classifier, frames, goal, dependence=dependence).bundle
 
 
 def examine(

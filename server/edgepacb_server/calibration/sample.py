@@ -21,7 +21,7 @@ _GLANCE_BYTES = 1 << 27
 _PAIRS = 200  # of neighbours, checked for likeness
 _STRANGERS = 5
 _NEAR = 0.25  # of the squared distance to the nearest stranger
-_TOO_MANY_NEAR = 0.2
+TOO_MANY_NEAR = 0.2
 
 
 class Sample(NamedTuple):
@@ -122,13 +122,15 @@ def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: b
         return Sample(np.memmap(file, spec.dtype, "r", shape=(len(names), *spec.shape)), names, labels)
 
 
-def near_duplicate_share(frames: Frame) -> float:
-    """The share of frames that are far closer to the next one than to any of a few taken at random."""
+def near_duplicate_share(frames: Frame, order: Frame | None = None) -> float:
+    """The share of frames that are far closer to the next one, in `order`, than to any of a few taken at random."""
+    rows = np.arange(len(frames)) if order is None else order
     random = np.random.default_rng(0)
     step = max(1, frames[0].size // 4096) | 1
 
     def distance(one: int, other: int) -> float:
-        return float(np.mean(np.subtract(frames[one].ravel()[::step], frames[other].ravel()[::step], dtype=float) ** 2))
+        first, second = (frames[rows[position]].ravel()[::step] for position in (one, other))
+        return float(np.mean(np.subtract(first, second, dtype=float) ** 2))
 
     near = []
     for position in random.permutation(len(frames) - 1)[:_PAIRS]:
@@ -142,7 +144,7 @@ def dependence_warnings(frames: Frame, source: Source, thinning: Thinning) -> li
     options = source.options
     if source.overlapping and not thinning.seconds and (options.stride or 0) * thinning.every < (options.window or 1):
         return [f"neighbouring windows share samples. {stakes} Leave out --stride, or thin with --every or --thin."]
-    if (share := near_duplicate_share(frames)) >= _TOO_MANY_NEAR:
+    if (share := near_duplicate_share(frames)) >= TOO_MANY_NEAR:
         return [
             f"{share:.0%} of frames are near-duplicates of the next. {stakes} "
             "Thin them with --thin SECONDS or --every N."

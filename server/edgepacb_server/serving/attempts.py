@@ -7,9 +7,8 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.calibration import frames_to_gather
-from edgepacb_server.calibration.certifying import examine
-from edgepacb_server.calibration.sample import near_duplicate_share
+from edgepacb_server.calibration import certify, frames_to_gather
+from edgepacb_server.calibration.sample import TOO_MANY_NEAR, near_duplicate_share
 from edgepacb_server.decision import Ints
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.goal import Goal
@@ -58,7 +57,7 @@ def attempt(base: Bundle, number: int, sensors: Frame, frames: Frame, *, may_wid
         return Finding(f"{doubt}, and the proof needs independent frames", shares, too_alike=True)
     warnings = [f"{doubt}. The proof needs independent frames, so the bound may be too low."] if doubt else []
     try:
-        return Finding(examine(classifier, frames, goal, dependence=warnings).bundle, shares)
+        return Finding(certify(classifier, frames, goal, dependence=warnings), shares)
     except CertificationError as error:
         return Finding(str(error), shares)
 
@@ -67,12 +66,6 @@ def _doubt(columns: Ints, sensors: Frame, frames: Frame) -> str:
     """The frames of one still scene are all equally alike, so neighbours do not stand out; their one label does."""
     if (columns == columns[0]).all():
         return "all the frames have the same label, as those of one scene would"
-    if (
-        share := near_duplicate_share(
-            frames.reshape(len(frames), -1)[:, :: frames[0].size // 4096 | 1][
-                np.argsort(sensors, kind="stable")[:20000]
-            ]
-        )
-    ) >= 0.2:
+    if (share := near_duplicate_share(frames, np.argsort(sensors, kind="stable"))) >= TOO_MANY_NEAR:
         return f"{share:.0%} of the frames are near-duplicates of their sensor's next"
     return ""
