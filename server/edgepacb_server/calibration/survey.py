@@ -83,7 +83,7 @@ class Survey:
 
 
 def survey(tuning: Part, policy: Policy) -> Survey:
-    kind = "relative" if policy.relative else "absolute"
+    kind = ("relative" if policy.relative else "absolute") + (", scaled" if policy.spec.scales else "")
     policy, trace = _usable_trace(tuning, policy, f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}")
     return Survey(policy, trace, tuning, tuning.exact_lengths())
 
