@@ -9,7 +9,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 
 import imagezmq
@@ -26,7 +27,7 @@ from tests.processes import Process, eventually, free_port
 from tests.relay import Relay
 
 REPEATS = 5
-RACE_DIGITS = 20_000
+RACE_DIGITS = 10_000
 JPEG_QUALITY = 95  # that of imagezmq's own examples
 _HUB = """
 import sys, imagezmq, simplejpeg
@@ -40,6 +41,18 @@ while True:
 def halves(frames: np.ndarray) -> np.ndarray:
     """A trivial model: which half of the frame, upper or lower, is brighter."""
     return frames.reshape(len(frames), 2, -1).mean(axis=2)
+
+
+def nearest_mean(frames: np.ndarray) -> np.ndarray:
+    """Another: which digit's mean image is nearest."""
+    means = _mean_digits()
+    return frames.reshape(len(frames), -1) @ means.T - np.sum(means**2, axis=1) / 2
+
+
+@cache
+def _mean_digits() -> np.ndarray:
+    digits, labels = data.labelled_digits()
+    return np.array([digits[labels == digit].mean(axis=0).ravel() for digit in range(10)], np.float32)
 
 
 def main() -> None:
@@ -58,7 +71,7 @@ def main() -> None:
             slow = background.submit(one_a_minute, idle, digits.stream[: args.minutes])
             print_wire({"digits": (digit_bundle, digits), "photos": (photo_bundle, photos)})
             print_race(folder, digits)
-            print_footprint(folder, photo_bundle, photos)
+            print_footprint(folder, photos)
             print(slow.result())
 
 
@@ -69,7 +82,7 @@ def print_wire(cases: dict[str, tuple[Path, Case]]) -> None:
         np.save(source := bundle.with_suffix(".npy"), case.stream)
         with locked_server(bundle, "--state", bundle.with_suffix(".wire")) as server, Relay(server.url) as relay:
             with Process("agent", source, "--server", relay.url, "--json", *server.flags) as agent:
-                assert agent.wait() == 0, agent.log
+                assert agent.wait(3600) == 0, agent.log
                 results = agent.lines
             audits = server.status()["sensors"][0]["audit_bytes"]
         expected = evaluate(bundle, case.stream)
@@ -98,27 +111,31 @@ def one_a_minute(server: Locked, frames: np.ndarray) -> str:
 
 
 def print_race(folder: Path, digits: Case) -> None:
-    calibrate("bench.transport:halves", digits.calibration, eta=0.01).save(bundle := folder / "halves.bundle")
+    """Coding takes longer for more bytes, so two trivial models run: one that compression sways easily, and one not."""
     frames = np.resize(digits.stream, (RACE_DIGITS, *digits.stream.shape[1:]))
-    with locked_server(bundle) as server, Agent(server.url, **server.keys) as agent, _imagezmq() as sender:
 
-        def ours() -> float:
-            return statistics.fmean(result.code_length for result in agent.stream(frames))
+    def ours(agent: Agent) -> float:
+        return statistics.fmean(result.code_length for result in agent.stream(frames))
 
-        def theirs() -> float:
-            size = 0
-            for frame in frames[..., np.newaxis]:
-                sender.send_jpg("", jpeg := simplejpeg.encode_jpeg(frame, JPEG_QUALITY, "GRAY"))
-                size += len(jpeg)
-            return size / len(frames)
+    def theirs(sender: imagezmq.ImageSender) -> float:
+        size = 0
+        for frame in frames[..., np.newaxis]:
+            sender.send_jpg("", jpeg := simplejpeg.encode_jpeg(frame, JPEG_QUALITY, "GRAY"))
+            size += len(jpeg)
+        return size / len(frames)
 
-        contenders = {"edgepacb, CURVE and audits on": ours, "imagezmq REQ/REP, JPEG, no model": theirs}
-        sizes = {name: run() for name, run in contenders.items()}
+    with ExitStack() as stack:
+        contenders = {"imagezmq REQ/REP, JPEG, no model": partial(theirs, stack.enter_context(_imagezmq()))}
+        for model in ("halves", "nearest_mean"):
+            calibrate(f"bench.transport:{model}", digits.calibration, eta=0.01).save(bundle := folder / model)
+            server = stack.enter_context(locked_server(bundle))
+            contenders[f"edgepacb, {model}"] = partial(ours, stack.enter_context(Agent(server.url, **server.keys)))
+        sizes: dict[str, float] = {}
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(REPEATS):
             for name, run in contenders.items():
                 began = time.perf_counter()
-                run()
+                sizes[name] = run()
                 rates[name].append(len(frames) / (time.perf_counter() - began))
     print("\n| One sender, one server | Digits a second, median | Range | Payload bytes |\n|---|--:|--:|--:|")
     for name, each in rates.items():
@@ -135,11 +152,13 @@ def _imagezmq() -> Iterator[imagezmq.ImageSender]:
             hub.kill()
 
 
-def print_footprint(folder: Path, photo_bundle: Path, photos: Case) -> None:
-    print("\n| The agent, on a folder of PNG files | Peak resident MB | Seconds to its first label |\n|---|--:|--:|")
+def print_footprint(folder: Path, photos: Case) -> None:
+    """With a light model, so that the first label waits for the agent and not for the server."""
+    print("\n| The agent, on a folder of PNG files | Peak resident MB | First label, s | Bytes |\n|---|--:|--:|--:|")
     large = np.array([data.mosaic(np.roll(photos.stream, turn, axis=0)) for turn in range(12)])
-    calibrate("bench.transport:halves", large, eta=0.3, codec="embedded").save(large_bundle := folder / "large.bundle")
-    for name, bundle, frames in (("photos", photo_bundle, photos.stream), ("1080p", large_bundle, large)):
+    for name, frames in (("224×224", photos.stream[:40]), ("1080p", large)):
+        bundle = folder / f"{name}.bundle"
+        calibrate("bench.cases:roughest_band", frames, eta=0.3, codec="embedded").save(bundle)
         (source := folder / name).mkdir()
         for number, frame in enumerate(frames):
             Image.fromarray(frame).save(source / f"{number}.png", compress_level=1)
@@ -149,7 +168,8 @@ def print_footprint(folder: Path, photo_bundle: Path, photos: Case) -> None:
                 eventually(lambda: agent.lines)
                 first = time.perf_counter() - began
                 peak = _peak_megabytes(agent.popen)
-        print(f"| {name} | {peak:.0f} | {first:.2f} |")
+                size = statistics.fmean(line["code_length"] for line in agent.lines)
+        print(f"| {name} | {peak:.0f} | {first:.2f} | {size:,.0f} |")
 
 
 def _peak_megabytes(process: subprocess.Popen) -> float:

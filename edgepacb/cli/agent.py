@@ -1,6 +1,7 @@
 """Stream frames to a server, and print each one's label. It reconnects for ever unless given --timeout."""
 
 import argparse
+import ctypes
 import json
 import logging
 import signal
@@ -23,6 +24,7 @@ from edgepacb.text import Murmur, printable
 logger = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20.0
+_M_MMAP_THRESHOLD = -3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if bool(args.keep) != bool(args.keep_dir):
         raise UsageError("--keep and --keep-dir go together; name the classes and the folder")
+    _stay_small()
     source = open_source(args.source, source_options(args))
     output = _Output(args, source)
     outbox = Outbox(
@@ -72,6 +75,15 @@ def run(args: argparse.Namespace) -> int:
             "%d skipped by the source, %d failed, %d dropped", source.skipped, output.failed, outbox.backlog.dropped
         )
     return int(bool(output.failed or (outbox.backlog.unsettled and not args.spool)))
+
+
+def _stay_small() -> None:
+    """Settings for a whole process, which is why the command makes them and the library does not."""
+    # Where SciPy is installed, numba loads it for linear algebra that no kernel uses.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
+    # Left to itself, glibc keeps each thread's freed frames for that thread, and never gives them back.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
 class _Output:
