@@ -35,7 +35,7 @@ def wheel(tmp_path_factory):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs(tmp_path, wheel, origin):
-    requirement = f"{wheel}[all]" if origin == "wheel" else f"edgepacb[all] @ git+{ROOT.as_uri()}"
+    requirement = f"{wheel}[all]" if origin == "wheel" else f"edgepacb[all] @ git+file://localhost{ROOT}"
     demo = run(installed(tmp_path, requirement) / "edgepacb", "demo", cwd=tmp_path)
     assert (demo.returncode, "Flips seen" in demo.stdout) == (0, True), demo.stderr
 
