@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -58,27 +59,27 @@ class FrameSpec:
         if self.names and (len(self.names) != self.shape[-1] or not all(type(name) is str for name in self.names)):
             raise InputError(f"names must be {self.shape[-1]} texts, one for each position on the last axis")
 
-    @classmethod
-    def of(cls, frame: Frame, kind: Kind | None = None) -> Self:
+    @staticmethod
+    def of(frame: Frame, kind: Kind | None = None) -> "FrameSpec":
         """The spec of a plain frame. Without `kind`, vectors and long, narrow tables are windows."""
         if kind is None:
             narrow = frame.ndim == 2 and frame.shape[1] <= 16 and frame.shape[0] >= 4 * frame.shape[1]
             kind = "window" if frame.ndim == 1 or narrow else "image"
-        return cls(frame.shape, NATIVE_TYPES.get(frame.dtype) or frame.dtype.name, kind)
+        return _known_spec(frame.shape, NATIVE_TYPES.get(frame.dtype) or frame.dtype.name, str(kind))
 
     @property
     def _axes(self) -> int:
         return 2 if self.kind == "image" else 1
 
-    @property
+    @cached_property
     def channels(self) -> int:
         return self.shape[-1] if len(self.shape) > self._axes else 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
 
@@ -98,6 +99,9 @@ class FrameSpec:
                 if len(rest) <= 1 and isinstance(names, list) and all(type(scale) is float for scale in scales):
                     return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names))
         raise InputError("the frame's description is malformed")
+
+
+_known_spec = lru_cache(maxsize=16)(FrameSpec)  # checked once, and not for each frame
 
 
 def plain(frame: object) -> Frame:

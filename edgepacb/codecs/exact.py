@@ -21,6 +21,7 @@ _MOST_INDEXED = 1 << 16  # distinct values
 _FEW_BYTES, _GLANCE = 16, 4096  # of 8-bit frames only masks and the like gain, and a glance rules out most others
 _MOST_PLACES, _MOST_DIGITS = 7, 2**31 - 1
 _CHEAPEST_CHANGE = 6  # bits that lossy coding spends on each sample unlike its neighbour, before exact coding can win
+_COUNTED = 1 << 14  # samples at a time
 
 
 def max_payload(spec: FrameSpec) -> int:
@@ -39,11 +40,10 @@ def shorter_exact(frame: Frame, spec: FrameSpec, lossy: Piece) -> bytes | None:
         return None
     if length > spec.nbytes + _OVERHEAD:
         return encode_exact(frame, spec)
-    finest = min(spec.scales, default=1.0)
-    if frame.dtype.kind == "f" or lossy.sigma2 * finest * finest >= 1:
-        flat = frame.ravel()
-        if 8 * length < _CHEAPEST_CHANGE * np.count_nonzero(flat[channels:] != flat[:-channels]):
-            return None
+    finest = min(spec.scales) if spec.scales else 1.0
+    nearly_exact = lossy.sigma2 * finest * finest < 1 and frame.dtype.kind != "f"
+    if not nearly_exact and _changes_exceed(frame.ravel(), channels, 8 * length // _CHEAPEST_CHANGE):
+        return None
     return _encode(frame, spec, length - _OVERHEAD)
 
 
@@ -58,6 +58,16 @@ def decode_exact(payload: bytes, spec: FrameSpec) -> Frame:
     if dtype.kind == "f" and not np.isfinite(samples).all():
         raise DecodeError("the exact frame holds NaN or infinity")
     return samples.astype(spec.dtype, copy=False).reshape(spec.shape)
+
+
+def _changes_exceed(samples: Array, channels: int, count: int) -> bool:
+    """Whether more than `count` samples differ from their neighbour. The start of a photo is enough to tell."""
+    for start in range(0, samples.size, _COUNTED):
+        part = samples[start : start + _COUNTED + channels]
+        count -= int(np.count_nonzero(part[channels:] != part[:-channels]))
+        if count < 0:
+            return True
+    return False
 
 
 def _encode(frame: Frame, spec: FrameSpec, limit: int) -> bytes | None:

@@ -30,15 +30,31 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 
 
+class _Kernel:
+    """Compiled for the types of its first arguments. Later ones must have the same types, and are not checked.
+
+    numba's own check takes longer than transforming a small frame does. The codecs' tests put it back.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # numba names a cache file after its function, and does not notice a change in a callee's file.
+        function.__qualname__ += f"_{_source_digest()}"
+        try:
+            self.checked = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+        except RuntimeError:
+            _warn_of_no_cache()
+            self.checked = numba.njit(function, nogil=True, **_OPTIONS)
+        self._compiled: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            self._compiled = self.checked.compile(tuple(map(numba.typeof, arguments)))
+        return self._compiled(*arguments)
+
+
 def kernel(function: _Function) -> _Function:
     """A function that Python calls."""
-    # numba names a cache file after its function, and does not notice a change in a callee's file.
-    function.__qualname__ += f"_{_source_digest()}"
-    try:
-        return cast(_Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
-    except RuntimeError:
-        _warn_of_no_cache()
-        return cast(_Function, numba.njit(function, nogil=True, **_OPTIONS))
+    return cast(_Function, _Kernel(function))
 
 
 def inlined(function: _Function) -> _Function:

@@ -19,7 +19,7 @@ from edgepacb.frames import FrameSpec
 
 _SPARSE_BYTES = 1 << 22
 _SMALLEST_LOG, _LARGEST_LOG = 1 << 11, 1 << 17
-_MOST_IDLE = 64
+_MOST_IDLE = 256  # a default window
 _IDLE_SAMPLES = 1 << 20
 
 
@@ -91,11 +91,10 @@ class Desk(threading.local):
     """The large arrays, which each thread has once for all its frames."""
 
     def __init__(self, spec: FrameSpec, transform: transforms.Transform, values: int) -> None:
-        spare = transforms.spare_size(transform)
         self.scratch = Scratch(
             np.empty(transform.channels * transform.height * transform.width, np.float32),
-            np.zeros(spare, np.float32),
-            np.empty(spare, np.float64),
+            np.zeros(transforms.spare_size(transform), np.float32),
+            np.empty(max(transform.width, transform.basis.size), np.float64),
             np.empty(spec.size * (1 if is_narrow(spec) else 8), np.uint8),
         )
         self.values = np.empty(values, np.float32)

@@ -13,6 +13,7 @@ from edgepacb.codecs.jit import Array, float32, get, inlined, int64, put
 
 # The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
 _LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
+_STRIP = 8  # rows that are lifted sideways together
 _GAP = LANES + 2
 
 ROTATION = np.dtype(
@@ -37,7 +38,7 @@ class Transform(NamedTuple):
 
 def spare_size(transform: Transform) -> int:
     """The size of the `spare` array that `forward` and `inverse` need."""
-    return max(transform.width + 2 * _GAP, transform.basis.size)
+    return max(min(transform.height, _STRIP) * (transform.width + 3) + 2 * _GAP, transform.basis.size)
 
 
 def cosine_and_sine(tangent: Any) -> tuple[Any, Any]:
@@ -116,20 +117,26 @@ def _region(transform: Transform, start: int, level: int) -> _Region:
 @inlined
 def _split(plane: Array, region: _Region, spare: Array) -> None:
     """One level, in one sweep: each vertical step runs a row behind the one before it, while the rows are in cache."""
-    for top in range(-1, region.height + 4, 2):
-        for y in range(max(top, 0), min(top + 2, region.height)):
-            _split_row(plane, region.start + y * region.pitch, region.width, spare)
-        for step in range(4):
-            _lift_row(plane, region, top - step, _LIFTS[step])
+    for top in range(0, region.height + 5, _STRIP):
+        _split_rows(plane, _strip(region, top, top + _STRIP), spare)
+        for y in range(top - 1, min(top + _STRIP - 1, region.height + 3), 2):
+            for step in range(4):
+                _lift_row(plane, region, y - step, _LIFTS[step])
 
 
 @inlined
 def _merge(plane: Array, region: _Region, spare: Array) -> None:
-    for top in range(0, region.height + 4, 2):
-        for step in range(4):
-            _lift_row(plane, region, top - step, -_LIFTS[3 - step])
-        for y in range(max(top - 4, 0), min(top - 2, region.height)):
-            _merge_row(plane, region.start + y * region.pitch, region.width, spare)
+    for top in range(0, region.height + 4, _STRIP):
+        for y in range(top, min(top + _STRIP, region.height + 3), 2):
+            for step in range(4):
+                _lift_row(plane, region, y - step, -_LIFTS[3 - step])
+        _merge_rows(plane, _strip(region, max(top - 4, 0), top + _STRIP - 4), spare)
+
+
+@inlined
+def _strip(region: _Region, top: int, bottom: int) -> _Region:
+    height = max(min(bottom, region.height) - top, 0)
+    return _Region(region.start + top * region.pitch, height, region.width, region.pitch)
 
 
 @inlined
@@ -142,50 +149,69 @@ def _lift_row(plane: Array, region: _Region, y: int, weight: float) -> None:
 
 
 @inlined
-def _split_row(plane: Array, start: int, width: int, spare: Array) -> None:
-    highs = width >> 1
-    lows = width - highs
-    for i in range(highs):
-        put(spare, i, get(plane, start + 2 * i))
-        put(spare, lows + _GAP + i, get(plane, start + 2 * i + 1))
-    put(spare, lows - 1, get(plane, start + 2 * lows - 2))
+def _split_rows(plane: Array, strip: _Region, spare: Array) -> None:
+    lows, highs, first_high = _halves(strip)
+    for y in range(strip.height):
+        row, low = strip.start + y * strip.pitch, y * (lows + 1)
+        for i in range(highs):
+            put(spare, low + i, get(plane, row + 2 * i))
+            put(spare, first_high + low + i, get(plane, row + 2 * i + 1))
+        put(spare, low + lows - 1, get(plane, row + 2 * lows - 2))
     for step in range(4 if highs else 0):
-        _lift_half(spare, lows, highs, step, _LIFTS[step])
-    for i in range(lows):
-        put(plane, start + i, get(spare, i))
-    for i in range(highs):
-        put(plane, start + lows + i, get(spare, lows + _GAP + i))
+        _lift_half(spare, strip, step, _LIFTS[step])
+    for y in range(strip.height):
+        row, low = strip.start + y * strip.pitch, y * (lows + 1)
+        _copy(plane, row, spare, low, lows)
+        _copy(plane, row + lows, spare, first_high + low, highs)
 
 
 @inlined
-def _merge_row(plane: Array, start: int, width: int, spare: Array) -> None:
-    highs = width >> 1
-    lows = width - highs
-    for i in range(lows):
-        put(spare, i, get(plane, start + i))
-    for i in range(highs):
-        put(spare, lows + _GAP + i, get(plane, start + lows + i))
+def _merge_rows(plane: Array, strip: _Region, spare: Array) -> None:
+    lows, highs, first_high = _halves(strip)
+    for y in range(strip.height):
+        row, low = strip.start + y * strip.pitch, y * (lows + 1)
+        _copy(spare, low, plane, row, lows)
+        _copy(spare, first_high + low, plane, row + lows, highs)
     for step in range(3 if highs else -1, -1, -1):
-        _lift_half(spare, lows, highs, step, -_LIFTS[step])
-    for i in range(highs):
-        put(plane, start + 2 * i, get(spare, i))
-        put(plane, start + 2 * i + 1, get(spare, lows + _GAP + i))
-    put(plane, start + 2 * lows - 2, get(spare, lows - 1))
+        _lift_half(spare, strip, step, -_LIFTS[step])
+    for y in range(strip.height):
+        row, low = strip.start + y * strip.pitch, y * (lows + 1)
+        for i in range(highs):
+            put(plane, row + 2 * i, get(spare, low + i))
+            put(plane, row + 2 * i + 1, get(spare, first_high + low + i))
+        put(plane, row + 2 * lows - 2, get(spare, low + lows - 1))
 
 
 @inlined
-def _lift_half(row: Array, lows: int, highs: int, step: int, weight: float) -> None:
-    """`row` holds the lows and the highs, each before a gap, which takes an end's mirror image and stray lanes."""
-    first_high = lows + _GAP
-    if step & 1:
-        put(row, first_high - 1, get(row, first_high))
-        put(row, first_high + highs, get(row, first_high + highs - 1))
-        target, left, count = 0, first_high - 1, lows
-    else:
-        put(row, lows, get(row, lows - 1))
-        target, left, count = first_high, 0, highs
-    for i in range(0, count, LANES):
-        lanes.lift(row, target + i, left + i, left + i + 1, weight)
+def _halves(strip: _Region) -> tuple[int, int, int]:
+    """The lows and the highs in a row, and where the highs start in `spare`.
+
+    There the rows' lows lie end to end, and then their highs, so that one long loop lifts them all. Each row takes
+    `lows + 1` places, which leaves one for an end's mirror image. The gap after each half takes stray lanes.
+    """
+    lows = strip.width + 1 >> 1
+    return lows, strip.width - lows, strip.height * (lows + 1) + _GAP
+
+
+@inlined
+def _lift_half(spare: Array, strip: _Region, step: int, weight: float) -> None:
+    lows, highs, first_high = _halves(strip)
+    for y in range(strip.height):
+        low = y * (lows + 1)
+        if step & 1:
+            put(spare, first_high + low - 1, get(spare, first_high + low))
+            put(spare, first_high + low + highs, get(spare, first_high + low + highs - 1))
+        else:
+            put(spare, low + lows, get(spare, low + lows - 1))
+    target, left = (0, first_high - 1) if step & 1 else (first_high, 0)
+    for i in range(0, first_high - _GAP, LANES):
+        lanes.lift(spare, target + i, left + i, left + i + 1, weight)
+
+
+@inlined
+def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
+    for i in range(count):
+        put(target, to + i, get(source, start + i))
 
 
 @inlined

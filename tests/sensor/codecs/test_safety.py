@@ -36,7 +36,8 @@ def test_an_install_with_nowhere_to_cache_imports_without_compiling_and_works(tm
         from edgepacb.codecs import noise
         from edgepacb.codecs.embedded import kernels
         from edgepacb.frames import FrameSpec
-        assert not (kernels.encode.signatures or kernels.decode.signatures or "imagecodecs" in sys.modules)
+        assert not (kernels.encode.checked.signatures or kernels.decode.checked.signatures)
+        assert "imagecodecs" not in sys.modules
         frame = numpy.zeros((2, 2), "uint8")
         print(noise.sigma2(frame, frame + 3, FrameSpec.of(frame)))
     """
