@@ -105,17 +105,21 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
     """Test the nodes of the grid at work, or enough of them to give a batch of children. False if the walk stops."""
     walk = state.walk[0]
     grid, nodes = get(trees.grids, walk.grid), get(state.lists, walk.grid)
+    if nodes.next == nodes.end:
+        return True
     room, threshold = contexts.headroom(grid, walk.plane), float32(walk.threshold)
     tables, point = contexts.tables(grid, room), get(trees.points, room) * walk.threshold
     at, kept, end = grid.list + nodes.next, grid.list + nodes.kept, grid.list + nodes.end
     satisfied, waiting, going, large = int64(nodes.satisfied), 0, True, grid.height * grid.width > _CACHED_NODES
+    coming = _entry(state, source, grid, at, writing)  # read a turn early, so that a mispredicted branch has it at hand
     while at < end and waiting < _BATCH:
         if large:
             _fetch(state, source, grid, int64(get(state.entries, min(at + _AHEAD, end - 1))) & _NAME, writing)
-        entry = int64(get(state.entries, at))
+        entry, value = coming
+        coming = _entry(state, source, grid, min(at + 1, end - 1), writing)
         tag, name = entry >> _TAG_SHIFT, entry & _NAME
         y, x = place(grid, name)
-        value, situation = _value(source, grid, y, x, writing), int64(get(_SITUATIONS, 2 * tag + satisfied))
+        situation = int64(get(_SITUATIONS, 2 * tag + satisfied))
         bit = STARVED if writing and walk.at >= walk.pause_at else 1
         if bit != STARVED and situation != _CERTAIN:
             mark = int64(get(state.marks, grid.marks + y * grid.stride + x))
@@ -217,6 +221,13 @@ def _fetch(state: State, source: Source, grid: Record, name: int, writing: bool)
     prefetch(state.marks, grid.marks + y * grid.stride + x)
     if writing:
         prefetch(source.values, grid.values + y * grid.pitch + x)
+
+
+@inlined
+def _entry(state: State, source: Source, grid: Record, at: int, writing: bool) -> tuple[int, float]:
+    entry = int64(get(state.entries, at))
+    y, x = place(grid, entry & _NAME)
+    return entry, _value(source, grid, y, x, writing)
 
 
 @inlined

@@ -18,6 +18,7 @@ from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 
 _SPARSE_BYTES = 1 << 22
+_LINE_BYTES = 64
 _SMALLEST_LOG, _LARGEST_LOG = 1 << 11, 1 << 17
 _MOST_IDLE = 256  # a default window
 _IDLE_SAMPLES = 1 << 20
@@ -92,13 +93,19 @@ class Desk(threading.local):
 
     def __init__(self, spec: FrameSpec, transform: transforms.Transform, values: int) -> None:
         self.scratch = Scratch(
-            np.empty(transform.channels * transform.height * transform.width, np.float32),
-            np.zeros(transforms.spare_size(transform), np.float32),
+            _floats(transform.channels * transform.height * transform.width),
+            _floats(transforms.spare_size(transform)),
             np.empty(max(transform.width, transform.basis.size), np.float64),
             np.empty(spec.size * (1 if is_narrow(spec) else 8), np.uint8),
         )
-        self.values = np.empty(values, np.float32)
+        self.values = _floats(values)
         self.owner: object = None  # stands for the encoder whose values these are; any other must find its own again
+
+
+def _floats(size: int) -> Array:
+    """Zeros that start on a cache line, so that few vectors straddle two."""
+    room = np.zeros(size + _LINE_BYTES // 4, np.float32)
+    return room[-room.ctypes.data % _LINE_BYTES // 4 :][:size]
 
 
 def _sparse(size: int, dtype: np.dtype[Any]) -> Array:

@@ -14,7 +14,6 @@ from edgepacb.codecs.jit import Array, float32, get, inlined, int64, put
 # The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
 _LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
 _STRIP = 8  # rows that are lifted sideways together
-_GAP = LANES + 2
 
 ROTATION = np.dtype(
     [("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)], align=True
@@ -38,7 +37,7 @@ class Transform(NamedTuple):
 
 def spare_size(transform: Transform) -> int:
     """The size of the `spare` array that `forward` and `inverse` need."""
-    return max(min(transform.height, _STRIP) * (transform.width + 3) + 2 * _GAP, transform.basis.size)
+    return max(min(transform.height, _STRIP) * (transform.width + 3) + 3 * LANES, transform.basis.size)
 
 
 def cosine_and_sine(tangent: Any) -> tuple[Any, Any]:
@@ -187,10 +186,10 @@ def _halves(strip: _Region) -> tuple[int, int, int]:
     """The lows and the highs in a row, and where the highs start in `spare`.
 
     There the rows' lows lie end to end, and then their highs, so that one long loop lifts them all. Each row takes
-    `lows + 1` places, which leaves one for an end's mirror image. The gap after each half takes stray lanes.
+    `lows + 1` places, which leaves one for an end's mirror image. Each half is padded to whole lanes.
     """
     lows = strip.width + 1 >> 1
-    return lows, strip.width - lows, strip.height * (lows + 1) + _GAP
+    return lows, strip.width - lows, (strip.height * (lows + 1) + LANES - 1 & -LANES) + LANES
 
 
 @inlined
@@ -204,8 +203,7 @@ def _lift_half(spare: Array, strip: _Region, step: int, weight: float) -> None:
         else:
             put(spare, low + lows, get(spare, low + lows - 1))
     target, left = (0, first_high - 1) if step & 1 else (first_high, 0)
-    for i in range(0, first_high - _GAP, LANES):
-        lanes.lift(spare, target + i, left + i, left + i + 1, weight)
+    _lift(spare, target, left, left + 1, first_high - LANES, weight)
 
 
 @inlined
