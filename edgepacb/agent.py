@@ -118,7 +118,7 @@ class Agent:
             else:
                 future.set_exception(outcome)
 
-        self._accept(checked(frame, next(self._positions), name, captured_at), tell)
+        self._accept(checked(frame, next(self._positions), name, captured_at, lent=True), tell)
         return future
 
     def classify(
@@ -194,7 +194,7 @@ class Agent:
     def _read(self, frames: Iterator[object], feed: _Feed) -> None:
         try:
             for position, frame in enumerate(frames):
-                item = checked(frame, position, None, None)
+                item = checked(frame, position, None, None, lent=True)
                 with self._lock:
                     if feed.ended:
                         return

@@ -120,9 +120,11 @@ class Outbox:
         return True
 
 
-def checked(frame: object, position: int, name: object, captured_at: float | datetime | None) -> Item:
-    """With its own copy of the frame, since cameras reuse their buffers."""
-    return Item(plain(supported(frame)).copy(), position, _checked_name(name), _checked_time(captured_at))
+def checked(frame: object, position: int, name: object, captured_at: float | datetime | None, *, lent: bool) -> Item:
+    """A `lent` frame is copied, since cameras reuse their buffers. So is a view, which would hold a larger array."""
+    array = plain(supported(frame))
+    own = array.copy() if lent or not array.flags.owndata else array
+    return Item(own, position, _checked_name(name), _checked_time(captured_at))
 
 
 def dropped(position: int, name: str | None) -> FrameDroppedError:

@@ -1,6 +1,9 @@
 """What a sensor learns of each frame."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
+
+Label: TypeAlias = int | float | str | bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -8,7 +11,7 @@ class Result:
     index: int  # the frame's position in its source
     name: str | None
     captured_at: float  # Unix seconds
-    label: int | float | str | bool  # the model's class value, else its column number
+    label: Label  # the model's class value, else its column number
     class_name: str
     score: float  # the label's probability where the model gives one, else its score
     code_length: int  # payload bytes, all rounds together

@@ -172,15 +172,18 @@ class _Daemon:
 
     def _put(self, item: Item) -> None:
         outbox = self._outbox
-        item = checked(*item[:4])._replace(origin=item.origin, names=item.names)
+        item = checked(*item[:4], lent=False)._replace(origin=item.origin, names=item.names)
 
-        def done() -> bool:
-            if not (self._gathers or outbox.backlog.unsettled < 2 or outbox.backlog.fits(item.frame, READ_AHEAD)):
-                return self._ending()
-            entry = outbox.put(item, self._when_full)
-            return bool(entry) or self._when_full == "drop" or self._ending()
+        def placed() -> bool:
+            return bool(outbox.put(item, self._when_full)) or self._when_full == "drop" or self._ending()
 
-        outbox.wait(done, self._timeout, heed_rejection=self._heed_rejection)
+        def hungry() -> bool:
+            """Asked before the next frame is read, so that no frame waits outside the spool."""
+            backlog = outbox.backlog
+            return self._gathers or backlog.unsettled < 2 or backlog.fits(item.frame, READ_AHEAD) or self._ending()
+
+        for ready in (placed, hungry):
+            outbox.wait(ready, self._timeout, heed_rejection=self._heed_rejection)
 
     def _drain(self) -> None:
         backlog, courier = self._outbox.backlog, self._outbox.courier

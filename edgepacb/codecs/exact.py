@@ -7,7 +7,7 @@ import numpy as np
 
 from edgepacb.codecs import predictive
 from edgepacb.codecs.base import Piece
-from edgepacb.codecs.jit import Array
+from edgepacb.codecs.jit import Array, get, kernel
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame, FrameSpec
 
@@ -21,7 +21,6 @@ _MOST_INDEXED = 1 << 16  # distinct values
 _FEW_BYTES, _GLANCE = 16, 4096  # of 8-bit frames only masks and the like gain, and a glance rules out most others
 _MOST_PLACES, _MOST_DIGITS = 7, 2**31 - 1
 _CHEAPEST_CHANGE = 6  # bits that lossy coding spends on each sample unlike its neighbour, before exact coding can win
-_COUNTED = 1 << 14  # samples at a time
 
 
 def max_payload(spec: FrameSpec) -> int:
@@ -41,9 +40,10 @@ def shorter_exact(frame: Frame, spec: FrameSpec, lossy: Piece) -> bytes | None:
     if length > spec.nbytes + _OVERHEAD:
         return encode_exact(frame, spec)
     finest = min(spec.scales) if spec.scales else 1.0
-    nearly_exact = lossy.sigma2 * finest * finest < 1 and frame.dtype.kind != "f"
-    if not nearly_exact and _changes_exceed(frame.ravel(), channels, 8 * length // _CHEAPEST_CHANGE):
-        return None
+    if lossy.sigma2 * finest * finest >= 1 or frame.dtype.kind == "f":
+        most = 8 * length // _CHEAPEST_CHANGE
+        if _changes_exceed(frame.ravel().view(np.uint8), frame.itemsize, channels, most):
+            return None
     return _encode(frame, spec, length - _OVERHEAD)
 
 
@@ -60,12 +60,16 @@ def decode_exact(payload: bytes, spec: FrameSpec) -> Frame:
     return samples.astype(spec.dtype, copy=False).reshape(spec.shape)
 
 
-def _changes_exceed(samples: Array, channels: int, count: int) -> bool:
-    """Whether more than `count` samples differ from their neighbour. The start of a photo is enough to tell."""
-    for start in range(0, samples.size, _COUNTED):
-        part = samples[start : start + _COUNTED + channels]
-        count -= int(np.count_nonzero(part[channels:] != part[:-channels]))
-        if count < 0:
+@kernel
+def _changes_exceed(samples: Array, width: int, channels: int, most: int) -> bool:
+    """Whether over `most` samples, of `width` bytes each, differ from the one before them in their channel."""
+    back = width * channels
+    for start in range(back, samples.size, width):
+        difference = 0
+        for i in range(start, start + width):
+            difference |= get(samples, i) ^ get(samples, i - back)
+        most -= difference != 0
+        if most < 0:
             return True
     return False
 

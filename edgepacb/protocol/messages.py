@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from edgepacb.policy import Policy
+from edgepacb.result import Label
 
 VERSION = 1
 STREAM_ID_BYTES = 8
@@ -15,8 +16,6 @@ MAX_SCORE = 3e38  # scores travel as float32
 BATCH_BYTES = 32 << 10  # a sensor adds no piece to a message that is this long already
 MAX_SERVER_MESSAGE = 4 << 20
 TYPICAL_WELCOME_BYTES = 32 << 10  # with a policy and its learned priors
-
-Label: TypeAlias = int | float | str | bool
 
 
 def policy_tag(policy: Policy) -> bytes:

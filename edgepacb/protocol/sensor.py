@@ -11,6 +11,7 @@ from edgepacb.errors import InputError, ProtocolError, RejectedError
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy, current_version, sigma_code
 from edgepacb.protocol import messages as m
+from edgepacb.result import Label
 
 _BATCH_PIECES = 128  # less than a full window, so that both ends can work at once
 
@@ -18,7 +19,7 @@ _BATCH_PIECES = 128  # less than a full window, so that both ends can work at on
 class Receipt(NamedTuple):
     """The server has recorded this label, and needs the frame no longer."""
 
-    label: m.Label
+    label: Label
     class_name: str
     score: float
     code_length: int

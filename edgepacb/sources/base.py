@@ -5,13 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, Kind
+from edgepacb.result import Label
 from edgepacb.sources.options import SourceOptions, flag
-
-Label: TypeAlias = int | float | str | bool
 
 _COMMON_OPTIONS = ("kind", "classes", "limit")
 _CHOOSING_OPTIONS = (*_COMMON_OPTIONS, "watch")  # these change neither a frame nor its position in its file
@@ -100,7 +99,7 @@ class Source(ABC):
     def _version_of(self, path: Path, status: os.stat_result) -> str:
         """The key of `Item.origin`."""
         shaping = (f"{name}={value}" for name, value in self.options.given().items() if name not in _CHOOSING_OPTIONS)
-        return "|".join([printable(path.absolute()), str(status.st_size), str(status.st_mtime_ns), *shaping])
+        return "|".join([unicode_name(path.absolute()), str(status.st_size), str(status.st_mtime_ns), *shaping])
 
 
 def parse_label(text: str) -> Label:
@@ -114,6 +113,6 @@ def parse_label(text: str) -> Label:
     return int(number) if number.is_integer() else number
 
 
-def printable(path: Path | str) -> str:
+def unicode_name(path: Path | str) -> str:
     """A file's name as valid Unicode, which msgpack, JSON and SQLite need, whatever bytes it is made of."""
     return os.fsencode(path).decode(errors="backslashreplace")

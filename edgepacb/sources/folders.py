@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from edgepacb.errors import InputError
+from edgepacb.result import Label
 from edgepacb.sources import images
-from edgepacb.sources.base import Item, Label, Source, parse_label, printable
+from edgepacb.sources.base import Item, Source, parse_label, unicode_name
 from edgepacb.sources.formats import IMAGE_SUFFIXES
 from edgepacb.sources.options import SourceOptions
 
@@ -38,7 +39,7 @@ class ImageFile(Source):
             for page in range(images.pages(image)):
                 frame = images.read_page(image, self._path, page)
                 moment = images.taken_at(image) or status.st_mtime
-                yield Item(frame, page, printable(self._path.name), moment, None, (version, page))
+                yield Item(frame, page, unicode_name(self._path.name), moment, None, (version, page))
 
 
 class Folder(Source):
@@ -85,7 +86,7 @@ class Folder(Source):
                 logger.warning("only the first page of %s is read; name the file itself to read them all", path)
         if self._in_colour and frame.ndim == 2:
             frame = np.dstack([frame] * 3)
-        return Item(frame, index, printable(name), moment, _label(name), (self._version_of(path, status), 0))
+        return Item(frame, index, unicode_name(name), moment, _label(name), (self._version_of(path, status), 0))
 
     def _skip(self, error: InputError) -> None:
         self.skipped += 1
@@ -128,7 +129,7 @@ def natural_order(name: str) -> tuple[list[int | str], str]:
 
 def _subfolder(name: str) -> str | None:
     folder, slash, _ = name.partition("/")
-    return printable(folder) if slash else None
+    return unicode_name(folder) if slash else None
 
 
 def _label(name: str) -> Label | None:

@@ -15,6 +15,7 @@ from edgepacb.frames import MAX_SAMPLES, Frame
 
 MAX_PIXELS = 1 << 26  # holds a 64-megapixel photo
 
+_STRIP_PIXELS = 1 << 16
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _GREY_MODES = ("1", "L", "LA", "La")
 _DEEP_MODES = {"I;16": "uint16", "I;16L": "uint16", "I;16B": "uint16", "I;16N": "uint16", "I": "int32", "F": "float32"}
@@ -70,9 +71,20 @@ def _upright_pixels(image: Image.Image) -> Frame:
         return np.array(image, deep)
     mode = "RGB" if has_colour(image) else "L"
     if not image.has_transparency_data:
-        return np.array(image if image.mode == mode else image.convert(mode))
+        return _eight_bit(image, mode)
     opaque = np.ascontiguousarray(without_alpha(np.asarray(image.convert(f"{mode}A"))))
     return opaque if mode == "RGB" else opaque[..., 0]
+
+
+def _eight_bit(image: Image.Image, mode: str) -> Frame:
+    """Strip by strip: on the way to an array, Pillow makes two further copies of what it is given."""
+    width, height = image.size
+    frame = np.empty((height, width, 3) if mode == "RGB" else (height, width), np.uint8)
+    rows = max(_STRIP_PIXELS // width, 1)
+    for top in range(0, height, rows):
+        strip = image.crop((0, top, width, min(top + rows, height)))
+        frame[top : top + rows] = np.asarray(strip if strip.mode == mode else strip.convert(mode))
+    return frame
 
 
 def has_colour(image: Image.Image) -> bool:

@@ -13,7 +13,8 @@ import numpy as np
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, FrameSpec
-from edgepacb.sources.base import Item, Label, Source
+from edgepacb.result import Label
+from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import text
 from edgepacb.sources.tables.rows import Gap, Rows, Sample

@@ -7,7 +7,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from edgepacb.errors import InputError
-from edgepacb.sources.base import Label, parse_label
+from edgepacb.result import Label
+from edgepacb.sources.base import parse_label
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import cells
 from edgepacb.sources.tables.columns import Columns

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from edgepacb.errors import InputError
+from edgepacb.result import Label
 from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.calibration.certifying import Outcome, examine
@@ -29,7 +30,7 @@ from edgepacb_server.classifier import Classifier
 from edgepacb_server.decision import Ints
 from edgepacb_server.goal import Goal, Method
 from edgepacb_server.models import ModelOptions, load_model
-from edgepacb_server.models.base import Label, Output
+from edgepacb_server.models.base import Output
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import numpy as np
 from edgepacb.errors import InputError, UsageError
 from edgepacb.fitting import fit, is_channels_first, supported
 from edgepacb.frames import Frame, FrameSpec, Kind, plain
+from edgepacb.result import Label
 from edgepacb.sources import Item, Source
-from edgepacb_server.models.base import Label
 from edgepacb_server.progress import progress_bar
 
 _GLANCE_FRAMES = 256

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.result import Label
 from edgepacb.sources import Item, Source
 from edgepacb.text import printable
 from edgepacb_server.calibration.sample import fitted, glance, require_an_end, usual_spec
 from edgepacb_server.learners.base import MAX_CLASSES
-from edgepacb_server.models.base import Label
 from edgepacb_server.progress import progress_bar
 
 MAX_VALUES = 1 << 26  # in all the frames that are trained on, since the learners hold them as float64

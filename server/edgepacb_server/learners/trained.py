@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.result import Label
 from edgepacb.storage import FileFormat
 from edgepacb_server import bounds
 from edgepacb_server.errors import ModelError
 from edgepacb_server.learners.base import PairwiseClassifier
 from edgepacb_server.learners.kernels import Floats, Kernel
 from edgepacb_server.learners.votes import KernelVotes, LinearVotes, Votes, class_margins, duels
-from edgepacb_server.models.base import Label, Model, Scores
+from edgepacb_server.models.base import Model, Scores
 
 MODEL_FILE = FileFormat("model", 1)
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.result import Label
 
-Label: TypeAlias = int | float | str | bool
 Scores: TypeAlias = NDArray[np.float64]
 Output: TypeAlias = Literal["logits", "probabilities", "margins"]
 

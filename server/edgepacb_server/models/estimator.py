@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb.frames import Frame
+from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.base import Label, Scores
+from edgepacb_server.models.base import Scores
 from edgepacb_server.models.feed import FEED_OPTIONS, Feed
 from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.python import PythonModel

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from onnx import external_data_helper, helper, numpy_helper
 
 from edgepacb.frames import FrameSpec
+from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, choose_output, describe
-from edgepacb_server.models.base import Label, Output
+from edgepacb_server.models.base import Output
 from edgepacb_server.models.feed import FEED_OPTIONS, Feed
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from edgepacb.database import Database, Schema
 from edgepacb.errors import InputError
-from edgepacb.protocol.messages import Label
+from edgepacb.result import Label
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.session import AuditCase
 
