@@ -5,7 +5,7 @@ import numpy as np
 from edgepacb.codecs.jit import Array, get, inlined, int32, kernel
 from edgepacb.frames import Frame, FrameSpec
 
-_BLOCK = 1 << 15  # this many squared differences of bytes fit in an int32, which vectorises best
+BLOCK = 1 << 15  # this many squared differences of bytes fit in an int32, which vectorises best
 _NO_SCALES = np.zeros(0)
 
 
@@ -40,11 +40,10 @@ def measure(original: Array, decoded: Array, scales: Array) -> float:
     """Given no scales, the frames are of uint8; given one for each channel, of float64."""
     total = 0.0
     if not scales.size:
-        for start in range(0, original.size, _BLOCK):
+        for start in range(0, original.size, BLOCK):
             block = int32(0)
-            for i in range(start, min(start + _BLOCK, original.size)):
-                step = int32(int32(get(original, i)) - int32(get(decoded, i)))
-                block = int32(block + int32(step * step))
+            for i in range(start, min(start + BLOCK, original.size)):
+                block = add_square(block, get(original, i), get(decoded, i))
             total += float(block)
         return total / original.size
     ours, theirs = original.view(np.float64), decoded.view(np.float64)
@@ -53,3 +52,10 @@ def measure(original: Array, decoded: Array, scales: Array) -> float:
             error = (get(ours, i) - get(theirs, i)) / scales[channel]
             total += error * error
     return total / ours.size
+
+
+@inlined
+def add_square(block: int, one: int, other: int) -> int:
+    """Each cast keeps numba from widening to 64 bits."""
+    step = int32(int32(one) - int32(other))
+    return int32(block + int32(step * step))

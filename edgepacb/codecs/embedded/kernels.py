@@ -1,6 +1,6 @@
 """The embedded code's two entry points. Each has one signature, whatever the frame's shape and type."""
 
-from edgepacb.codecs import noise, rangecoder
+from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import cut, partition, samples, transforms
 from edgepacb.codecs.embedded.cut import NOWHERE
 from edgepacb.codecs.embedded.peaks import find_peaks
@@ -63,8 +63,8 @@ def encode(
         _scatter(trees.grids, state, scratch.planes, first, end)
         cut.undo(walk, source, last, scratch.planes, first, end)
         transforms.inverse(transform, scratch.planes, scratch.spare, first, end)
-        samples.store(scratch.planes, area, levels, transform.colour, scratch.decoded)
-        sigma2, estimate = noise.measure(frame, scratch.decoded, scales), cut.event(source, last).error
+        sigma2 = samples.measure(scratch.planes, area, levels, transform.colour, frame, scales, scratch.decoded)
+        estimate = cut.event(source, last).error
         walk.ratio = sigma2 / estimate if sigma2 > 0 and estimate > 0 else walk.ratio / 4
         probes += 1
         if sigma2 <= max_sigma2:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from edgepacb.codecs import noise
 from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int32, put
 
 NARROW, AS_IT_IS, TO_INTEGER, TO_FLOAT32 = range(4)
@@ -75,6 +76,24 @@ def store(planes: Array, area: int, levels: Array, colour: bool, frame: Array) -
             put(frame, i * channels + channel, _byte(get(planes, channel * area + i)))
         for i in range(0 if narrow else wide.size // channels):
             put(wide, i * channels + channel, _sample(get(planes, channel * area + i), get(levels, channel)))
+
+
+@inlined
+def measure(planes: Array, area: int, levels: Array, colour: bool, frame: Array, scales: Array, room: Array) -> float:
+    """The σ_c² of what `store` would give. The usual case is never stored, and leaves `room` untouched."""
+    if levels[0].rounding != NARROW or levels.size != 3:
+        store(planes, area, levels, colour, room)
+        return noise.measure(frame, room, scales)
+    mix, total = _mix(levels), 0.0
+    for start in range(0, area, noise.BLOCK // 3):
+        block = int32(0)
+        for i in range(start, min(start + noise.BLOCK // 3, area)):
+            red, green, blue = _get_colour(planes, i, area, mix)
+            block = noise.add_square(block, _byte(red), get(frame, 3 * i))
+            block = noise.add_square(block, _byte(green), get(frame, 3 * i + 1))
+            block = noise.add_square(block, _byte(blue), get(frame, 3 * i + 2))
+        total += float(block)
+    return total / frame.size
 
 
 @inlined
