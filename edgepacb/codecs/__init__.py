@@ -20,7 +20,7 @@ def codec_class(name: str) -> type[Codec]:
 
 def warm_up() -> None:
     """Compile and cache every kernel, so that no later call has to. Each serves every type of frame."""
-    frame = np.square(np.arange(64, dtype=np.uint8)).reshape(8, 8)
+    frame = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     codec = Embedded(FrameSpec.of(frame))
     encoder, decoder = codec.encoder(frame), codec.decoder()
     for target in (100.0, 0.0):

@@ -58,7 +58,7 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """A function that only kernels call. It becomes part of their code, and of their cache files."""
+    """A function that kernels call. It becomes part of their code, and of their cache files."""
     return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 

@@ -8,17 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepacb.codecs.embedded import samples
+from edgepacb.codecs.embedded import colours, samples
 from edgepacb.codecs.embedded.params import MAX_SORTED, Params
-from edgepacb.codecs.embedded.transforms import cosine_and_sine
 from edgepacb.codecs.jit import Array
 from edgepacb.codecs.noise import is_narrow
 from edgepacb.frames import Frame, FrameSpec
-
-_OPPONENTS = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])  # grey, and two axes of hue
-_PAIRS = ((0, 1), (0, 2), (1, 2))  # of those axes, turned in this order
-_TANGENT_STEPS = 64
-_GLANCE = 32  # pixels a side that the axes are fitted to
 
 _SPREAD_BITS = 6  # a wide frame is scaled so that its deviation is about 2^6
 _OFFSET_STEP = 32.0  # on that scale
@@ -42,8 +36,8 @@ class Headers:
 
     def __init__(self, spec: FrameSpec, params: Params, prefix: str = "") -> None:
         self._spec, self._prefix, self._exponent = spec, prefix, params.exponent
-        self._turns = len(_PAIRS) if is_colour(spec) and spec.size > MAX_SORTED else 0
-        self._glances = _glances(spec) if self._turns else np.zeros(0, np.intp)
+        self._turns = colours.TURNS if is_colour(spec) and spec.size > MAX_SORTED else 0
+        self._glances = colours.glances(spec) if self._turns else np.zeros(0, np.intp)
         self._wide = not is_narrow(spec)
         self._count = self._turns + self._wide * (1 + spec.channels)
         self.empty = not self._count
@@ -59,7 +53,7 @@ class Headers:
     def of(self, frame: Frame) -> Header | None:
         """None if the frame overflows once it is scaled."""
         if not self._wide:
-            return Header(_fit_turns(frame.take(self._glances)) if self._turns else ())
+            return Header(colours.fit_turns(frame.take(self._glances)) if self._turns else ())
         with np.errstate(all="ignore"):
             planar = np.array(frame.reshape(-1, self._spec.channels).T, np.float64, order="C")
             planar -= self._centres[:, np.newaxis]
@@ -69,7 +63,7 @@ class Headers:
                 return None
             size = math.frexp(peak)[1]
             np.ldexp(planar, -size, out=planar)
-            turns = _fit_turns(planar.T.take(self._glances)) if self._turns else ()
+            turns = colours.fit_turns(planar.T.take(self._glances)) if self._turns else ()
             means = planar.mean(axis=1)
             planar -= means[:, np.newaxis]
             spread = math.sqrt(np.square(planar, out=planar).mean())
@@ -103,7 +97,7 @@ class Headers:
     def levels(self, header: Header) -> Array:
         levels = self._blank.copy()
         if is_colour(self._spec):
-            levels["red"][:3], levels["green"][:3], levels["blue"][:3] = _axes(header.turns).T
+            levels["red"][:3], levels["green"][:3], levels["blue"][:3] = colours.axes(header.turns).T
         if self._wide:
             with np.errstate(all="ignore"):
                 levels["unit"] = unit = np.ldexp(self._scales, self._limited(header.exponent))
@@ -117,43 +111,3 @@ class Headers:
 
     def _limited(self, change: int) -> int:
         return min(max(self._exponent + change, -_MAX_EXPONENT), _MAX_EXPONENT)
-
-
-def _glances(spec: FrameSpec) -> Array:
-    """Where the colours are of some pixels all over an image, and of those a little below and right of them."""
-    height, width = spec.shape[:2]
-    rows, columns = (np.arange(_GLANCE) * side // _GLANCE for side in (height, width))
-    pixels = [
-        np.minimum(rows + gap, height - 1)[:, np.newaxis] * width + np.minimum(columns + gap, width - 1)
-        for gap in (0, 2)
-    ]
-    return np.stack([np.reshape(pixels, (2, -1)) * spec.channels + channel for channel in range(3)], axis=1)
-
-
-def _fit_turns(colours: Array) -> tuple[int, ...]:
-    """One sweep of Jacobi's method, over the differences between nearby pixels."""
-    hues = _OPPONENTS @ np.subtract(colours[0], colours[1], dtype=np.float64)
-    products = (hues @ hues.T).tolist()
-    turns = []
-    for i, j in _PAIRS:
-        gap = products[i][i] - products[j][j]
-        angle = math.atan2(2 * products[i][j] * math.copysign(1, gap), abs(gap) + 1e-9 * products[0][0]) / 2
-        turns.append(round(_TANGENT_STEPS * math.tan(angle / 2)))
-        _turn(products, i, j, turns[-1])
-        products = list(map(list, zip(*products, strict=True)))
-        _turn(products, i, j, turns[-1])
-    return tuple(turns)
-
-
-def _axes(turns: tuple[int, ...]) -> Array:
-    rows = _OPPONENTS.tolist()
-    for (i, j), turn in zip(_PAIRS, turns, strict=False):
-        _turn(rows, i, j, turn)
-    return np.array(rows, np.float32)
-
-
-def _turn(rows: list[list[float]], i: int, j: int, turn: int) -> None:
-    cosine, sine = cosine_and_sine(turn / _TANGENT_STEPS)
-    one, other = rows[i], rows[j]
-    for k in range(3):
-        one[k], other[k] = cosine * one[k] + sine * other[k], cosine * other[k] - sine * one[k]

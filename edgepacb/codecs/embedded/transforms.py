@@ -40,6 +40,7 @@ def spare_size(transform: Transform) -> int:
     return max(min(transform.height, _STRIP) * (transform.width + 3) + 3 * LANES, transform.basis.size)
 
 
+@inlined
 def cosine_and_sine(tangent: Any) -> tuple[Any, Any]:
     """Of twice the angle that has this tangent. Rational functions need no maths library."""
     return (1 - tangent * tangent) / (1 + tangent * tangent), 2 * tangent / (1 + tangent * tangent)

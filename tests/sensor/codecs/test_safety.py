@@ -43,3 +43,13 @@ def test_an_install_with_nowhere_to_cache_imports_without_compiling_and_works(tm
     """
     ran = run("-c", script, cwd=tmp_path, HOME=str(tmp_path / "home"))
     assert (ran.stdout, ran.stderr.count("NUMBA_CACHE_DIR")) == ("9.0\n", 1)
+
+
+def test_warming_up_reaches_every_kernel():
+    script = """if True:
+        import gc
+        from edgepacb.codecs import jit, warm_up
+        warm_up()
+        print({len(each.checked.signatures) for each in gc.get_objects() if type(each) is jit._Kernel})
+    """
+    assert run("-c", script, cwd=ROOT, **os.environ).stdout == "{1}\n"
