@@ -32,7 +32,7 @@ bench: .venv/.tools
 	$(ONE_THREAD) $(BIN)/python -m bench.codecs $(CODEC_DATA) --plot build/codecs.png
 	$(BIN)/python -m bench.certified $(CASES)
 	$(BIN)/python -m bench.vibration
-	$(BIN)/python -m bench.transport $(CASES)
+	$(ONE_THREAD) $(BIN)/python -m bench.transport $(CASES)
 
 # Each run is saved, and compared with the one before.
 bench-latency: .venv/.tools

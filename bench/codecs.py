@@ -112,7 +112,7 @@ def _timed(function: Callable[..., object], *arguments: Sequence[object]) -> tup
 
 def _table(scores: dict[str, Score], target: float) -> str:
     rows = [
-        "| Codec | Bytes | edgepacb's share of that | Mean σ_c² | Over target | Search and encode, ms | Decode, ms |",
+        "| Codec | Bytes | edgepacb ÷ this | Mean σ_c² | Over target | Search and encode, ms | Decode, ms |",
         "|---|--:|--:|--:|--:|--:|--:|",
     ]
     for name, (sizes, errors, encoding, decoding) in scores.items():
