@@ -8,7 +8,7 @@ the coefficients around a node are known to be.
 import numpy as np
 
 from edgepacb.codecs.embedded.layout import ORIENTATIONS, SIGN_CHANNELS
-from edgepacb.codecs.jit import Array, Record, apart, get, inlined, int64, put
+from edgepacb.codecs.jit import Array, Record, apart, get, inlined, int64, prefetch, put
 
 # A mark's fields: the sum over neighbours, that over relatives, and a coefficient's sign as +1 or -1.
 _NEAR, _FAR_SHIFT, _FAR, _SIGN_SHIFT = 0xFF, 8, 0x3F, 14
@@ -106,6 +106,15 @@ def announce(marks: Array, grid: Record, y: int, x: int, sign: int) -> None:
     _add(marks, at + grid.twin, _TO_TWIN)
     _add(marks, at + grid.other_twin, _TO_TWIN)
     _add(marks, grid.finer + y * grid.finer_stride + x, _TO_FINER)
+
+
+@inlined
+def fetch_around(marks: Array, grid: Record, at: int) -> None:
+    """Start the marks that `announce` may change on their way into the cache."""
+    for step in (grid.twin, grid.other_twin, grid.cousin, grid.other_cousin):
+        prefetch(marks, at + step)
+    prefetch(marks, at - grid.stride)
+    prefetch(marks, at + grid.stride)
 
 
 @inlined

@@ -34,7 +34,7 @@ _HAS_SIBLINGS_LEFT = np.array([tag % _UNSIGNED > 1 for tag in range(2 * _UNSIGNE
 _BATCH = 256  # children that wait before they are tested, so that the bits spent on their parents pay off soon
 _SUREST_DETAIL = 128  # of signs and refinements, which bounds the events that one byte can hold
 _REFINED_POINT = 0.47
-_CACHED_NODES, _AHEAD = 1 << 14, 8  # in a larger grid, a node is fetched into the cache this many turns early
+_CACHED_NODES, _AHEAD = 1 << 14, 12  # in a larger grid, a node is fetched into the cache this many turns early
 
 
 @inlined
@@ -114,7 +114,8 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
     coming = _entry(state, source, grid, at, writing)  # read a turn early, so that a mispredicted branch has it at hand
     while at < end and waiting < _BATCH:
         if large:
-            _fetch(state, source, grid, int64(get(state.entries, min(at + _AHEAD, end - 1))) & _NAME, writing)
+            later = int64(get(state.entries, min(at + _AHEAD, end - 1))) & _NAME
+            contexts.fetch_around(state.marks, grid, _fetch(state, source, grid, later, writing))
         entry, value = coming
         coming = _entry(state, source, grid, min(at + 1, end - 1), writing)
         tag, name = entry >> _TAG_SHIFT, entry & _NAME
@@ -216,11 +217,14 @@ def place(grid: Record, name: int) -> tuple[int, int]:
 
 
 @inlined
-def _fetch(state: State, source: Source, grid: Record, name: int, writing: bool) -> None:
+def _fetch(state: State, source: Source, grid: Record, name: int, writing: bool) -> int:
+    """Start a node's mark and value on their way into the cache, and give the mark's place."""
     y, x = place(grid, name)
-    prefetch(state.marks, grid.marks + y * grid.stride + x)
+    mark = int64(grid.marks + y * grid.stride + x)
+    prefetch(state.marks, mark)
     if writing:
         prefetch(source.values, grid.values + y * grid.pitch + x)
+    return mark
 
 
 @inlined
