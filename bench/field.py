@@ -83,11 +83,11 @@ def overload(bundle: Path, case: Case, args: argparse.Namespace) -> str:
                     samples.append([_megabytes(process) for process in processes.values()])
                 if len(samples) == args.minutes:
                     break
-            (sensor,) = server.status()["sensors"]
+            labelled = sum(sensor["frames"] for sensor in server.status()["sensors"])
     memory = ", ".join(
         f"{name} {each[0]:.0f} → {each[-1]:.0f}" for name, each in zip(processes, np.transpose(samples), strict=True)
     )
-    return f"MB after 1 and {args.minutes} minutes: {memory}; {sensor['frames']:,} frames labelled"
+    return f"MB after 1 and {args.minutes} minutes: {memory}; {labelled:,} frames labelled"
 
 
 def damage(bundle: Path, case: Case, args: argparse.Namespace) -> str:

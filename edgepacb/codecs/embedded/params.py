@@ -77,6 +77,7 @@ class Params:
         turned = np.concatenate((self.turns["first"], self.turns["second"]))
         return bool(
             (self.weights.size, self.points.size) == (WEIGHTS, HEADROOMS)
+            and type(self.levels) is type(self.block) is type(self.rate) is int  # a bool would reach the kernels as one
             and 0 <= self.levels <= MAX_LEVELS
             and 0 <= self.block <= MAX_BLOCK
             and not (self.levels and self.block)

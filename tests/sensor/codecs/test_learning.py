@@ -65,6 +65,7 @@ def test_a_poor_sample_still_gives_a_working_codec(frame, max_sigma2, count):
         {"levels": 9},
         {"levels": 0, "block": 16},
         {"rate": -1},
+        {"rate": True},
         {"ratio": float("nan")},
         {"weights": np.zeros(5)},
         {"centres": np.zeros(2)},

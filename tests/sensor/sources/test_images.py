@@ -34,6 +34,13 @@ def only_frame(path):
     return item.frame
 
 
+@pytest.mark.parametrize("mode", ["RGB", "P", "L"])
+def test_an_image_of_several_strips_is_read_whole(tmp_path, mode):
+    image = Image.fromarray(np.tile(COLOUR, (41, 17, 1))).convert(mode)
+    expected = np.array(image.convert("L" if mode == "L" else "RGB"))
+    assert np.array_equal(only_frame(put(tmp_path / "a.png", encoded(image))), expected)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
