@@ -178,7 +178,7 @@ class _Daemon:
             return bool(outbox.put(item, self._when_full)) or self._when_full == "drop" or self._ending()
 
         def hungry() -> bool:
-            """Asked before the next frame is read, so that no frame waits outside the spool."""
+            """Asked before the next frame is read, so that none is decoded only to wait."""
             backlog = outbox.backlog
             return self._gathers or backlog.unsettled < 2 or backlog.fits(item.frame, READ_AHEAD) or self._ending()
 

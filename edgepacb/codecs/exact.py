@@ -39,8 +39,8 @@ def shorter_exact(frame: Frame, spec: FrameSpec, lossy: Piece) -> bytes | None:
         return None
     if length > spec.nbytes + _OVERHEAD:
         return encode_exact(frame, spec)
-    finest = min(spec.scales) if spec.scales else 1.0
-    if lossy.sigma2 * finest * finest >= 1 or frame.dtype.kind == "f":
+    finest = min(spec.scales, default=1.0)
+    if frame.dtype.kind == "f" or lossy.sigma2 * finest * finest >= 1:
         most = 8 * length // _CHEAPEST_CHANGE
         if _changes_exceed(frame.ravel().view(np.uint8), frame.itemsize, channels, most):
             return None

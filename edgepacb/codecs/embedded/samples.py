@@ -80,7 +80,7 @@ def store(planes: Array, area: int, levels: Array, colour: bool, frame: Array) -
 
 @inlined
 def measure(planes: Array, area: int, levels: Array, colour: bool, frame: Array, scales: Array, room: Array) -> float:
-    """The σ_c² of what `store` would give. The usual case is never stored, and leaves `room` untouched."""
+    """The σ_c² of what `store` would give. For a narrow frame of three channels, it writes to no array."""
     if levels[0].rounding != NARROW or levels.size != 3:
         store(planes, area, levels, colour, room)
         return noise.measure(frame, room, scales)

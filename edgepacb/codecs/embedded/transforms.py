@@ -13,7 +13,7 @@ from edgepacb.codecs.jit import Array, float32, get, inlined, int64, put
 
 # The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
 _LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
-_STRIP = 8  # rows that are lifted sideways together
+_STRIP = 8  # rows that are lifted sideways together; an even number
 
 ROTATION = np.dtype(
     [("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)], align=True
@@ -268,5 +268,4 @@ def _multiply_blocks(plane: Array, start: int, transform: Transform, backwards: 
             value = get(plane, row + n)
             for k in range(block if value else 0):
                 put(spare, k, get(spare, k) + value * get(transform.cosines, matrix + n * block + k))
-        for k in range(block):
-            put(plane, row + k, get(spare, k))
+        _copy(plane, row, spare, 0, block)
