@@ -11,7 +11,7 @@ from bench import data
 from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server import Bundle, MinCq, calibrate
-from edgepacb_server.learners.trained import TrainedModel
+from edgepacb_server.models.trained import TrainedModel
 
 IMAGENET = {"input_mean": (0.485, 0.456, 0.406), "input_std": (0.229, 0.224, 0.225)}
 

@@ -16,11 +16,11 @@ import numpy as np
 from bench.cases import Case, add_case_arguments, digit_case, photo_case
 from edgepacb.codecs.standard import Avif, Jpeg2000, Webp
 from edgepacb.frames import FrameSpec
-from edgepacb_server import baseline, evaluate
-from edgepacb_server.calibration import Goal
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.certificate import amount
-from edgepacb_server.classifier import Classifier
+from edgepacb_server import evaluate
+from edgepacb_server.bundle.certificate import amount
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.calibration import Goal, baseline
+from edgepacb_server.inference.subset import Part
 from edgepacb_server.models import ModelOptions, load_model
 
 _QUALITIES = (1, 3, 6, 10, 20, 35, 50, 60, 70, 75, 80, 83, 86, 88, 90, 92, 94, 96, 98, 99)

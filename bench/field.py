@@ -15,11 +15,12 @@ import psutil
 
 from bench.cases import Case, add_case_arguments, digit_case
 from bench.links import locked_server
-from edgepacb import Agent, keys
-from edgepacb.endpoints import Endpoint
+from edgepacb import Agent
+from edgepacb.net import keys
+from edgepacb.net.endpoints import Endpoint
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.commands.status import fetch
-from edgepacb_server.serving.drift import FALSE_ALARM_AUDITS, Detector
+from edgepacb_server.serving.guarantee.drift import FALSE_ALARM_AUDITS, Detector
 from tests import toy
 from tests.mutants import fuzz
 from tests.processes import Process, Serve, eventually

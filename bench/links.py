@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgepacb import keys
-from edgepacb.endpoints import Endpoint
+from edgepacb.net import keys
+from edgepacb.net.endpoints import Endpoint
 from edgepacb_server.commands.status import fetch
 from tests.processes import Serve
 

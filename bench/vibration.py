@@ -16,10 +16,10 @@ from sklearn.preprocessing import FunctionTransformer
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import FrameSpec
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.certifying import examine
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.evaluation import evaluate
+from edgepacb_server.inference.evaluation import evaluate
 from edgepacb_server.models import load_model
 
 SPEC = FrameSpec((1024, 3), "int16", "window")

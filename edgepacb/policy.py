@@ -15,8 +15,8 @@ import numpy as np
 from edgepacb.codecs import codec_class
 from edgepacb.codecs.base import Codec, Piece
 from edgepacb.errors import InputError
-from edgepacb.fitting import FIT_VERSION
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.fitting import FIT_VERSION
 
 MAX_RUNGS = 32
 MAX_SIGMA_CODE = 0xFEFF

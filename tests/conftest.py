@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from edgepacb import keys
+from edgepacb.net import keys
 from edgepacb_server import calibrate
 from tests import toy
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import zmq
 
-from edgepacb import keys
-from edgepacb.endpoints import Endpoint
+from edgepacb.net import keys
+from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb_server.commands import serve

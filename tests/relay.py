@@ -8,7 +8,7 @@ import struct
 import threading
 import time
 
-from edgepacb.endpoints import Endpoint
+from edgepacb.net.endpoints import Endpoint
 
 
 class Relay:

@@ -5,14 +5,14 @@ from contextlib import closing
 
 import pytest
 
-from edgepacb import keys
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
-from edgepacb.spool import DiskSpool
-from edgepacb_server.serving.drift import Detector
-from edgepacb_server.serving.gathering import Gathering
+from edgepacb.net import keys
+from edgepacb.sensor.spool import DiskSpool
+from edgepacb_server.serving.guarantee.drift import Detector
+from edgepacb_server.serving.guarantee.live_sample import Gathering
+from edgepacb_server.serving.guarantee.state import Standing, State
 from edgepacb_server.serving.session import Identity
-from edgepacb_server.serving.state import Standing, State
 from tests.live import rows
 from tests.processes import ROOT
 

@@ -9,16 +9,16 @@ import sys
 import time
 from pathlib import Path
 
-from edgepacb import systemd
-from edgepacb.archive import Archive
 from edgepacb.cli import values
-from edgepacb.endpoints import DEFAULT_SERVER
 from edgepacb.errors import FrameDroppedError, FrameError, InputError, StorageError, UsageError
-from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, checked, failure
+from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.result import Result
+from edgepacb.sensor.outbox import READ_AHEAD, Outbox, WhenFull, checked, failure
+from edgepacb.sensor.spool import Entry
 from edgepacb.sources import Item, Source, open_source
 from edgepacb.sources.options import add_source_arguments, source_options
-from edgepacb.spool import Entry
+from edgepacb.storage.archive import Archive
+from edgepacb.system import systemd
 from edgepacb.text import Murmur, printable
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from edgepacb import keys
+from edgepacb.net import keys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import zmq
 
 from edgepacb.errors import InputError
-from edgepacb.storage import write_atomically
+from edgepacb.storage.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """When to ping, and when silence means that the connection is dead. Pure: the caller brings the time."""
 
-from edgepacb.link import LinkError
 from edgepacb.protocol.messages import Ping
+from edgepacb.sensor.connection import LinkError
 
 KEEPALIVE = 90.0  # seconds of rest before a ping, which keeps a NAT's mapping alive or shows that it is gone
 PATIENCE = 15.0  # seconds of silence borne while the server owes an answer

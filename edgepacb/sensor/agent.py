@@ -15,13 +15,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import NamedTuple, Self, TypeAlias
 
-from edgepacb.endpoints import DEFAULT_SERVER
 from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, RejectedError, UsageError
-from edgepacb.fitting import from_bgr
-from edgepacb.outbox import READ_AHEAD, Outbox, WhenFull, checked, dropped, failure
+from edgepacb.frames.fitting import from_bgr
+from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.result import Result
+from edgepacb.sensor.outbox import READ_AHEAD, Outbox, WhenFull, checked, dropped, failure
+from edgepacb.sensor.spool import Entry, charge
 from edgepacb.sources import Item
-from edgepacb.spool import Entry, charge
 from edgepacb.text import Murmur
 
 logger = logging.getLogger(__name__)

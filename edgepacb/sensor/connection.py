@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from edgepacb.endpoints import Endpoint
 from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError
-from edgepacb.keys import KeyPair
+from edgepacb.net.endpoints import Endpoint
+from edgepacb.net.keys import KeyPair
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 

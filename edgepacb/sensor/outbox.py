@@ -9,19 +9,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from edgepacb import keys
-from edgepacb.archive import Archive
-from edgepacb.backlog import Backlog
-from edgepacb.courier import Courier, Outcome
-from edgepacb.endpoints import Endpoint
 from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, InputError, StorageError, UsageError
-from edgepacb.fitting import supported
 from edgepacb.frames import plain
-from edgepacb.link import Credentials
+from edgepacb.frames.fitting import supported
+from edgepacb.net import keys
+from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol.messages import MAX_TEXT, MAX_TIME_MS
 from edgepacb.result import Result
+from edgepacb.sensor.connection import Credentials
+from edgepacb.sensor.queue import Backlog
+from edgepacb.sensor.sender import Courier, Outcome
+from edgepacb.sensor.spool import DiskSpool, Entry, MemorySpool
 from edgepacb.sources import Item
-from edgepacb.spool import DiskSpool, Entry, MemorySpool
+from edgepacb.storage.archive import Archive
 from edgepacb.text import Murmur, printable
 
 logger = logging.getLogger(__name__)

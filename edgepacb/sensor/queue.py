@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from edgepacb.errors import EdgepacbError, StorageError
 from edgepacb.frames import Frame
+from edgepacb.sensor.spool import Entry, Spool, charge
 from edgepacb.sources import Item
-from edgepacb.spool import Entry, Spool, charge
 from edgepacb.text import Murmur
 
 logger = logging.getLogger(__name__)

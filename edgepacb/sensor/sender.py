@@ -11,16 +11,16 @@ from typing import TypeAlias
 
 import zmq
 
-from edgepacb.backlog import Backlog
-from edgepacb.endpoints import Endpoint
 from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
-from edgepacb.fitting import fit
-from edgepacb.link import Credentials, HandshakeError, Link, LinkError, explain_handshakes
-from edgepacb.liveness import PATIENCE, Liveness, SilenceError
+from edgepacb.frames.fitting import fit
+from edgepacb.net.endpoints import Endpoint
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
+from edgepacb.protocol.liveness import PATIENCE, Liveness, SilenceError
 from edgepacb.protocol.sensor import Receipt, SensorEnd
-from edgepacb.spool import Entry, charge
+from edgepacb.sensor.connection import Credentials, HandshakeError, Link, LinkError, explain_handshakes
+from edgepacb.sensor.queue import Backlog
+from edgepacb.sensor.spool import Entry, charge
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 import msgpack
 import numpy as np
 
-from edgepacb.database import Database, Schema
 from edgepacb.errors import StorageError
 from edgepacb.frames import Frame
 from edgepacb.protocol.messages import STREAM_ID_BYTES
+from edgepacb.storage.database import Database, Schema
 
 Origin: TypeAlias = tuple[str, int]  # a version of a file, and a position in it
 

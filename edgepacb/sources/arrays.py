@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from edgepacb.errors import InputError
-from edgepacb.fitting import from_bgr, is_channels_first, supported
 from edgepacb.frames import MAX_SAMPLES, NATIVE_TYPES, Frame, FrameSpec
+from edgepacb.frames.fitting import from_bgr, is_channels_first, supported
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgepacb.errors import InputError
-from edgepacb.fitting import resize, without_alpha
 from edgepacb.frames import MAX_SAMPLES, Frame
+from edgepacb.frames.fitting import resize, without_alpha
 
 MAX_PIXELS = 1 << 26  # holds a 64-megapixel photo
 

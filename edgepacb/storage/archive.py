@@ -9,7 +9,7 @@ import numpy as np
 
 from edgepacb.errors import InputError, StorageError
 from edgepacb.frames import Frame, FrameSpec
-from edgepacb.storage import write_atomically
+from edgepacb.storage.files import write_atomically
 
 _BLOCK = 4096  # the least that a file takes on disk
 _OURS = re.compile(r"[0-9a-f]{16}-\d+\.(png|npy)")  # nothing else in the folder is ever deleted

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from edgepacb_server.bundle import Bundle
     from edgepacb_server.calibration import calibrate
     from edgepacb_server.errors import CertificationError, ModelError
-    from edgepacb_server.evaluation import evaluate
+    from edgepacb_server.inference.evaluation import evaluate
     from edgepacb_server.learners import GaussianProcess, MinCq
 
 __all__ = ["Bundle", "CertificationError", "GaussianProcess", "MinCq", "ModelError", "bounds", "calibrate", "evaluate"]
@@ -21,7 +21,7 @@ _MODULES = {
     "ModelError": "errors",
     "bounds": "bounds",
     "calibrate": "calibration",
-    "evaluate": "evaluation",
+    "evaluate": "inference.evaluation",
 }
 
 

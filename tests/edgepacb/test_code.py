@@ -7,7 +7,7 @@ import pytest
 from edgepacb.code import compress, decompress
 from edgepacb.codecs import CODECS
 from edgepacb.errors import DecodeError, InputError
-from tests.sensor.codecs.frames import error, make
+from tests.edgepacb.codecs.frames import error, make
 
 FRAME = make((20, 30, 3), "uint16")
 TARGET = FRAME.var() / 50

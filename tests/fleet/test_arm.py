@@ -18,4 +18,4 @@ def test_the_golden_vectors_hold_on_aarch64():
         return ran.stdout
 
     assert run("-c", "import platform; print(platform.machine())") == "aarch64\n"
-    assert "passed" in run("-m", "pytest", "-q", "--noconftest", "tests/sensor/codecs/test_golden.py")
+    assert "passed" in run("-m", "pytest", "-q", "--noconftest", "tests/edgepacb/codecs/test_golden.py")

@@ -11,12 +11,12 @@ import msgpack
 
 from edgepacb.errors import InputError
 from edgepacb.policy import Policy, current_version
-from edgepacb.storage import FileFormat
-from edgepacb_server.certificate import Certificate
-from edgepacb_server.classifier import Classifier
+from edgepacb.storage.files import FileFormat
+from edgepacb_server.bundle.certificate import Certificate
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError
-from edgepacb_server.goal import Goal
-from edgepacb_server.stopping import StopRule
 
 BUNDLE_FILE = FileFormat("bundle", 1)
 

@@ -11,10 +11,10 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 from edgepacb.sources.base import parse_label
-from edgepacb_server.decision import Decided, Decision, Ints, infer_output
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import unpack_model
 from edgepacb_server.models.base import Model, Output, Scores
+from edgepacb_server.tasks.classify import Decided, Decision, Ints, infer_output
 
 _MOST_PROBES = 16
 _PROBE_SAMPLES = 1 << 19  # all the probes together, since a bundle holds them and a health check runs them

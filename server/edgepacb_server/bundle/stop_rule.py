@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from edgepacb_server.decision import Floats, Ints
+from edgepacb_server.tasks.classify import Floats, Ints
 
 
 class Signs(NamedTuple):

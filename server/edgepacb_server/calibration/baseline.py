@@ -8,11 +8,11 @@ import imagecodecs
 import numpy as np
 
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import constraints, passes
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Ints
-from edgepacb_server.goal import Goal
+from edgepacb_server.inference.subset import Part
+from edgepacb_server.tasks.classify import Ints
 
 Degrade: TypeAlias = Callable[[Frame], Frame]  # from a frame to what a codec makes of it
 

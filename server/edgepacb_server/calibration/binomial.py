@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb_server.bounds import clopper_pearson_upper
-from edgepacb_server.decision import Flags, Ints
-from edgepacb_server.goal import Goal
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.tasks.classify import Flags, Ints
 
 
 def allowed_flips(frames: int, eta: float, delta: float) -> int:

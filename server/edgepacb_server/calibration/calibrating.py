@@ -14,8 +14,9 @@ from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.goal import Goal, Method
 from edgepacb_server.calibration.certifying import Outcome, examine
-from edgepacb_server.calibration.paper import linear_vote
 from edgepacb_server.calibration.sample import (
     Thinning,
     dependence_warnings,
@@ -26,11 +27,10 @@ from edgepacb_server.calibration.sample import (
     usual_spec,
 )
 from edgepacb_server.calibration.split import require_frames
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Ints
-from edgepacb_server.goal import Goal, Method
+from edgepacb_server.calibration.tuning.paper import linear_vote
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import Output
+from edgepacb_server.tasks.classify import Ints
 
 logger = logging.getLogger(__name__)
 

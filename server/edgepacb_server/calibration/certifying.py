@@ -9,16 +9,16 @@ import numpy as np
 from edgepacb.frames import Frame
 from edgepacb_server import bounds
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.calibration.paper import paper_plan
-from edgepacb_server.calibration.part import Part
+from edgepacb_server.bundle.certificate import Certificate, ErrorRate, Protection
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.calibration.fixed_sequence import Point, Setting, Stage, trial
 from edgepacb_server.calibration.split import Split, require_frames, split
-from edgepacb_server.calibration.trial import Point, Setting, Stage, trial
-from edgepacb_server.calibration.tuning import tune
-from edgepacb_server.certificate import Certificate, ErrorRate, Protection
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Ints
-from edgepacb_server.goal import Goal
-from edgepacb_server.replay import Endings
+from edgepacb_server.calibration.tuning.paper import paper_plan
+from edgepacb_server.calibration.tuning.plan import tune
+from edgepacb_server.inference.replay import Endings
+from edgepacb_server.inference.subset import Part
+from edgepacb_server.tasks.classify import Ints
 
 
 class Outcome(NamedTuple):

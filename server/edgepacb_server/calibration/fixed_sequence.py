@@ -12,11 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from edgepacb.policy import Policy
+from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.binomial import Constraint, passes
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.decision import Flags, Floats
-from edgepacb_server.replay import Endings, Trace
-from edgepacb_server.stopping import StopRule
+from edgepacb_server.inference.replay import Endings, Trace
+from edgepacb_server.inference.subset import Part
+from edgepacb_server.tasks.classify import Flags, Floats
 
 
 @dataclass(frozen=True)

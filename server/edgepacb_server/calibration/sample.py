@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb.errors import InputError, UsageError
-from edgepacb.fitting import fit, is_channels_first, supported
 from edgepacb.frames import Frame, FrameSpec, Kind, plain
+from edgepacb.frames.fitting import fit, is_channels_first, supported
 from edgepacb.result import Label
 from edgepacb.sources import Item, Source
 from edgepacb_server.progress import progress_bar

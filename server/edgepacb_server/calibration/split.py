@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import betabinom
 
+from edgepacb_server.bundle.certificate import percent
+from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import Constraint, allowed_flips, constraints, frames_needed
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.certificate import percent
-from edgepacb_server.decision import Ints
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.goal import Goal
+from edgepacb_server.inference.subset import Part
+from edgepacb_server.tasks.classify import Ints
 
 _SEED = 0
 _TUNING_SHARE = 0.25

@@ -17,9 +17,9 @@ from tqdm import tqdm
 from edgepacb import Agent, Result
 from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame
-from edgepacb_server.baseline import certified_jpeg
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.calibration import calibrate
+from edgepacb_server.calibration.baseline import certified_jpeg
 from edgepacb_server.learners import MinCq
 
 ETA = 0.02

@@ -10,8 +10,8 @@ from edgepacb.sources import open_source
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.certificate import amount, percent
-from edgepacb_server.evaluation import evaluate
+from edgepacb_server.bundle.certificate import amount, percent
+from edgepacb_server.inference.evaluation import evaluate
 
 _BEYOND_CHANCE = 0.001
 

@@ -5,7 +5,7 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from edgepacb_server.serving.results import Results
+from edgepacb_server.serving.results.store import Results
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from dataclasses import fields
 from edgepacb.codecs import CODECS
 from edgepacb.errors import UsageError
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.goal import METHODS, Goal
 from edgepacb_server.calibration.calibrating import read_class_names, with_protection
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import OUTPUTS
-from edgepacb_server.goal import METHODS, Goal
 from edgepacb_server.models import load_model
 from edgepacb_server.models.options import add_model_arguments, model_options
+from edgepacb_server.tasks.classify import OUTPUTS
 
 
 def add_goal_arguments(parser: argparse.ArgumentParser) -> None:

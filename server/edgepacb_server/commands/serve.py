@@ -14,23 +14,24 @@ from typing import NamedTuple, get_args
 
 import zmq
 
-from edgepacb import keys, systemd
-from edgepacb.archive import Archive
 from edgepacb.cli import values
-from edgepacb.endpoints import DEFAULT_METRICS, DEFAULT_SERVER, Endpoint
 from edgepacb.errors import InputError, StorageError, UsageError
+from edgepacb.net import keys
+from edgepacb.net.endpoints import DEFAULT_METRICS, DEFAULT_SERVER, Endpoint
 from edgepacb.protocol.messages import MAX_WINDOW
+from edgepacb.storage.archive import Archive
+from edgepacb.system import systemd
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import add_goal_arguments, cold_start
 from edgepacb_server.serving.allowlist import AllowList
-from edgepacb_server.serving.gate import Gate, Lock
-from edgepacb_server.serving.monitoring import Monitor
-from edgepacb_server.serving.outlets import Outlets, Publisher
+from edgepacb_server.serving.guarantee.state import State
+from edgepacb_server.serving.guarantee.warden import OnDrift, Orders, Warden
+from edgepacb_server.serving.listener import Gate, Lock
+from edgepacb_server.serving.monitoring.routes import Monitor
 from edgepacb_server.serving.reloading import Reloader, warmed
-from edgepacb_server.serving.results import Results
+from edgepacb_server.serving.results.outputs import Outlets, Publisher
+from edgepacb_server.serving.results.store import Results
 from edgepacb_server.serving.server import Server, max_message
-from edgepacb_server.serving.state import State
-from edgepacb_server.serving.warden import OnDrift, Orders, Warden
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import time
 from contextlib import closing
 from typing import Any
 
-from edgepacb.endpoints import DEFAULT_METRICS, Endpoint
 from edgepacb.errors import EdgepacbError
+from edgepacb.net.endpoints import DEFAULT_METRICS, Endpoint
 from edgepacb.text import printable
 
 _PHASES = {

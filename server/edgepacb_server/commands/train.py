@@ -20,8 +20,8 @@ from edgepacb_server.learners import GaussianProcess, MinCq
 from edgepacb_server.learners.base import PairwiseClassifier
 from edgepacb_server.learners.kernels import KERNELS, KernelName
 from edgepacb_server.learners.sample import Labelled, Sample, draw_sample
-from edgepacb_server.learners.trained import TrainedModel
 from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.trained import TrainedModel
 
 _DEFAULT_SAMPLES = {"mincq": 10_000, "gp": 2000}
 _RANGES: tuple[tuple[str, Callable[[float], bool], str], ...] = (

@@ -8,9 +8,9 @@ import numpy as np
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Decided, Floats
-from edgepacb_server.stopping import Signs, StopRule
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.stop_rule import Signs, StopRule
+from edgepacb_server.tasks.classify import Decided, Floats
 
 if TYPE_CHECKING:
     from edgepacb_server.bundle import Bundle

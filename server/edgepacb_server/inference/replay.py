@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.policy import Policy, sigma_code
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Flags, Floats, Ints
-from edgepacb_server.judge import OpenFrame, assess
-from edgepacb_server.stopping import StopRule
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.stop_rule import StopRule
+from edgepacb_server.inference.receiving import OpenFrame, assess
+from edgepacb_server.tasks.classify import Flags, Floats, Ints
 
 _MOST_FRAMES = 256
 _MOST_SAMPLES = 1 << 21  # each open frame holds an encoder and a decoder, which are many times its size

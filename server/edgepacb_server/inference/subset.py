@@ -10,12 +10,12 @@ import numpy as np
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Floats, Ints
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError
+from edgepacb_server.inference.replay import Trace, batch_size, replay
 from edgepacb_server.progress import progress_bar
-from edgepacb_server.replay import Trace, batch_size, replay
-from edgepacb_server.stopping import StopRule
+from edgepacb_server.tasks.classify import Floats, Ints
 
 _LARGE = 1 << 14  # samples
 

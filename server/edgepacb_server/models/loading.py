@@ -60,7 +60,7 @@ def unpack_model(packed: dict[str, Any]) -> Model:
         case {"type": "remote", "url": str(url), "signature": list(signature), "options": dict(options)}:
             return RemoteModel.unpack(url, signature, ModelOptions.unpack(options))
         case {"type": "trained"}:
-            from edgepacb_server.learners.trained import TrainedModel
+            from edgepacb_server.models.trained import TrainedModel
 
             return TrainedModel.unpack(packed)
     raise ModelError("the bundle holds a kind of model that this version does not know; upgrade edgepacb")
@@ -73,7 +73,7 @@ def _load_file(path: Path, options: ModelOptions) -> Model:
         with path.open("rb") as file:
             head = file.read(64)
     if head.startswith(b"edgepacb "):
-        from edgepacb_server.learners.trained import TrainedModel
+        from edgepacb_server.models.trained import TrainedModel
 
         options.allow_only((), "a file from `edgepacb train`, which knows its frames")
         return TrainedModel.load(path)
@@ -109,7 +109,7 @@ def _wrap(target: object, reference: str | None, options: ModelOptions, sample: 
 
 
 def _trained(estimator: Any, options: ModelOptions, sample: FrameSpec | None) -> Model:
-    from edgepacb_server.learners.trained import TrainedModel
+    from edgepacb_server.models.trained import TrainedModel
 
     name = type(estimator).__name__
     options.allow_only(("shape", "dtype"), f"a {name}")

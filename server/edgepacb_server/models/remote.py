@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, choose_output
-from edgepacb_server.models.endpoint import Endpoint
 from edgepacb_server.models.feed import Feed
+from edgepacb_server.models.http_client import Endpoint
 from edgepacb_server.models.layouts import Dims
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
 

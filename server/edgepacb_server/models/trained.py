@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
-from edgepacb.storage import FileFormat
+from edgepacb.storage.files import FileFormat
 from edgepacb_server import bounds
 from edgepacb_server.errors import ModelError
 from edgepacb_server.learners.base import PairwiseClassifier

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple, TypeAlias
 
-from edgepacb_server.certificate import percent
+from edgepacb_server.bundle.certificate import percent
 
 Spot: TypeAlias = tuple[float, float]  # bytes a frame, flip rate
 

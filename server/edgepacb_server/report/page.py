@@ -10,12 +10,12 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy
-from edgepacb.storage import write_atomically
+from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
-from edgepacb_server import baseline
+from edgepacb_server.bundle.certificate import Certificate, amount, percent
+from edgepacb_server.calibration import baseline
 from edgepacb_server.calibration.certifying import Outcome
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.certificate import Certificate, amount, percent
+from edgepacb_server.inference.subset import Part
 from edgepacb_server.report.chart import HEADROOM, Series, chart
 from edgepacb_server.report.pictures import picture
 

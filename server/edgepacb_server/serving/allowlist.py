@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from edgepacb import keys
 from edgepacb.errors import InputError
+from edgepacb.net import keys
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)

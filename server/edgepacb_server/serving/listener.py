@@ -8,9 +8,9 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils.monitor import recv_monitor_message
 
-from edgepacb.endpoints import Endpoint
 from edgepacb.errors import InputError
-from edgepacb.keys import KeyPair
+from edgepacb.net.endpoints import Endpoint
+from edgepacb.net.keys import KeyPair
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb_server.serving.allowlist import AllowList

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.replay import replay
+from edgepacb_server.inference.replay import replay
 from edgepacb_server.serving.background import in_background
 
 

@@ -8,17 +8,17 @@ from edgepacb.codecs.exact import max_payload
 from edgepacb.errors import InputError, StorageError
 from edgepacb.frames import FrameSpec
 from edgepacb.protocol import messages as m
-from edgepacb.systemd import Watchdog
+from edgepacb.system.systemd import Watchdog
 from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
-from edgepacb_server.replay import batch_size
+from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.serving.batch import Batch
-from edgepacb_server.serving.gate import Arrival, Gate
-from edgepacb_server.serving.outlets import Outlets
+from edgepacb_server.serving.guarantee.warden import Warden
+from edgepacb_server.serving.listener import Arrival, Gate
 from edgepacb_server.serving.reloading import Reloader
-from edgepacb_server.serving.roster import Roster
-from edgepacb_server.serving.warden import Warden
+from edgepacb_server.serving.results.outputs import Outlets
+from edgepacb_server.serving.session_table import Roster
 
 logger = logging.getLogger(__name__)
 

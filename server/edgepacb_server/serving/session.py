@@ -10,9 +10,9 @@ from edgepacb.errors import DecodeError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.judge import OpenFrame, Verdict
-from edgepacb_server.serving.gate import Arrival
-from edgepacb_server.serving.tally import Tally
+from edgepacb_server.inference.receiving import OpenFrame, Verdict
+from edgepacb_server.serving.listener import Arrival
+from edgepacb_server.serving.monitoring.counters import Tally
 
 
 class Identity(NamedTuple):

@@ -6,15 +6,15 @@ from collections import Counter
 
 from edgepacb.errors import ProtocolError
 from edgepacb.frames import FrameSpec
-from edgepacb.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
+from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol.server import ServerEnd
 from edgepacb.text import Murmur
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.gate import Arrival, Departure, Gate
+from edgepacb_server.serving.listener import Arrival, Departure, Gate
+from edgepacb_server.serving.monitoring.counters import Tally
 from edgepacb_server.serving.session import Session
-from edgepacb_server.serving.tally import Tally
 
 logger = logging.getLogger(__name__)
 

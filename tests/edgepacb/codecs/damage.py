@@ -13,7 +13,7 @@ from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.exact import decode_exact, encode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import DTYPES, FrameSpec
-from tests.sensor.codecs.frames import STYLES, make
+from tests.edgepacb.codecs.frames import STYLES, make
 
 rng = np.random.default_rng(0)
 

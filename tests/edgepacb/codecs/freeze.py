@@ -1,4 +1,4 @@
-"""Wrote tests/frozen/codes-1.msgpack: `python -m tests.sensor.codecs.freeze FILE`. A new format gets a new file."""
+"""Wrote tests/frozen/codes-1.msgpack: `python -m tests.edgepacb.codecs.freeze FILE`. A new format gets a new file."""
 
 import hashlib
 import sys
@@ -11,7 +11,7 @@ from edgepacb.code import compress
 from edgepacb.codecs import CODECS
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.frames import FrameSpec
-from tests.sensor.codecs.frames import blobs, make
+from tests.edgepacb.codecs.frames import blobs, make
 
 
 def vector(name, frame, params=b"", scales=(), shares=(0.3, 0.02, 0.001)):

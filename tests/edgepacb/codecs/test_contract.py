@@ -9,7 +9,7 @@ from edgepacb.codecs.exact import max_payload
 from edgepacb.codecs.noise import sigma2
 from edgepacb.errors import InputError
 from edgepacb.frames import DTYPES, FrameSpec
-from tests.sensor.codecs.frames import cases, error, make, quick
+from tests.edgepacb.codecs.frames import cases, error, make, quick
 
 each_codec = pytest.mark.parametrize("name", CODECS)
 

@@ -10,8 +10,8 @@ from edgepacb.code import compress
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import FrameSpec
-from tests.sensor.codecs.frames import blobs, cases, error, make, quick
-from tests.sensor.codecs.test_contract import climb_down, falling
+from tests.edgepacb.codecs.frames import blobs, cases, error, make, quick
+from tests.edgepacb.codecs.test_contract import climb_down, falling
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from hypothesis import given
 from edgepacb.codecs.exact import decode_exact, encode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import FrameSpec
-from tests.sensor.codecs.frames import cases, make, quick
+from tests.edgepacb.codecs.frames import cases, make, quick
 
 
 def round_trip(frame, spec=None):

@@ -7,8 +7,8 @@ from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.embedded.params import TURN, Params
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
-from tests.sensor.codecs.frames import blobs, make
-from tests.sensor.codecs.test_contract import climb_down
+from tests.edgepacb.codecs.frames import blobs, make
+from tests.edgepacb.codecs.test_contract import climb_down
 
 SPEC = FrameSpec((16, 16), "uint8", "image")
 

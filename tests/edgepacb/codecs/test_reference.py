@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.exact import encode_exact
-from tests.sensor.codecs import reference
-from tests.sensor.codecs.frames import cases, quick, specs
-from tests.sensor.codecs.test_golden import GOLDEN, each_vector, unpacked
+from tests.edgepacb.codecs import reference
+from tests.edgepacb.codecs.frames import cases, quick, specs
+from tests.edgepacb.codecs.test_golden import GOLDEN, each_vector, unpacked
 
 SMALL = {"sides": (1, 2, 3, 5, 9), "lengths": (1, 2, 7, 40)}
 

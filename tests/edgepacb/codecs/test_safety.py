@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import edgepacb
-from tests.sensor.codecs import damage
+from tests.edgepacb.codecs import damage
 
 ROOT = Path(__file__).parents[3]
 
@@ -22,7 +22,7 @@ def test_random_bytes_always_give_a_frame_of_the_spec():
 
 def test_random_bytes_stay_within_bounds(tmp_path):
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_OPT": "1"}
-    assert run("-m", "tests.sensor.codecs.damage", "600", cwd=ROOT, **environment).stdout == "checked\n"
+    assert run("-m", "tests.edgepacb.codecs.damage", "600", cwd=ROOT, **environment).stdout == "checked\n"
 
 
 def test_an_install_with_nowhere_to_cache_imports_without_compiling_and_works(tmp_path):

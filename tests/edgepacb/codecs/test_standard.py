@@ -11,7 +11,7 @@ from edgepacb.codecs import CODECS
 from edgepacb.codecs.search import ImageCodec
 from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import FrameSpec
-from tests.sensor.codecs.frames import error, make
+from tests.edgepacb.codecs.frames import error, make
 
 STANDARD = ["jpeg", "jpeg2000", "webp", "avif"]
 FRAME = make((24, 40, 3))

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgepacb.errors import InputError
-from edgepacb.fitting import FIT_VERSION, fit
 from edgepacb.frames import DTYPES, FrameSpec
+from edgepacb.frames.fitting import FIT_VERSION, fit
 from edgepacb.sources import SourceOptions, open_source
 
 

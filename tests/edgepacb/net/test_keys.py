@@ -1,8 +1,8 @@
 import pytest
 
-from edgepacb import keys
 from edgepacb.cli import main
 from edgepacb.errors import InputError
+from edgepacb.net import keys
 
 
 def test_keygen_keeps_the_secret_private_and_never_overwrites(tmp_path, capsys):

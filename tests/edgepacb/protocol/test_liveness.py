@@ -1,6 +1,6 @@
 import pytest
 
-from edgepacb.liveness import KEEPALIVE, PATIENCE, Liveness, SilenceError
+from edgepacb.protocol.liveness import KEEPALIVE, PATIENCE, Liveness, SilenceError
 from edgepacb.protocol.messages import Ping
 
 CALM = Ping(0, 0)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from edgepacb import Agent, AgentTimeoutError, FrameError
-from edgepacb.archive import Archive
-from edgepacb.backlog import Backlog
 from edgepacb.errors import StorageError
+from edgepacb.sensor.queue import Backlog
+from edgepacb.sensor.spool import DiskSpool, charge
 from edgepacb.sources import Item
-from edgepacb.spool import DiskSpool, charge
+from edgepacb.storage.archive import Archive
 from tests.processes import free_port
 
 FRAME = np.arange(6, dtype=np.int16).reshape(2, 3)

@@ -1,7 +1,7 @@
 import pytest
 
 from edgepacb.errors import InputError
-from edgepacb.storage import FileFormat
+from edgepacb.storage.files import FileFormat
 
 FORMAT = FileFormat("thing", 1)
 

@@ -8,7 +8,7 @@ from edgepacb.errors import InputError
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.calibration import calibrate
 from edgepacb_server.errors import ModelError
-from edgepacb_server.evaluation import evaluate
+from edgepacb_server.inference.evaluation import evaluate
 from tests import toy
 
 gain = 1.0
@@ -64,7 +64,7 @@ def test_a_bundle_that_its_certificate_does_not_describe_is_refused(toy_bundle, 
 
 
 def test_a_version_1_bundle_gives_the_labels_and_bytes_that_it_always_did():
-    bundle = Bundle.load(Path(__file__).parents[1] / "frozen" / "1.bundle")
+    bundle = Bundle.load(Path(__file__).parents[2] / "frozen" / "1.bundle")
     texture = (np.arange(12 * 64) ** 2 % 29).reshape(12, 8, 8)
     tilts = np.arange(-8, 16, 2)[:, None, None] * np.repeat([1, -1], 4) // 2
     result = evaluate(bundle, (56 + texture + tilts).astype(np.uint8))

@@ -2,9 +2,9 @@ import imagecodecs
 import numpy as np
 
 from edgepacb.frames import FrameSpec
-from edgepacb_server.baseline import JPEG_QUALITIES, certified_jpeg
+from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.calibration import Goal
-from edgepacb_server.classifier import Classifier
+from edgepacb_server.calibration.baseline import JPEG_QUALITIES, certified_jpeg
 from edgepacb_server.models import load_model
 from tests import toy
 

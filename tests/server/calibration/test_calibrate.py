@@ -10,7 +10,7 @@ from edgepacb.errors import InputError, UsageError
 from edgepacb_server.bounds import clopper_pearson_upper
 from edgepacb_server.calibration import calibrate
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.evaluation import evaluate
+from edgepacb_server.inference.evaluation import evaluate
 from edgepacb_server.learners import MinCq
 from tests import toy
 

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.stats import binom
 
 from edgepacb.frames import FrameSpec
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration import Goal, binomial, certify
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.evaluation import evaluate
+from edgepacb_server.inference.evaluation import evaluate
 from edgepacb_server.models import load_model
-from edgepacb_server.stopping import StopRule
 
 REPEATS = 200
 SAMPLE = 84

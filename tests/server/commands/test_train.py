@@ -7,7 +7,7 @@ from PIL import Image
 from edgepacb.cli import main
 from edgepacb.sources import open_source
 from edgepacb_server.learners import sample
-from edgepacb_server.learners.trained import TrainedModel
+from edgepacb_server.models.trained import TrainedModel
 
 
 def blobs(count, classes=3, side=6):

@@ -6,9 +6,9 @@ import pytest
 from edgepacb.errors import DecodeError
 from edgepacb.policy import MAX_SIGMA_CODE, sigma_code
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.evaluation import evaluate
-from edgepacb_server.judge import OpenFrame, judge
-from edgepacb_server.replay import replay
+from edgepacb_server.inference.evaluation import evaluate
+from edgepacb_server.inference.receiving import OpenFrame, judge
+from edgepacb_server.inference.replay import replay
 from tests import toy
 
 FRAMES = toy.frames(150, seed=2)

@@ -9,9 +9,9 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.learners import GaussianProcess, MinCq
-from edgepacb_server.learners.trained import TrainedModel
 from edgepacb_server.models import ModelOptions, load_model, unpack_model
 from edgepacb_server.models.options import add_model_arguments, model_options
+from edgepacb_server.models.trained import TrainedModel
 from tests.server.models.graphs import random_frames, repacked, save_echo
 from tests.server.models.inference_server import InferenceServer
 

@@ -7,8 +7,8 @@ from sklearn.base import clone
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 from edgepacb_server import Bundle, GaussianProcess, MinCq, ModelError, bounds, calibrate, evaluate
-from edgepacb_server.learners.trained import TrainedModel
 from edgepacb_server.models import load_model
+from edgepacb_server.models.trained import TrainedModel
 
 FROZEN = Path(__file__).parents[2] / "frozen"
 SPEC = FrameSpec((4, 4), "uint8", "image")

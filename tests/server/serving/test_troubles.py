@@ -48,7 +48,7 @@ def test_a_frame_that_the_model_cannot_bear_fails_alone_and_is_set_aside(toy_bun
 
 def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bundle, tmp_path, monkeypatch):
     monkeypatch.setenv("TOY_BROKEN_FLAG", str(flag := tmp_path / "broken"))
-    monkeypatch.setattr("edgepacb.liveness.PATIENCE", 0.3)
+    monkeypatch.setattr("edgepacb.protocol.liveness.PATIENCE", 0.3)
     with serving(toy_bundle) as live, Agent(live.url) as agent:
         assert get(live, "/health") == (200, "ok\n")
         flag.touch()

@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit, softmax
 
 from edgepacb.errors import UsageError
-from edgepacb_server.decision import Decision, infer_output
 from edgepacb_server.errors import ModelError
+from edgepacb_server.tasks.classify import Decision, infer_output
 
 LOGITS = np.random.default_rng(0).normal(0, 2, (200, 4))
 

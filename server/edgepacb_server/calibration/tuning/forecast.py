@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
-from edgepacb_server.calibration.survey import Rounds, Survey
-from edgepacb_server.decision import Flags, Floats, Ints
-from edgepacb_server.stopping import StopRule
+from edgepacb_server.bundle.stop_rule import StopRule
+from edgepacb_server.calibration.tuning.survey import Rounds, Survey
+from edgepacb_server.tasks.classify import Flags, Floats, Ints
 
 _RIDGE = 0.3
 _NEWTON_STEPS = 30

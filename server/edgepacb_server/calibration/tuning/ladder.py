@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from edgepacb.policy import Policy
-from edgepacb_server.calibration.forecast import Forecaster
-from edgepacb_server.calibration.trial import Stage
-from edgepacb_server.stopping import StopRule
+from edgepacb_server.bundle.stop_rule import StopRule
+from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.tuning.forecast import Forecaster
 
 Rungs: TypeAlias = tuple[int, ...]
 

@@ -12,16 +12,16 @@ import numpy as np
 
 from edgepacb.errors import UsageError
 from edgepacb_server import bounds
-from edgepacb_server.calibration.ladder import one_round_stages
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.calibration.survey import learned_policy
-from edgepacb_server.calibration.trial import Stage
-from edgepacb_server.certificate import PaperFigures, percent
-from edgepacb_server.classifier import Classifier
-from edgepacb_server.decision import Floats
+from edgepacb_server.bundle.certificate import PaperFigures, percent
+from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.tuning.ladder import one_round_stages
+from edgepacb_server.calibration.tuning.survey import learned_policy
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.goal import Goal
-from edgepacb_server.learners.trained import TrainedModel
+from edgepacb_server.inference.subset import Part
+from edgepacb_server.models.trained import TrainedModel
+from edgepacb_server.tasks.classify import Floats
 
 _STEPS = 8  # targets to a doubling of σ², from the forecast σ_t² up
 _BELOW = (-48, -16, -8, -4, -2)  # and the steps below it, which are sparse because each replays every frame

@@ -8,15 +8,15 @@ import numpy as np
 from edgepacb.codecs import CODECS
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
-from edgepacb_server.calibration.forecast import fit_forecaster
-from edgepacb_server.calibration.ladder import TAUS, Plan, one_round_plan, one_round_stages, refining_plan
-from edgepacb_server.calibration.part import Part
-from edgepacb_server.calibration.screening import better_codec
-from edgepacb_server.calibration.survey import learned_policy, survey, useful_targets
-from edgepacb_server.calibration.trial import Stage
-from edgepacb_server.decision import Floats
-from edgepacb_server.goal import Goal
-from edgepacb_server.stopping import StopRule
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.stop_rule import StopRule
+from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.tuning.forecast import fit_forecaster
+from edgepacb_server.calibration.tuning.ladder import TAUS, Plan, one_round_plan, one_round_stages, refining_plan
+from edgepacb_server.calibration.tuning.screening import better_codec
+from edgepacb_server.calibration.tuning.survey import learned_policy, survey, useful_targets
+from edgepacb_server.inference.subset import Part
+from edgepacb_server.tasks.classify import Floats
 
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
 _FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat the embedded one

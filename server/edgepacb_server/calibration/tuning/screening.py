@@ -11,8 +11,8 @@ import numpy as np
 from edgepacb.codecs import codec_class
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy, current_version
-from edgepacb_server.calibration.part import Part
 from edgepacb_server.errors import ModelError
+from edgepacb_server.inference.subset import Part
 
 _PROMISING = 0.95  # of the bytes that the incumbent needs to move the scores as little
 _HOPELESS = 2.0  # times the incumbent's bytes at the same σ²

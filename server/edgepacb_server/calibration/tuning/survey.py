@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from edgepacb.codecs import codec_class
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
-from edgepacb_server.calibration.part import CompressedFrameError, Part
-from edgepacb_server.decision import Flags, Floats, Ints
-from edgepacb_server.replay import Trace
-from edgepacb_server.stopping import Signs, StopRule
+from edgepacb_server.bundle.stop_rule import Signs, StopRule
+from edgepacb_server.inference.replay import Trace
+from edgepacb_server.inference.subset import CompressedFrameError, Part
+from edgepacb_server.tasks.classify import Flags, Floats, Ints
 
 logger = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration import certify, frames_to_gather
 from edgepacb_server.calibration.sample import TOO_MANY_NEAR, near_duplicate_share
-from edgepacb_server.decision import Ints
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.goal import Goal
-from edgepacb_server.replay import batch_size
+from edgepacb_server.inference.replay import batch_size
+from edgepacb_server.tasks.classify import Ints
 
 MAX_SAMPLE_FRAMES = 1_000_000
 MAX_SAMPLE_BYTES = 16 << 30

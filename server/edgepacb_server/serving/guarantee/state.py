@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from edgepacb.database import Database, Schema
 from edgepacb.errors import StorageError
-from edgepacb_server.serving.drift import Detector
+from edgepacb.storage.database import Database, Schema
+from edgepacb_server.serving.guarantee.drift import Detector
 from edgepacb_server.serving.session import Identity
 
 _REMEMBERED = 100_000  # identities of the frames counted last

@@ -16,13 +16,13 @@ from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame
 from edgepacb.text import Murmur, printable
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving import attempts
 from edgepacb_server.serving.background import in_background
 from edgepacb_server.serving.batch import Batch
-from edgepacb_server.serving.drift import Detector
-from edgepacb_server.serving.gathering import Gathering
+from edgepacb_server.serving.guarantee import attempts
+from edgepacb_server.serving.guarantee.drift import Detector
+from edgepacb_server.serving.guarantee.live_sample import Gathering
+from edgepacb_server.serving.guarantee.state import Standing, State
 from edgepacb_server.serving.session import AuditCase, Identity
-from edgepacb_server.serving.state import Standing, State
 
 logger = logging.getLogger(__name__)
 

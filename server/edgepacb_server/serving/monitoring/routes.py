@@ -11,10 +11,10 @@ from socketserver import ThreadingTCPServer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
-from edgepacb.endpoints import Endpoint
 from edgepacb.errors import InputError
+from edgepacb.net.endpoints import Endpoint
+from edgepacb_server.serving.monitoring.status import metrics, snapshot
 from edgepacb_server.serving.server import Server
-from edgepacb_server.serving.status import metrics, snapshot
 
 _TEXT = "text/plain; charset=utf-8"
 

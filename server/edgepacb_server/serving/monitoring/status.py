@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from edgepacb_server.serving.guarantee.warden import Phase
 from edgepacb_server.serving.server import Server
-from edgepacb_server.serving.warden import Phase
 
 _SENSOR_COUNTERS = {
     "frames": "Frames labelled",

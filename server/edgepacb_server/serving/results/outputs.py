@@ -6,13 +6,13 @@ import time
 
 import zmq
 
-from edgepacb.archive import Archive
-from edgepacb.endpoints import Endpoint
 from edgepacb.errors import StorageError
+from edgepacb.net.endpoints import Endpoint
+from edgepacb.storage.archive import Archive
 from edgepacb.text import Murmur
 from edgepacb_server.serving.batch import Batch
-from edgepacb_server.serving.gate import Context, bound
-from edgepacb_server.serving.results import Results, Row
+from edgepacb_server.serving.listener import Context, bound
+from edgepacb_server.serving.results.store import Results, Row
 
 logger = logging.getLogger(__name__)
 

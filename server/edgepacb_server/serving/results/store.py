@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from edgepacb.database import Database, Schema
 from edgepacb.errors import InputError
 from edgepacb.result import Label
+from edgepacb.storage.database import Database, Schema
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.session import AuditCase
 

@@ -8,8 +8,8 @@ from edgepacb import Agent
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb_server import Bundle, calibrate
-from edgepacb_server.serving import drift
-from edgepacb_server.serving.drift import Detector
+from edgepacb_server.serving.guarantee import drift
+from edgepacb_server.serving.guarantee.drift import Detector
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.processes import eventually

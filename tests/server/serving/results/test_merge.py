@@ -3,7 +3,7 @@ from pathlib import Path
 
 from edgepacb.cli import main
 from edgepacb_server import Bundle
-from edgepacb_server.serving.results import Results, Row
+from edgepacb_server.serving.results.store import Results, Row
 from edgepacb_server.serving.session import AuditCase, Identity
 from tests.live import rows
 

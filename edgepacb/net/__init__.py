@@ -1,0 +1,1 @@
+"""Addresses and keys, which both ends use."""

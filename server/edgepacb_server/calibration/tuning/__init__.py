@@ -1,0 +1,1 @@
+"""Choosing, from the tuning frames alone, the settings that the test will try."""

@@ -1,0 +1,1 @@
+"""What a running server shows of itself: counters, status and metrics over HTTP."""

@@ -1,0 +1,1 @@
+"""Where answers go: the results file, subscribers and a folder of frames."""

@@ -1,0 +1,1 @@
+"""The kinds of answer that can be certified, one module for each."""
