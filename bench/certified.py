@@ -20,7 +20,7 @@ from edgepacb_server import evaluate
 from edgepacb_server.bundle.certificate import amount
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.calibration import Goal, baseline
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import ModelOptions, load_model
 
 _QUALITIES = (1, 3, 6, 10, 20, 35, 50, 60, 70, 75, 80, 83, 86, 88, 90, 92, 94, 96, 98, 99)
@@ -75,7 +75,7 @@ def standard_rows(case: Case) -> Iterator[Row]:
         yield from (Row("JPEG", setting, whole), Row("JPEG without its header", setting, headerless))
     else:
         yield Row("JPEG", "none certifies", np.inf)
-    frames = Part.whole(classifier, case.calibration)
+    frames = Subset.whole(classifier, case.calibration)
     for peer in _peers(spec):
         passing = (each for each in peer.levels if baseline.certifies(frames, goal, partial(peer.degrade, level=each)))
         if (level := next(passing, None)) is None:

@@ -20,7 +20,7 @@ from edgepacb.net import keys
 from edgepacb.net.endpoints import Endpoint
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.commands.status import fetch
-from edgepacb_server.serving.guarantee.drift import FALSE_ALARM_AUDITS, Detector
+from edgepacb_server.serving.guarantee.drift import FALSE_ALARM_AUDITS, DriftTest
 from tests import toy
 from tests.mutants import fuzz
 from tests.processes import Process, Serve, eventually
@@ -147,7 +147,7 @@ def alarms(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     draw = np.random.default_rng(0)
 
     def audits_until_alarm(rate: float, most: int) -> int | None:
-        detector = Detector(case.eta)
+        detector = DriftTest(case.eta)
         for flipped in (draw.random(most) < rate).tolist():
             detector.observe(flipped)
             if detector.alarms(1):

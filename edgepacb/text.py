@@ -1,8 +1,4 @@
-"""Words for people: safe to show, and not said too often."""
-
-import logging
-import math
-import time
+"""Text in and out: decoding the files that people save, and making text safe to show."""
 
 
 def printable(text: str) -> str:
@@ -10,21 +6,3 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-class Murmur:
-    """A warning that may recur thousands of times a second, and is logged at most once an interval."""
-
-    def __init__(self, logger: logging.Logger, interval: float = 10.0) -> None:
-        self._logger = logger
-        self._interval = interval
-        self._said_at = -math.inf
-        self._unsaid = 0
-
-    def say(self, text: str) -> None:
-        now = time.monotonic()
-        if now - self._said_at < self._interval:
-            self._unsaid += 1
-            return
-        self._logger.warning("%s%s", printable(text), f" (after {self._unsaid:,} unlogged)" if self._unsaid else "")
-        self._said_at, self._unsaid = now, 0

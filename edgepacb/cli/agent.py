@@ -19,7 +19,8 @@ from edgepacb.sources import Item, Source, open_source
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb.storage.archive import Archive
 from edgepacb.system import systemd
-from edgepacb.text import Murmur, printable
+from edgepacb.system.logs import ThrottledLog
+from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class _Output:
         self._format = _as_json if args.json else _as_text
         self._classes = set(args.keep)
         self._archive = Archive(args.keep_dir, args.keep_limit, rotate=True) if args.keep else None
-        self._keeping = Murmur(logger)
+        self._keeping = ThrottledLog(logger)
 
     def take(self, outcomes: list[tuple[Entry, Result | FrameError]]) -> None:
         lines = []
@@ -126,7 +127,7 @@ class _Output:
             try:
                 self._archive.add(entry.stream, entry.seq, entry.frame)
             except StorageError as error:
-                self._keeping.say(f"an original was not kept: {error}")
+                self._keeping.warn(f"an original was not kept: {error}")
 
 
 class _Daemon:

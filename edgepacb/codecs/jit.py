@@ -30,7 +30,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 
 
-class _Kernel:
+class _CompiledKernel:
     """Compiled for the types of its first arguments. Later ones must have the same types, and are not checked.
 
     numba's own check takes longer than transforming a small frame does. The codecs' tests put it back.
@@ -54,7 +54,7 @@ class _Kernel:
 
 def kernel(function: _Function) -> _Function:
     """A function that Python calls."""
-    return cast(_Function, _Kernel(function))
+    return cast(_Function, _CompiledKernel(function))
 
 
 def inlined(function: _Function) -> _Function:

@@ -22,7 +22,7 @@ def policy_tag(policy: Policy) -> bytes:
     return bytes.fromhex(policy.digest)[:POLICY_TAG_BYTES]
 
 
-class Part(NamedTuple):
+class WirePiece(NamedTuple):
     """A piece of a frame as the wire carries it."""
 
     payload: bytes
@@ -33,7 +33,7 @@ class Part(NamedTuple):
 class Opening(NamedTuple):
     """The first piece of a frame."""
 
-    part: Part
+    part: WirePiece
     captured_ms: int
     name: str | None
 
@@ -45,7 +45,7 @@ class Hello(NamedTuple):
 
 
 class Pieces(NamedTuple):
-    refinements: list[Part]
+    refinements: list[WirePiece]
     first_seq: int  # of the openings, which are numbered consecutively
     openings: list[Opening]
 

@@ -40,11 +40,11 @@ class _Open:
     rounds: int = 0
     exact: bool = False
 
-    def next_part(self) -> m.Part:
+    def next_part(self) -> m.WirePiece:
         payload, self.sigma2, self.exact = next(self.pieces)
         self.code_length += len(payload)
         self.rounds += 1
-        return m.Part(payload, sigma_code(self.sigma2), self.exact)
+        return m.WirePiece(payload, sigma_code(self.sigma2), self.exact)
 
 
 class SensorEnd:
@@ -92,7 +92,7 @@ class SensorEnd:
         if self._to_audit:
             frame = self._to_audit.popleft()
             return m.Audit(frame.seq, b"" if frame.exact else encode_exact(frame.frame, self.policy.spec))
-        refinements: list[m.Part] = []
+        refinements: list[m.WirePiece] = []
         openings: list[m.Opening] = []
         first_seq = self._unsent[0].seq if self._unsent else 0
         size = 0

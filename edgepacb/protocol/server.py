@@ -14,7 +14,7 @@ class Turn(NamedTuple):
     """A piece that awaits its answer."""
 
     seq: int
-    part: m.Part
+    part: m.WirePiece
     opening: m.Opening | None  # of a frame's first piece
 
 

@@ -129,7 +129,7 @@ def _pack_pieces(message: m.Pieces) -> list[Any]:
     ]
 
 
-def _unpack_parts(lengths: list[Any], codes: bytes, payloads: bytes) -> list[m.Part]:
+def _unpack_parts(lengths: list[Any], codes: bytes, payloads: bytes) -> list[m.WirePiece]:
     ends = list(accumulate(map(_count, lengths), initial=0))
     if not lengths or len(codes) != 2 * len(lengths) or ends[-1] != len(payloads):
         raise ProtocolError("pieces whose lengths do not add up")
@@ -137,12 +137,12 @@ def _unpack_parts(lengths: list[Any], codes: bytes, payloads: bytes) -> list[m.P
     if any(MAX_SIGMA_CODE < code < _EXACT for code in sigma_codes):
         raise ProtocolError("a σ_c² that is not finite")
     return [
-        m.Part(payloads[start:end], 0 if code == _EXACT else code, code == _EXACT)
+        m.WirePiece(payloads[start:end], 0 if code == _EXACT else code, code == _EXACT)
         for (start, end), code in zip(pairwise(ends), sigma_codes, strict=True)
     ]
 
 
-def _unpack_pieces(parts: list[m.Part], first_seq: int, steps: list[Any], names: list[Any]) -> m.Pieces:
+def _unpack_pieces(parts: list[m.WirePiece], first_seq: int, steps: list[Any], names: list[Any]) -> m.Pieces:
     refined = len(parts) - len(steps)
     if refined < 0 or len(names) not in (0, len(steps)) or not all(type(step) is int for step in steps):
         raise ProtocolError("pieces whose times or names do not match them")

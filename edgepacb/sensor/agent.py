@@ -22,7 +22,7 @@ from edgepacb.result import Result
 from edgepacb.sensor.outbox import READ_AHEAD, Outbox, WhenFull, checked, dropped, failure
 from edgepacb.sensor.spool import Entry, charge
 from edgepacb.sources import Item
-from edgepacb.text import Murmur
+from edgepacb.system.logs import ThrottledLog
 
 logger = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class Agent:
         `frames` is read on another thread, so that a slow camera does not hold back the last frame's label.
         """
         feed = _Feed(self._outbox.backlog.spool.durable or self._when_full == "drop")
-        first_failure, failures = None, Murmur(logger)
+        first_failure, failures = None, ThrottledLog(logger)
         threading.Thread(target=self._read, args=(iter(frames), feed), name="edgepacb-reader", daemon=True).start()
         try:
             while outcomes := self._collect(feed):
@@ -146,7 +146,7 @@ class Agent:
                         yield outcome
                     elif not isinstance(outcome, FrameDroppedError):
                         first_failure = first_failure or outcome
-                        failures.say(str(outcome))
+                        failures.warn(str(outcome))
             if error := feed.error or first_failure:
                 raise error
         finally:

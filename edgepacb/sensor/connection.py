@@ -44,7 +44,7 @@ class Credentials(NamedTuple):
     server_key: bytes
 
 
-class Link:
+class Connection:
     """ZeroMQ's own heartbeats stay off: with a full queue they drop healthy connections, and can abort the process."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], server: Endpoint, keys: Credentials | None) -> None:

@@ -17,12 +17,13 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol.messages import MAX_TEXT, MAX_TIME_MS
 from edgepacb.result import Result
 from edgepacb.sensor.connection import Credentials
-from edgepacb.sensor.queue import Backlog
-from edgepacb.sensor.sender import Courier, Outcome
+from edgepacb.sensor.queue import FrameQueue
+from edgepacb.sensor.sender import Outcome, Sender
 from edgepacb.sensor.spool import DiskSpool, Entry, MemorySpool
 from edgepacb.sources import Item
 from edgepacb.storage.archive import Archive
-from edgepacb.text import Murmur, printable
+from edgepacb.system.logs import ThrottledLog
+from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
 
@@ -60,11 +61,11 @@ class Outbox:
         sensor_name = _checked_name(name) or socket.gethostname()
         limit = limit or (DISK_LIMIT if spool else MEMORY_LIMIT)
         self._listener = listener
-        self._drops = Murmur(logger)
-        self._parked = Murmur(logger)
-        self.backlog = Backlog(DiskSpool(spool) if spool else MemorySpool(), limit)
+        self._drops = ThrottledLog(logger)
+        self._parked = ThrottledLog(logger)
+        self.backlog = FrameQueue(DiskSpool(spool) if spool else MemorySpool(), limit)
         self._failed = Archive(spool / "failed", limit, rotate=False) if spool else None
-        self.courier = Courier(self.backlog, self._deliver, endpoint, credentials, sensor_name)
+        self.courier = Sender(self.backlog, self._deliver, endpoint, credentials, sensor_name)
         if self.backlog.unsettled:
             logger.info("%d frames from an earlier run are in the spool, and go first", self.backlog.unsettled)
 
@@ -73,7 +74,7 @@ class Outbox:
         with self.backlog.changed:
             while not (entry := self.backlog.offer(item)) and when_full == "drop":
                 oldest = self.backlog.drop_oldest()
-                self._drops.say(
+                self._drops.warn(
                     f"the spool is full, so frames are dropped, oldest first: {self.backlog.dropped:,} so far"
                 )
                 if oldest is None:
@@ -115,7 +116,7 @@ class Outbox:
             if self._failed:
                 self._failed.add(entry.stream, entry.seq, entry.frame)
         except StorageError as error:
-            self._parked.say(f"frames without a label stay in the spool: {error}")
+            self._parked.warn(f"frames without a label stay in the spool: {error}")
             return False
         return True
 

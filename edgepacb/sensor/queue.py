@@ -11,12 +11,12 @@ from edgepacb.errors import EdgepacbError, StorageError
 from edgepacb.frames import Frame
 from edgepacb.sensor.spool import Entry, Spool, charge
 from edgepacb.sources import Item
-from edgepacb.text import Murmur
+from edgepacb.system.logs import ThrottledLog
 
 logger = logging.getLogger(__name__)
 
 
-class Backlog:
+class FrameQueue:
     """An empty backlog takes any frame, so that one larger than the limit still gets through."""
 
     def __init__(self, spool: Spool, limit: int) -> None:
@@ -31,7 +31,7 @@ class Backlog:
         self.doorbell.setblocking(False)
         self._bell_push.setblocking(False)
         self._wanted = False
-        self._disk_trouble = Murmur(logger)
+        self._disk_trouble = ThrottledLog(logger)
 
     def offer(self, item: Item) -> Entry | None:
         """Accept a checked frame that has its time, or give None if there is no room. The caller holds `changed`."""
@@ -51,7 +51,7 @@ class Backlog:
         except StorageError as error:
             if not self.unsettled:
                 raise
-            self._disk_trouble.say(f"{error}. The spool counts as full until frames leave it")
+            self._disk_trouble.warn(f"{error}. The spool counts as full until frames leave it")
             return None
         self.unsettled += 1
         if self._wanted:
@@ -68,7 +68,7 @@ class Backlog:
         try:
             entry = self.spool.drop_oldest()
         except StorageError as error:
-            self._disk_trouble.say(str(error))
+            self._disk_trouble.warn(str(error))
             return None
         self.unsettled -= entry is not None
         return entry
@@ -89,7 +89,7 @@ class Backlog:
                 if not self.closed:
                     self.spool.remove(leaving)
             except StorageError as error:
-                self._disk_trouble.say(str(error))
+                self._disk_trouble.warn(str(error))
             self.changed.notify_all()
 
     def ring(self) -> None:

@@ -18,8 +18,8 @@ from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.liveness import PATIENCE, Liveness, SilenceError
 from edgepacb.protocol.sensor import Receipt, SensorEnd
-from edgepacb.sensor.connection import Credentials, HandshakeError, Link, LinkError, explain_handshakes
-from edgepacb.sensor.queue import Backlog
+from edgepacb.sensor.connection import Connection, Credentials, HandshakeError, LinkError, explain_handshakes
+from edgepacb.sensor.queue import FrameQueue
 from edgepacb.sensor.spool import Entry, charge
 from edgepacb.text import printable
 
@@ -37,10 +37,10 @@ _HANDSHAKES_BEFORE_BLAME = 3
 _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
 
 
-class Courier(threading.Thread):
+class Sender(threading.Thread):
     def __init__(
         self,
-        backlog: Backlog,
+        backlog: FrameQueue,
         deliver: Callable[[list[tuple[Entry, Outcome]]], None],
         server: Endpoint,
         keys: Credentials | None,
@@ -72,7 +72,7 @@ class Courier(threading.Thread):
             while not self._stopping.is_set():
                 began = time.monotonic()
                 try:
-                    with closing(Link(context, self._server, self._keys)) as link:
+                    with closing(Connection(context, self._server, self._keys)) as link:
                         self._converse(link)
                 except Exception as error:  # whatever it was, the frames are still there, and deserve another try
                     if isinstance(error, SilenceError) and self.connected and self._taken:
@@ -82,7 +82,7 @@ class Courier(threading.Thread):
                         self._report(error)
                         self._back_off(time.monotonic() - began)
 
-    def _converse(self, link: Link) -> None:
+    def _converse(self, link: Connection) -> None:
         self._unopened = deque(entry for entry in self._taken if entry.seq not in self._outcomes)
         liveness = Liveness(time.monotonic(), self._patience)
         end = self._greet(link, liveness)
@@ -108,7 +108,7 @@ class Courier(threading.Thread):
             if liveness.wants_ping(now, end.owed, status):
                 link.send(status)
 
-    def _greet(self, link: Link, liveness: Liveness) -> SensorEnd:
+    def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
         end = SensorEnd(self._next_stream(), self._sensor_name, self._policy)
         liveness.sent(link.send(end.hello), time.monotonic())
         liveness.expect(m.TYPICAL_WELCOME_BYTES if self._policy is None else 0)

@@ -25,13 +25,13 @@ _DAMAGE = (ValueError, EOFError, OSError, RuntimeError, SyntaxError, TypeError, 
 _LIBRARY_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError)
 
 
-class _Header(NamedTuple):
+class _ArrayHeader(NamedTuple):
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]
 
 
-_Opener: TypeAlias = Callable[[], AbstractContextManager[tuple[IO[bytes], _Header]]]  # leaves the file at its data
+_Opener: TypeAlias = Callable[[], AbstractContextManager[tuple[IO[bytes], _ArrayHeader]]]  # leaves the file at its data
 
 
 def read_npy(path: Path) -> tuple[Stack, None]:
@@ -54,7 +54,7 @@ def read_npz(path: Path) -> tuple[Stack, Frame | None]:
 
     def opener(name: str) -> _Opener:
         @contextmanager
-        def open_member() -> Iterator[tuple[IO[bytes], _Header]]:
+        def open_member() -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
             with _reading(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
                 yield file, _npy_header(file, f"{name} in {path}")
 
@@ -76,18 +76,18 @@ READERS = {"npy": read_npy, "npz": read_npz, "idx": read_idx}
 
 def _idx_opener(path: Path) -> _Opener:
     @contextmanager
-    def open_idx() -> Iterator[tuple[IO[bytes], _Header]]:
+    def open_idx() -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
         with _reading(path), open_unzipped(path) as file:
             code, axes = struct.unpack("2xBB", file.read(4))
-            yield file, _Header(struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code]))
+            yield file, _ArrayHeader(struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code]))
 
     return open_idx
 
 
-def _npy_header(file: IO[bytes], title: object) -> _Header:
+def _npy_header(file: IO[bytes], title: object) -> _ArrayHeader:
     major, _ = np.lib.format.read_magic(file)
     read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    header = _Header(*read(file))
+    header = _ArrayHeader(*read(file))
     if header.dtype.hasobject:
         raise InputError(
             f"{title} holds Python objects, which only pickle could load; save it as numbers of one shape, or as "

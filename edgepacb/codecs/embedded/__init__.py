@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from edgepacb.codecs.base import Codec, Decoder, Encoder
 from edgepacb.codecs.embedded import learning
-from edgepacb.codecs.embedded.coding import EmbeddedDecoder, EmbeddedEncoder, Rivals
+from edgepacb.codecs.embedded.coding import BestOfPlans, EmbeddedDecoder, EmbeddedEncoder
 from edgepacb.codecs.embedded.params import Params, default_params
 from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.exact import EXACT_VERSION
@@ -34,7 +34,7 @@ class Embedded(Codec):
         return f"embedded 1; exact {EXACT_VERSION}"
 
     def encoder(self, frame: Frame) -> Encoder:
-        return EmbeddedEncoder(self._plans[0], frame) if len(self._plans) == 1 else Rivals(self._plans, frame)
+        return EmbeddedEncoder(self._plans[0], frame) if len(self._plans) == 1 else BestOfPlans(self._plans, frame)
 
     def decoder(self) -> Decoder:
         return EmbeddedDecoder(self._plans)

@@ -10,19 +10,19 @@ from edgepacb.codecs.embedded import kernels
 from edgepacb.codecs.embedded.cut import NOWHERE
 from edgepacb.codecs.embedded.kernels import RESUME
 from edgepacb.codecs.embedded.plan import Plan
-from edgepacb.codecs.embedded.state import EVENT, Source, State
+from edgepacb.codecs.embedded.state import EVENT, Encoding, WalkState
 from edgepacb.codecs.exact import decode_exact, encode_exact, shorter_exact
 from edgepacb.codecs.noise import as_bytes
 from edgepacb.frames import Frame
 
-_NO_SOURCE = Source(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, np.uint8))
+_NO_ARRAYS = Encoding(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, np.uint8))
 
 
 class EmbeddedEncoder(Encoder):
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan = plan
         self.state, (self._log, self._stream) = plan.state(), plan.records()
-        self._token = object()  # not `self`, which the desk would keep alive
+        self._token = object()  # not `self`, which the workspace would keep alive
         self._frame = frame
         self._levels = plan.headers.blank_levels
         self._sent = 0
@@ -50,14 +50,15 @@ class EmbeddedEncoder(Encoder):
         header_bits = RESUME if self._sigma2 >= 0 else 0 if plan.headers.empty else self._write_header()
         if header_bits is None:
             return None
-        desk = plan.desk
-        analysed, desk.owner = desk.owner is self._token, None
+        workspace = plan.workspace
+        analysed, workspace.owner = workspace.owner is self._token, None
+        encoding = Encoding(workspace.values, self._log, self._stream)
         length, sigma2 = kernels.encode(
-            plan.trees, plan.transform, desk.scratch, self.state, Source(desk.values, self._log, self._stream),
+            plan.trees, plan.transform, workspace.scratch, self.state, encoding,
             as_bytes(self._frame, plan.sample_type), analysed, header_bits, self._levels, plan.scales,
             plan.ratio * self.weight, float(max_sigma2),
         )  # fmt: skip
-        desk.owner = self._token
+        workspace.owner = self._token
         if length == NOWHERE:
             return None
         payload = self._stream[self._sent : length].tobytes()
@@ -75,7 +76,7 @@ class EmbeddedEncoder(Encoder):
         return len(bits)
 
 
-class Rivals(Encoder):
+class BestOfPlans(Encoder):
     """Tries each plan on the first target, and stays with the one that needs the fewest bytes."""
 
     def __init__(self, plans: Sequence[Plan], frame: Frame) -> None:
@@ -92,7 +93,7 @@ class EmbeddedDecoder(Decoder):
     def __init__(self, plans: Sequence[Plan]) -> None:
         self._plans = plans  # of two, the stream's first bit chooses one
         self._plan = plans[0]
-        self._state: State | None = None  # until the header is whole
+        self._state: WalkState | None = None  # until the header is whole
         self._start = b""  # the stream until then
         self._levels = self._plan.headers.blank_levels
         self._exact: Frame | None = None
@@ -112,7 +113,7 @@ class EmbeddedDecoder(Decoder):
             return np.zeros(spec.shape, spec.dtype)
         plan, frame = self._plan, np.empty(spec.shape, self._plan.sample_type)
         kernels.decode(
-            plan.trees, plan.transform, plan.desk.scratch, self._state, _NO_SOURCE,
+            plan.trees, plan.transform, plan.workspace.scratch, self._state, _NO_ARRAYS,
             np.frombuffer(piece, np.uint8), header_bits, self._levels, as_bytes(frame, plan.sample_type),
         )  # fmt: skip
         return frame if plan.narrow else frame.astype(spec.dtype, copy=False)

@@ -2,7 +2,7 @@
 
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import partition
-from edgepacb.codecs.embedded.state import Source, State, Trees
+from edgepacb.codecs.embedded.state import Encoding, Trees, WalkState
 from edgepacb.codecs.jit import Array, Record, get, inlined, int64, put
 
 NOWHERE = -1
@@ -11,7 +11,7 @@ _ROOM = 16  # bytes of the stream that must be free for the walk to go on
 
 
 @inlined
-def code_until(trees: Trees, state: State, source: Source, goal: float, least: int) -> int:
+def code_until(trees: Trees, state: WalkState, source: Encoding, goal: float, least: int) -> int:
     """Code on until the cut for an estimate of `goal`, from `least` bytes on, is final, and give it.
 
     If the stream ends first, its end stands in, or NOWHERE if that is before `least`.
@@ -34,12 +34,12 @@ def code_until(trees: Trees, state: State, source: Source, goal: float, least: i
 
 
 @inlined
-def event(source: Source, number: int) -> Record:
+def event(source: Encoding, number: int) -> Record:
     return get(source.log, number & (source.log.size - 1))
 
 
 @inlined
-def shortest_kept(walk: Record, source: Source) -> int:
+def shortest_kept(walk: Record, source: Encoding) -> int:
     """A length from which on the log still holds what a cut needs."""
     if walk.events > source.log.size:
         return int64(event(source, walk.events).at) + rangecoder.WINDOW_BYTES
@@ -48,7 +48,7 @@ def shortest_kept(walk: Record, source: Source) -> int:
 
 
 @inlined
-def last_event(walk: Record, source: Source, length: int) -> int:
+def last_event(walk: Record, source: Encoding, length: int) -> int:
     """The number of the last event that the first `length` bytes decode."""
     low, high = max(walk.events - source.log.size, 0), walk.events - 1
     while low < high:
@@ -62,7 +62,7 @@ def last_event(walk: Record, source: Source, length: int) -> int:
 
 
 @inlined
-def cut_for(walk: Record, source: Source, goal: float, least: int, most: int) -> int:
+def cut_for(walk: Record, source: Encoding, goal: float, least: int, most: int) -> int:
     """The length from `least` to `most` at which the estimate falls to `goal`."""
     while least < most:
         middle = (least + most) >> 1
@@ -74,7 +74,7 @@ def cut_for(walk: Record, source: Source, goal: float, least: int, most: int) ->
 
 
 @inlined
-def undo(walk: Record, source: Source, last: int, planes: Array, first: int, end: int) -> None:
+def undo(walk: Record, source: Encoding, last: int, planes: Array, first: int, end: int) -> None:
     """Take the coefficients from `first` to `end` back to what they were after event `last`."""
     for number in range(walk.events - 1, last, -1):
         change = event(source, number)
@@ -83,7 +83,7 @@ def undo(walk: Record, source: Source, last: int, planes: Array, first: int, end
 
 
 @inlined
-def planes_touched(walk: Record, source: Source, earlier: int, later: int, area: int) -> tuple[int, int]:
+def planes_touched(walk: Record, source: Encoding, earlier: int, later: int, area: int) -> tuple[int, int]:
     """From where to where the three planes of a colour image differ between two events. Often only one does."""
     if earlier < walk.events - source.log.size:
         return 0, 3 * area

@@ -4,7 +4,7 @@ from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import cut, partition, samples, transforms
 from edgepacb.codecs.embedded.cut import NOWHERE
 from edgepacb.codecs.embedded.peaks import find_peaks
-from edgepacb.codecs.embedded.state import Scratch, Source, State, Trees
+from edgepacb.codecs.embedded.state import Encoding, Scratch, Trees, WalkState
 from edgepacb.codecs.embedded.transforms import Transform
 from edgepacb.codecs.jit import Array, get, inlined, int64, kernel, put
 
@@ -17,7 +17,7 @@ _GUESSES = 5  # after this many probes the search stops trusting the estimate, a
 
 @kernel
 def decode(
-    trees: Trees, transform: Transform, scratch: Scratch, state: State, nothing: Source,
+    trees: Trees, transform: Transform, scratch: Scratch, state: WalkState, nothing: Encoding,
     piece: Array, header_bits: int, levels: Array, frame: Array,
 ) -> None:  # fmt: skip
     """Read every bit that the pieces so far decide, and fill `frame`."""
@@ -32,7 +32,7 @@ def decode(
 
 @kernel
 def encode(
-    trees: Trees, transform: Transform, scratch: Scratch, state: State, source: Source,
+    trees: Trees, transform: Transform, scratch: Scratch, state: WalkState, source: Encoding,
     frame: Array, analysed: bool, header_bits: int, levels: Array, scales: Array, ratio: float, max_sigma2: float,
 ) -> tuple[int, float]:  # fmt: skip
     """The length of the shortest prefix found that meets the target, or NOWHERE, and its σ_c².
@@ -76,7 +76,9 @@ def encode(
 
 
 @inlined
-def _next_probe(trees: Trees, state: State, source: Source, goal: float, failing: int, best: int, probes: int) -> int:
+def _next_probe(
+    trees: Trees, state: WalkState, source: Encoding, goal: float, failing: int, best: int, probes: int
+) -> int:
     """A length to try, over `failing` and under `best`, or NOWHERE once the search is over."""
     walk, aim = state.walk[0], goal * (1 - _CAUTION)
     if best == NOWHERE:
@@ -88,7 +90,7 @@ def _next_probe(trees: Trees, state: State, source: Source, goal: float, failing
 
 
 @inlined
-def _scatter(grids: Array, state: State, planes: Array, first: int, end: int) -> None:
+def _scatter(grids: Array, state: WalkState, planes: Array, first: int, end: int) -> None:
     """Put the estimates in the planes that lie from `first` to `end`."""
     for i in range(first, end):
         put(planes, i, 0)

@@ -68,7 +68,7 @@ class Band(NamedTuple):
         return (self.start + self.pitch * np.arange(self.height)[:, np.newaxis] + np.arange(self.width)).ravel()
 
 
-class Layout(NamedTuple):
+class TreeLayout(NamedTuple):
     grids: Array
     passes: Array  # what each plane does, in order
     marks: int  # how many there are
@@ -120,7 +120,7 @@ def _in_each_channel(bands: list[Band], channels: int, area: int) -> list[Band]:
     return [band._replace(channel=c, start=band.start + c * area) for c in range(channels) for band in bands]
 
 
-def lay_out(bands: list[Band]) -> Layout:
+def lay_out(bands: list[Band]) -> TreeLayout:
     """Bands of one scale get grids of one stride, so that the marks of one place in them are a fixed step apart."""
     extents: dict[int, tuple[int, int]] = {}
     for band in bands:
@@ -145,7 +145,7 @@ def lay_out(bands: list[Band]) -> Layout:
             values += height * width if depth else 0
     fields = (grid | _relatives(grids, *key) for key, grid in grids.items())
     table = np.array([tuple(grid[name] for name in GRID.names or ()) for grid in fields], GRID)
-    return Layout(table, _passes(table), marks, values, nodes)
+    return TreeLayout(table, _passes(table), marks, values, nodes)
 
 
 def _grid(band: Band, depth: int, height: int, width: int, peaks: int) -> dict[str, float]:

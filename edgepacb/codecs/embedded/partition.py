@@ -10,7 +10,7 @@ import numpy as np
 
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import contexts
-from edgepacb.codecs.embedded.state import Source, State, Trees
+from edgepacb.codecs.embedded.state import Encoding, Trees, WalkState
 from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int64, prefetch, put
 from edgepacb.codecs.rangecoder import STARVED, SUREST, WINDOW
 
@@ -38,7 +38,7 @@ _CACHED_NODES, _AHEAD = 1 << 14, 12  # in a larger grid, a node is fetched into 
 
 
 @inlined
-def plant(trees: Trees, state: State, header_bits: int) -> None:
+def plant(trees: Trees, state: WalkState, header_bits: int) -> None:
     """Start a walk, with each band's root to test. The stream's first bits may be a header's."""
     walk = state.walk[0]
     walk.low, walk.range, walk.slack, walk.at = 0, WINDOW >> (header_bits & 7), WINDOW - 1, header_bits >> 3
@@ -56,7 +56,7 @@ def plant(trees: Trees, state: State, header_bits: int) -> None:
 
 
 @inlined
-def run(trees: Trees, state: State, stream: Array, source: Source, writing: bool) -> None:
+def run(trees: Trees, state: WalkState, stream: Array, source: Encoding, writing: bool) -> None:
     """Walk until the last plane ends or, sooner, the reader starves or the writer meets its goals."""
     walk = state.walk[0]
     while walk.plane >= LAST_PLANE:
@@ -76,7 +76,7 @@ def run(trees: Trees, state: State, stream: Array, source: Source, writing: bool
 
 
 @inlined
-def _find_work(trees: Trees, state: State, top: int) -> bool:
+def _find_work(trees: Trees, state: WalkState, top: int) -> bool:
     """Turn to the lowest grid, up to `top`, that has nodes to test, if there is one."""
     walk = state.walk[0]
     for index in range(walk.grid - (get(trees.grids, walk.grid).depth > 0), top + 1):
@@ -87,7 +87,7 @@ def _find_work(trees: Trees, state: State, top: int) -> bool:
 
 
 @inlined
-def _next_plane(trees: Trees, state: State) -> None:
+def _next_plane(trees: Trees, state: WalkState) -> None:
     walk = state.walk[0]
     walk.plane -= 1
     walk.threshold /= 2
@@ -101,7 +101,7 @@ def _next_plane(trees: Trees, state: State) -> None:
 
 
 @inlined
-def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bool) -> bool:
+def _test(trees: Trees, state: WalkState, stream: Array, source: Encoding, writing: bool) -> bool:
     """Test the nodes of the grid at work, or enough of them to give a batch of children. False if the walk stops."""
     walk = state.walk[0]
     grid, nodes = get(trees.grids, walk.grid), get(state.lists, walk.grid)
@@ -148,8 +148,8 @@ def _test(trees: Trees, state: State, stream: Array, source: Source, writing: bo
 
 @inlined
 def _code_sign(
-    state: State, stream: Array, source: Source, grid: Record, name: int, value: float, point: float, nodes: Record,
-    writing: bool,
+    state: WalkState, stream: Array, source: Encoding, grid: Record, name: int, value: float, point: float,
+    nodes: Record, writing: bool,
 ) -> bool:  # fmt: skip
     """Enter a coefficient among the significant ones, at ±`point`. False if the reader starves."""
     y, x = place(grid, name)
@@ -167,7 +167,7 @@ def _code_sign(
 
 
 @inlined
-def _hand_down(trees: Trees, state: State, index: int, top: int, left: int) -> int:
+def _hand_down(trees: Trees, state: WalkState, index: int, top: int, left: int) -> int:
     """List a node's children, and give the number that now wait in their grid."""
     entries, grid, nodes = state.entries, get(trees.grids, index), get(state.lists, index)
     name, down, end = top << grid.shift | left, 1 << grid.shift, grid.list + nodes.end
@@ -184,7 +184,7 @@ def _hand_down(trees: Trees, state: State, index: int, top: int, left: int) -> i
 
 
 @inlined
-def _refine(trees: Trees, state: State, stream: Array, source: Source, writing: bool) -> bool:
+def _refine(trees: Trees, state: WalkState, stream: Array, source: Encoding, writing: bool) -> bool:
     """Halve the interval of each of a band's coefficients from earlier planes. False if the walk stops."""
     walk = state.walk[0]
     grid, nodes = get(trees.grids, walk.grid), get(state.lists, walk.grid)
@@ -217,7 +217,7 @@ def place(grid: Record, name: int) -> tuple[int, int]:
 
 
 @inlined
-def _fetch(state: State, source: Source, grid: Record, name: int, writing: bool) -> int:
+def _fetch(state: WalkState, source: Encoding, grid: Record, name: int, writing: bool) -> int:
     """Start a node's mark and value on their way into the cache, and give the mark's place."""
     y, x = place(grid, name)
     mark = int64(grid.marks + y * grid.stride + x)
@@ -228,19 +228,19 @@ def _fetch(state: State, source: Source, grid: Record, name: int, writing: bool)
 
 
 @inlined
-def _entry(state: State, source: Source, grid: Record, at: int, writing: bool) -> tuple[int, float]:
+def _entry(state: WalkState, source: Encoding, grid: Record, at: int, writing: bool) -> tuple[int, float]:
     entry = int64(get(state.entries, at))
     y, x = place(grid, entry & _NAME)
     return entry, _value(source, grid, y, x, writing)
 
 
 @inlined
-def _value(source: Source, grid: Record, y: int, x: int, writing: bool) -> float:
+def _value(source: Encoding, grid: Record, y: int, x: int, writing: bool) -> float:
     return get(source.values, grid.values + y * grid.pitch + x) * grid.gain if writing else float32(0)
 
 
 @inlined
-def _code(state: State, stream: Array, context: tuple[int, int], surest: int, truth: bool, writing: bool) -> int:
+def _code(state: WalkState, stream: Array, context: tuple[int, int], surest: int, truth: bool, writing: bool) -> int:
     walk, (i, j) = state.walk[0], context
     first, second = get(state.weights, i), get(state.weights, j)
     chance = rangecoder.probability(first + second, surest)
@@ -253,7 +253,7 @@ def _code(state: State, stream: Array, context: tuple[int, int], surest: int, tr
 
 
 @inlined
-def _log(walk: Record, source: Source, index: int, value: float, before: float, after: float, loss: float) -> None:
+def _log(walk: Record, source: Encoding, index: int, value: float, before: float, after: float, loss: float) -> None:
     was, now = np.float64(value) - before, np.float64(value) - after
     walk.error += now * now - was * was
     if walk.error <= walk.error_goal:

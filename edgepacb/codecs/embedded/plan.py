@@ -10,7 +10,7 @@ import numpy as np
 from edgepacb.codecs.embedded import layout, transforms
 from edgepacb.codecs.embedded.header import Headers, is_colour
 from edgepacb.codecs.embedded.params import PRIOR_BITS, Params
-from edgepacb.codecs.embedded.state import EVENT, FOUND, LIST, WALK, Scratch, State, Trees
+from edgepacb.codecs.embedded.state import EVENT, FOUND, LIST, WALK, Scratch, Trees, WalkState
 from edgepacb.codecs.exact import max_payload
 from edgepacb.codecs.jit import Array
 from edgepacb.codecs.noise import is_narrow
@@ -62,15 +62,15 @@ class Plan:
         self.ratio = params.ratio / self.coefficients
         # A finished frame's arrays serve the next: for a small frame, making them costs as much as coding it.
         idle = min(max(_IDLE_SAMPLES // self.coefficients, 1), _MOST_IDLE)
-        self.idle_states: deque[State] = deque(maxlen=idle)
+        self.idle_states: deque[WalkState] = deque(maxlen=idle)
         self.idle_records: deque[tuple[Array, Array]] = deque(maxlen=idle)
-        self.desk = Desk(spec, self.transform, self.layout.values)
+        self.workspace = Workspace(spec, self.transform, self.layout.values)
 
-    def state(self) -> State:
+    def state(self) -> WalkState:
         try:
             return self.idle_states.pop()
         except IndexError:
-            return State(
+            return WalkState(
                 np.empty(1, WALK),
                 np.empty(self.layout.grids.size, LIST),
                 _sparse(self.layout.nodes, np.dtype(np.uint32)),
@@ -88,7 +88,7 @@ class Plan:
             return np.empty(events, EVENT), _sparse(max_payload(self.spec), np.dtype(np.uint8))
 
 
-class Desk(threading.local):
+class Workspace(threading.local):
     """The large arrays, which each thread has once for all its frames."""
 
     def __init__(self, spec: FrameSpec, transform: transforms.Transform, values: int) -> None:

@@ -69,7 +69,7 @@ class Trees(NamedTuple):
     rate: int
 
 
-class State(NamedTuple):
+class WalkState(NamedTuple):
     """One frame's walk, the same at both ends."""
 
     walk: Array  # one WALK
@@ -80,7 +80,7 @@ class State(NamedTuple):
     weights: Array
 
 
-class Source(NamedTuple):
+class Encoding(NamedTuple):
     """What only the encoder has."""
 
     values: Array  # the coefficients, then the peaks over them

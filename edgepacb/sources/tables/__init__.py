@@ -17,7 +17,7 @@ from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import text
-from edgepacb.sources.tables.rows import Gap, Rows, Sample
+from edgepacb.sources.tables.rows import Gap, Reading, Rows
 
 _REPORTED_IN_FULL = 20
 _REPORT_SECONDS = 10.0
@@ -74,10 +74,10 @@ class Table(Source):
             logger.info("%s: %s", self.title, rows.columns)
         return rows
 
-    def _windows(self, rows: Rows) -> Iterator[tuple[int, Sample, Frame, Label | None]]:
+    def _windows(self, rows: Rows) -> Iterator[tuple[int, Reading, Frame, Label | None]]:
         """Window k begins at row k × stride, whatever is skipped. Its label is the commonest among its rows."""
         ring = np.empty((self._length, len(rows.columns.channels)))
-        run: deque[Sample] = deque(maxlen=self._length)  # the latest rows with no gap among them
+        run: deque[Reading] = deque(maxlen=self._length)  # the latest rows with no gap among them
         self._rows_read = 0
         for row in rows:
             self._rows_read += 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import cells
-from edgepacb.sources.tables.layout import Layout
+from edgepacb.sources.tables.layout import TableLayout
 
 _UNIT = r"( (in )?(s|sec|secs|seconds|ms|millis|us|μs|ns|utc|local|unix|elapsed|stamp))*"
 _TIME = re.compile(
@@ -21,7 +21,7 @@ _LISTED = 12
 class Columns:
     """Positions count from 0 here, and from 1 in options and messages."""
 
-    def __init__(self, layout: Layout, title: str, options: SourceOptions) -> None:
+    def __init__(self, layout: TableLayout, title: str, options: SourceOptions) -> None:
         self._title = title
         self._contents = layout.contents
         self._names = layout.names or [""] * len(layout.contents)
@@ -78,11 +78,11 @@ class Columns:
             return column in (0, self.width - 1) and self.width > 1 and not {"x", "z"} & set(self._keys)
         return _LABEL.fullmatch(self._keys[column]) is not None
 
-    def _is_counter(self, column: int, layout: Layout) -> bool:
+    def _is_counter(self, column: int, layout: TableLayout) -> bool:
         unnamed_index = column == 0 and layout.names is not None and not self._keys[0]
         return unnamed_index or _COUNTER.fullmatch(self._keys[column]) is not None
 
-    def _join(self, times: list[int], layout: Layout) -> list[int]:
+    def _join(self, times: list[int], layout: TableLayout) -> list[int]:
         """A column of dates and one of clock times are read together."""
         row = next((row.cells for row in layout.rows if len(row.cells) > max(times, default=0)), None)
         written = [column for column in times if row and cells.is_time(row[column])]

@@ -25,7 +25,7 @@ class Row(NamedTuple):
     cells: list[str]  # tidied, without the empty ones at the end
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     delimiter: str
     names: list[str] | None
     contents: list[Content]  # one for each column
@@ -47,7 +47,7 @@ def ends_in_data(sample: Sequence[Line], options: SourceOptions) -> bool:
     return False
 
 
-def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> Layout:
+def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> TableLayout:
     below = [line for line in sample if line.number > (options.header_line or 0) and not is_comment(line.text)]
     delimiter = options.delimiter or _delimiter(below[-_VOTING_LINES:])
     rows = [row for line in below if (row := _row(line, delimiter)).cells]
@@ -77,7 +77,7 @@ def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> L
     # Under a header only a row of units is passed over. With none, so are titles, but not a row with a bad cell.
     start = next((at for at, row in enumerate(rows) if _matches(row, contents, whole=not header)), 0)
     names = header.cells + [""] * (len(contents) - len(header.cells)) if header else None
-    return Layout(delimiter, names, contents, rows[start:])
+    return TableLayout(delimiter, names, contents, rows[start:])
 
 
 def _row(line: Line, delimiter: str) -> Row:

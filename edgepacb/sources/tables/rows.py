@@ -25,7 +25,7 @@ _SUMS = ("total", "totals", "sum", "grand total")
 logger = logging.getLogger(__name__)
 
 
-class Sample(NamedTuple):
+class Reading(NamedTuple):
     line: int
     values: list[float]
     time: str
@@ -60,7 +60,7 @@ class Rows:
         self._misshapen = 0
         self._began = self._told_of_time = self._told_of_blank = False
 
-    def __iter__(self) -> Iterator[Sample | Gap]:
+    def __iter__(self) -> Iterator[Reading | Gap]:
         blank = None
         for line in filter(None, self._lines):
             if is_comment(line.text):
@@ -91,7 +91,7 @@ class Rows:
                 )
             return None
 
-    def _read(self, line: Line) -> Sample | Gap:
+    def _read(self, line: Line) -> Reading | Gap:
         columns = self.columns
         row = cells.split(line.text, self._delimiter)
         if len(row) < columns.width or any(map(cells.tidy, row[columns.width :])):
@@ -109,7 +109,7 @@ class Rows:
         self._began = True
         unlabelled = columns.label is None or not (label := cells.tidy(row[columns.label]))
         moment = " ".join(row[column].strip() for column in columns.time)
-        return Sample(line.number, values, moment, None if unlabelled else parse_label(label))
+        return Reading(line.number, values, moment, None if unlabelled else parse_label(label))
 
     def _bad_cell(self, line: int, cell: str, error: ValueError) -> Gap:
         if not isinstance(error, cells.AmbiguousNumber):

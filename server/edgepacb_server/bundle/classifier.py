@@ -13,7 +13,7 @@ from edgepacb.result import Label
 from edgepacb.sources.base import parse_label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import unpack_model
-from edgepacb_server.models.base import Model, Output, Scores
+from edgepacb_server.models.base import Model, ScoreKind, Scores
 from edgepacb_server.tasks.classify import Decided, Decision, Ints, infer_output
 
 _MOST_PROBES = 16
@@ -41,7 +41,7 @@ class Classifier:
         *,
         class_names: Sequence[str] | None = None,
         threshold: Mapping[Any, float] | None = None,
-        scores: Output | None = None,
+        scores: ScoreKind | None = None,
     ) -> Self:
         """Probe `model` on some of the fitted `frames`, or on made-up ones, and refuse it unless it is repeatable."""
         count = min(_MOST_PROBES, max(2, _PROBE_SAMPLES // spec.size))

@@ -11,7 +11,7 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import constraints, passes
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.classify import Ints
 
 Degrade: TypeAlias = Callable[[Frame], Frame]  # from a frame to what a codec makes of it
@@ -35,7 +35,7 @@ def certified_jpeg(classifier: Classifier, frames: Frame, goal: Goal) -> Certifi
     """
     if not suits_jpeg(classifier.spec):
         return None
-    whole, found = Part.whole(classifier, frames), []
+    whole, found = Subset.whole(classifier, frames), []
     for sampling in ("420", "444") if classifier.spec.channels == 3 else ("444",):
         for quality in JPEG_QUALITIES:
             if certifies(whole, goal, partial(through_jpeg, quality=quality, sampling=sampling)):
@@ -44,7 +44,7 @@ def certified_jpeg(classifier: Classifier, frames: Frame, goal: Goal) -> Certifi
     return min(found, key=lambda jpeg: jpeg.mean_bytes, default=None)
 
 
-def certifies(part: Part, goal: Goal, degrade: Degrade) -> bool:
+def certifies(part: Subset, goal: Goal, degrade: Degrade) -> bool:
     """The most doubtful frames go first, so that a failure shows after few calls of the model."""
     part = part[np.argsort(part.margins, kind="stable")]
     limits, flipped, done = constraints(goal, part.columns), np.zeros(len(part), bool), 0
@@ -56,7 +56,7 @@ def certifies(part: Part, goal: Goal, degrade: Degrade) -> bool:
     return True
 
 
-def degraded_columns(part: Part, degrade: Degrade, title: str | None = None) -> Iterator[Ints]:
+def degraded_columns(part: Subset, degrade: Degrade, title: str | None = None) -> Iterator[Ints]:
     for batch in part.batches(title):
         yield part.classifier.columns(np.array([degrade(frame) for frame in batch]).reshape(batch.shape))
 

@@ -16,7 +16,7 @@ from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.bundle.goal import Goal, Method
-from edgepacb_server.calibration.certifying import Outcome, examine
+from edgepacb_server.calibration.certifying import Evidence, examine
 from edgepacb_server.calibration.sample import (
     Thinning,
     dependence_warnings,
@@ -29,7 +29,7 @@ from edgepacb_server.calibration.sample import (
 from edgepacb_server.calibration.split import require_frames
 from edgepacb_server.calibration.tuning.paper import linear_vote
 from edgepacb_server.models import ModelOptions, load_model
-from edgepacb_server.models.base import Output
+from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.tasks.classify import Ints
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def calibrate(
     protect: Mapping[Any, float] | None = None,
     threshold: Mapping[Any, float] | None = None,
     class_names: Sequence[str] | str | os.PathLike[str] | None = None,
-    scores: Output | None = None,
+    scores: ScoreKind | None = None,
     labels: Iterable[Label] | None = None,
     method: Method = Goal.method,
     codec: str | None = None,
@@ -152,7 +152,7 @@ def _true_columns(classifier: Classifier, labels: list[Label | None]) -> Ints | 
     return np.array([columns[label] for label in known])
 
 
-def _write_report(path: Path, outcome: Outcome, names: list[str]) -> None:
+def _write_report(path: Path, outcome: Evidence, names: list[str]) -> None:
     from edgepacb_server.report import write_report  # it draws on this package
 
     write_report(path, outcome, names)

@@ -17,15 +17,15 @@ from edgepacb_server.calibration.split import Split, require_frames, split
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
 from edgepacb_server.inference.replay import Endings
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.classify import Ints
 
 
-class Outcome(NamedTuple):
+class Evidence(NamedTuple):
     """A bundle and the evidence for it, which a report draws."""
 
     bundle: Bundle
-    tested: Part
+    tested: Subset
     chosen: Setting
     curve: list[Point]
 
@@ -44,13 +44,13 @@ def examine(
     truths: Ints | None = None,
     dependence: Sequence[str] = (),
     relative: bool | None = None,
-) -> Outcome:
+) -> Evidence:
     """`truths` has each frame's true column, and `dependence` the warnings that the frames are not independent.
 
     `relative` holds tuning to one kind of target, for comparing the two.
     """
     require_frames(len(frames), goal)
-    whole = Part.whole(classifier, frames, progress)
+    whole = Subset.whole(classifier, frames, progress)
     parts = split(whole, goal, in_blocks=bool(dependence))
     if goal.method == "pac-bayes":
         plan, paper = paper_plan(whole, parts.tuning, goal)
@@ -70,7 +70,7 @@ def examine(
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
     if truths is not None:
         certificate = replace(certificate, error_rate=_error_rate(whole.columns, truths, certificate))
-    return Outcome(Bundle(classifier, chosen.policy, chosen.stop, goal, certificate), parts.tested, chosen, curve)
+    return Evidence(Bundle(classifier, chosen.policy, chosen.stop, goal, certificate), parts.tested, chosen, curve)
 
 
 def _cheapest(plan: list[Stage], parts: Split, round_cost: float) -> tuple[Setting | None, list[Point]]:

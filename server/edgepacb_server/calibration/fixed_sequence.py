@@ -15,7 +15,7 @@ from edgepacb.policy import Policy
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.binomial import Constraint, passes
 from edgepacb_server.inference.replay import Endings, Trace
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.classify import Flags, Floats
 
 
@@ -52,7 +52,7 @@ class Setting(NamedTuple):
     point: Point
 
 
-def trial(plan: Iterable[Stage], tested: Part, limits: list[Constraint]) -> Iterator[Setting]:
+def trial(plan: Iterable[Stage], tested: Subset, limits: list[Constraint]) -> Iterator[Setting]:
     """The plan's settings, in order.
 
     After a failure the rest of that stage still comes, for a report to draw, since it costs no call of the model.

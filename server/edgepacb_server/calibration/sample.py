@@ -24,7 +24,7 @@ _NEAR = 0.25  # of the squared distance to the nearest stranger
 TOO_MANY_NEAR = 0.2
 
 
-class Sample(NamedTuple):
+class StagedFrames(NamedTuple):
     frames: Frame  # fitted, and mapped from a file that vanishes with the array
     names: list[str]
     labels: list[Label | None]
@@ -103,7 +103,7 @@ def name_of(item: Item) -> str:
     return item.name or f"frame {item.index}"
 
 
-def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: bool) -> Sample:
+def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: bool) -> StagedFrames:
     names, labels = [], []
     with tempfile.TemporaryFile() as file, progress_bar("reading frames" if progress else None, count) as advance:
         for item in items:
@@ -119,7 +119,7 @@ def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: b
             names.append(name_of(item))
             labels.append(item.label)
             advance(1)
-        return Sample(np.memmap(file, spec.dtype, "r", shape=(len(names), *spec.shape)), names, labels)
+        return StagedFrames(np.memmap(file, spec.dtype, "r", shape=(len(names), *spec.shape)), names, labels)
 
 
 def near_duplicate_share(frames: Frame, order: Frame | None = None) -> float:

@@ -14,7 +14,7 @@ from edgepacb_server.bundle.certificate import percent
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import Constraint, allowed_flips, constraints, frames_needed
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.classify import Ints
 
 _SEED = 0
@@ -29,13 +29,13 @@ _SHORTFALL = 0.01  # the chance, at worst, that tuning takes frames of a protect
 
 @dataclass(frozen=True)
 class Split:
-    tuning: Part
+    tuning: Subset
     budgets: dict[int | None, float]  # for each constraint, the flip rate that tuning should aim at
-    tested: Part
+    tested: Subset
     constraints: list[Constraint]  # over `tested`; the first is the overall one
 
 
-def split(whole: Part, goal: Goal, *, in_blocks: bool = False) -> Split:
+def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
     """`in_blocks` keeps neighbours together, so that near-duplicates of the tuning frames are not tested."""
     require_enough(whole, goal)
     order = _shuffled(len(whole), len(whole) // _BLOCKS if in_blocks else 1)
@@ -61,7 +61,7 @@ def require_frames(count: int, goal: Goal) -> None:
         )
 
 
-def require_enough(whole: Part, goal: Goal) -> None:
+def require_enough(whole: Subset, goal: Goal) -> None:
     require_frames(len(whole), goal)
     for column, eta in goal.protect.items():
         count, needed = np.count_nonzero(whole.columns == column), frames_needed(eta, goal.delta)

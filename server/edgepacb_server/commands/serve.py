@@ -24,12 +24,12 @@ from edgepacb.system import systemd
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import add_goal_arguments, cold_start
 from edgepacb_server.serving.allowlist import AllowList
-from edgepacb_server.serving.guarantee.state import State
+from edgepacb_server.serving.guarantee.state import StateStore
 from edgepacb_server.serving.guarantee.warden import OnDrift, Orders, Warden
-from edgepacb_server.serving.listener import Gate, Lock
+from edgepacb_server.serving.listener import Keys, Listener
 from edgepacb_server.serving.monitoring.routes import Monitor
 from edgepacb_server.serving.reloading import Reloader, warmed
-from edgepacb_server.serving.results.outputs import Outlets, Publisher
+from edgepacb_server.serving.results.outputs import Outputs, Publisher
 from edgepacb_server.serving.results.store import Results
 from edgepacb_server.serving.server import Server, max_message
 
@@ -86,18 +86,20 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
     bundle = warmed(cold_start(args.bundle, args) if args.cold_start else _load(Path(args.bundle)))
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())
-        gate = stack.enter_context(closing(Gate(context, bind, lock, max_message(bundle.policy.spec))))
+        listener = stack.enter_context(closing(Listener(context, bind, lock, max_message(bundle.policy.spec))))
         results = args.results and stack.enter_context(closing(Results(args.results)))
         publisher = args.publish and stack.enter_context(closing(Publisher(context, Endpoint.parse(args.publish))))
-        outlets = Outlets(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
+        outputs = Outputs(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
         secret = hashlib.sha256(b"edgepacb audits" + lock.pair.secret).digest() if lock else state.audit_secret
         orders = Orders(args.on_drift, args.audit_rate, secret, args.gather_gap)
-        server = Server(gate, outlets, bundle, lambda base: Warden(base, state, orders), reloader, args.max_open_frames)
+        server = Server(
+            listener, outputs, bundle, lambda base: Warden(base, state, orders), reloader, args.max_open_frames
+        )
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
-        yield server, Addresses(gate.address.url, metrics, publish)
+        yield server, Addresses(listener.address.url, metrics, publish)
 
 
 def _allow_many_connections() -> None:
@@ -109,10 +111,10 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
-def _lock(args: argparse.Namespace) -> Lock | None:
+def _lock(args: argparse.Namespace) -> Keys | None:
     if (args.key is None) != (args.allow is None):
         raise UsageError("--key and --allow go together: the server's secret key, and the folder of sensors' keys")
-    return Lock(keys.read_pair(args.key), AllowList(args.allow)) if args.key else None
+    return Keys(keys.read_pair(args.key), AllowList(args.allow)) if args.key else None
 
 
 def _check(args: argparse.Namespace, bind: Endpoint) -> None:
@@ -142,19 +144,19 @@ def _load(path: Path) -> Bundle:
     return Bundle.load(path)
 
 
-def _state(args: argparse.Namespace, stack: ExitStack) -> State:
+def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:
     if args.state:
-        return State(args.state)
+        return StateStore(args.state)
     beside = args.results or (args.bundle if Path(args.bundle).is_file() else "edgepacb")
     folder = Path(f"{beside}.state")
     try:
-        return State(folder)
+        return StateStore(folder)
     except StorageError as error:  # read-only, or another server's. An alarm in it must still be heeded
         logger.warning("%s. This server works on a copy that it will not keep; give it a --state of its own", error)
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgepacb-")))
         for path in [*folder.glob("state.db*"), *folder.glob("*.bundle")]:
             shutil.copyfile(path, copy / path.name)
-        return State(copy)
+        return StateStore(copy)
 
 
 def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> Monitor | None:

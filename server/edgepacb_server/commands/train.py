@@ -19,7 +19,7 @@ from edgepacb_server import bounds
 from edgepacb_server.learners import GaussianProcess, MinCq
 from edgepacb_server.learners.base import PairwiseClassifier
 from edgepacb_server.learners.kernels import KERNELS, KernelName
-from edgepacb_server.learners.sample import Labelled, Sample, draw_sample
+from edgepacb_server.learners.sample import LabelledFrames, TrainingSample, draw_sample
 from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.trained import TrainedModel
 
@@ -99,7 +99,7 @@ def _estimator(args: argparse.Namespace) -> PairwiseClassifier:
 
 
 def _risks(
-    estimator: PairwiseClassifier, model: TrainedModel, sample: Sample, delta: float, *, independent: bool
+    estimator: PairwiseClassifier, model: TrainedModel, sample: TrainingSample, delta: float, *, independent: bool
 ) -> dict[str, Any]:
     """A figure is None where it cannot be had. No bound holds on frames that overlap."""
     held_out, errors = len(sample.held_out.labels), _errors(model, sample.held_out)
@@ -118,11 +118,11 @@ def _risks(
     }
 
 
-def _errors(model: TrainedModel, part: Labelled) -> int:
+def _errors(model: TrainedModel, part: LabelledFrames) -> int:
     return int(np.sum(np.array(model.classes)[model.scores(part.frames).argmax(axis=1)] != part.labels))
 
 
-def _in_words(result: dict[str, Any], sample: Sample) -> str:
+def _in_words(result: dict[str, Any], sample: TrainingSample) -> str:
     learner = f"MinCq with the {result['kernel']} kernel" if result["learner"] == "mincq" else "a Gaussian process"
     frames = f"all {result['frames']:,} frames"
     if result["samples"] < result["frames"]:

@@ -25,7 +25,7 @@ class CompressedFrameError(ModelError):
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     classifier: Classifier
     frames: Frame  # all the calibration frames, perhaps mapped from a file
     positions: Ints

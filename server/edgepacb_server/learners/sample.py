@@ -28,19 +28,19 @@ _FEWEST = 16  # frames that must fit within MAX_VALUES
 logger = logging.getLogger(__name__)
 
 
-class Labelled(NamedTuple):
+class LabelledFrames(NamedTuple):
     frames: Frame
     labels: NDArray[Any]
 
 
-class Sample(NamedTuple):
+class TrainingSample(NamedTuple):
     spec: FrameSpec
-    training: Labelled
-    held_out: Labelled  # some of the frames that training left over, if any
+    training: LabelledFrames
+    held_out: LabelledFrames  # some of the frames that training left over, if any
     available: int  # labelled frames in the source
 
 
-def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | None = None) -> Sample:
+def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | None = None) -> TrainingSample:
     """At most `size` frames to train on, and fewer if they are large. Frames are fitted to `shape`, if it is given."""
     require_an_end(source)
     items = _labelled(source)
@@ -74,7 +74,9 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
             f"{size:,} drawn; raise --samples, or leave it out with --classes"
         )
     frames, labels = np.stack([frame for frame, _ in kept]), _one_type([label for _, label in kept])
-    return Sample(spec, Labelled(frames[:size], labels[:size]), Labelled(frames[size:], labels[size:]), seen.total())
+    return TrainingSample(
+        spec, LabelledFrames(frames[:size], labels[:size]), LabelledFrames(frames[size:], labels[size:]), seen.total()
+    )
 
 
 def _labelled(source: Source) -> Iterator[Item]:

@@ -11,8 +11,8 @@ from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Model, Scores
-from edgepacb_server.models.feed import Feed
 from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.preprocessing import Preprocessor
 
 # A network's activations are many times its input, so both limits are modest.
 _MOST_FRAMES = 256
@@ -30,7 +30,7 @@ class Adapter(Model):
         self._columns: int | None = None
 
     @abstractmethod
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         """The way in for frames of this shape."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class Adapter(Model):
         parts = [self._score(feed, frames[start : start + step]) for start in range(0, len(frames), step)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _score(self, feed: Feed, frames: Frame) -> Scores:
+    def _score(self, feed: Preprocessor, frames: Frame) -> Scores:
         count = len(frames)
         layout = feed.layout_for(frames.shape[1:])
         if layout.batch and count < layout.batch:

@@ -10,14 +10,14 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 
 Scores: TypeAlias = NDArray[np.float64]
-Output: TypeAlias = Literal["logits", "probabilities", "margins"]
+ScoreKind: TypeAlias = Literal["logits", "probabilities", "margins"]
 
 
 class Model(ABC):
     """Turns a batch of frames, in their own shape and type, into a row of scores for each. Threads may share it."""
 
     classes: tuple[Label, ...] | None = None  # each class's own value, where the model names them
-    output: Output | None = None  # what the scores are, where the model says; margins have no probability
+    output: ScoreKind | None = None  # what the scores are, where the model says; margins have no probability
 
     @abstractmethod
     def scores(self, frames: Frame) -> Scores:

@@ -14,8 +14,8 @@ from edgepacb.frames import Frame
 from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Scores
-from edgepacb_server.models.feed import FEED_OPTIONS, Feed
 from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.preprocessing import FEED_OPTIONS, Preprocessor
 from edgepacb_server.models.python import PythonModel
 
 logger = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ class EstimatorModel(PythonModel):
         self.classes = self._read_classes()
         self._features: int | None = getattr(estimator, "n_features_in_", None)
         self._column_names = getattr(estimator, "feature_names_in_", None)
-        self._shaped = Feed(None, "float64", options, unit_range=False)
+        self._shaped = Preprocessor(None, "float64", options, unit_range=False)
         flat = replace(options, layout="nf")
-        self._flat = Feed((None, self._features), "float64", flat, unit_range=False)
+        self._flat = Preprocessor((None, self._features), "float64", flat, unit_range=False)
         self._wants_flat = False
 
         self.output = "margins"
@@ -83,7 +83,7 @@ class EstimatorModel(PythonModel):
         values = (value.item() if isinstance(value, np.generic) else value for value in classes)
         return tuple(value if isinstance(value, int | float | str) else str(value) for value in values)
 
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         if self.options.layout not in (None, "nf"):
             return self._shaped
         if self._wants_flat or self.options.layout or not shape:

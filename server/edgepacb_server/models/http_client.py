@@ -24,7 +24,7 @@ MAX_ANSWER_BYTES = 32 << 20
 _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
-class Endpoint:
+class HttpClient:
     """Threads may share it. `url` is free of credentials, and is the only form that is shown or stored."""
 
     def __init__(self, url: str, timeout: float) -> None:

@@ -20,7 +20,7 @@ _RGB = 3
 _FEW = 16  # an axis no longer than this is taken for a window's channels, as in `FrameSpec.of`
 
 
-class Layout(NamedTuple):
+class InputLayout(NamedTuple):
     """One reading of a model's input."""
 
     axes: str
@@ -65,13 +65,13 @@ class InputShape:
                 f"choose from {', '.join(_BY_RANK[len(dims)])}"
             )
         names = (layout,) if layout else _UNCHANGED if dims is None else _BY_RANK[len(dims)]
-        self._layouts = [Layout(name, dims or (None,) * len(name)) for name in names]
+        self._layouts = [InputLayout(name, dims or (None,) * len(name)) for name in names]
         self._unknown = dims is None and not layout
 
     def __str__(self) -> str:
         return "×".join(str(size or "?") for size in self._dims) if self._dims else self._stated or "of unknown shape"
 
-    def layout_for(self, shape: Shape) -> Layout:
+    def layout_for(self, shape: Shape) -> InputLayout:
         if self._unknown:
             return self._layouts[len(shape) - 1]
         for layout in self._layouts:
@@ -122,7 +122,7 @@ class InputShape:
             return (height, width, *sample.shape[2:])
         return (height, width) if channels == 1 else (height, width, channels)
 
-    def _image_layout(self) -> Layout | None:
+    def _image_layout(self) -> InputLayout | None:
         """None for a flat input, which tells nothing of height and width."""
         if "f" in self._layouts[0].axes:
             return None
@@ -156,7 +156,7 @@ class InputShape:
             )
         return known[:-1] if known[-1] == 1 else known
 
-    def _likely_layout(self) -> Layout | None:
+    def _likely_layout(self) -> InputLayout | None:
         """Of three axes, a short one is the channels. None if the sizes are too few to tell."""
         dims = self._layouts[0].dims
         if None in dims[1:]:
@@ -168,7 +168,7 @@ class InputShape:
             name = "chw" if dims[0] == _RGB else "hwc" if dims[2] == _RGB and dims[0] == dims[1] else None
         if name is None:
             raise self._ambiguous(_BY_RANK[3])
-        return Layout(name, dims)
+        return InputLayout(name, dims)
 
     def _ambiguous(self, layouts: tuple[str, ...]) -> UsageError:
         choices = " or ".join(layouts)

@@ -10,8 +10,8 @@ from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Model
 from edgepacb_server.models.estimator import EstimatorModel, is_estimator
-from edgepacb_server.models.feed import Feed
 from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.preprocessing import Preprocessor
 from edgepacb_server.models.python import CallableModel, import_object
 from edgepacb_server.models.remote import RemoteModel
 
@@ -117,5 +117,5 @@ def _trained(estimator: Any, options: ModelOptions, sample: FrameSpec | None) ->
         raise ModelError(f"the {name} is not fitted; call its fit method first")
     if not (sample or options.shape):
         raise UsageError(f"a {name} does not know its frames' shape; give --shape, and --dtype unless 8-bit images")
-    feed = Feed((None, estimator.n_features_in_), None, options, unit_range=False)
+    feed = Preprocessor((None, estimator.n_features_in_), None, options, unit_range=False)
     return TrainedModel(estimator, feed.spec_for(sample))

@@ -18,14 +18,14 @@ from edgepacb.frames import FrameSpec
 from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, choose_output, describe
-from edgepacb_server.models.base import Output
-from edgepacb_server.models.feed import FEED_OPTIONS, Feed
+from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
+from edgepacb_server.models.preprocessing import FEED_OPTIONS, Preprocessor
 
 logger = logging.getLogger(__name__)
 
 _TYPES = {f"tensor({name})": name for name in INPUT_TYPES} | {"tensor(float)": "float32", "tensor(double)": "float64"}
-_LAST_STEPS: dict[str, Output] = {"Softmax": "probabilities", "Sigmoid": "probabilities", "LogSoftmax": "logits"}
+_LAST_STEPS: dict[str, ScoreKind] = {"Softmax": "probabilities", "Sigmoid": "probabilities", "LogSoftmax": "logits"}
 _RESHAPES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "ZipMap")
 _FATAL_ONLY = 4  # onnxruntime would log each error that it also raises
 
@@ -96,7 +96,7 @@ class OnnxModel(Adapter):
             logger.warning("%s gets pixels in [0, 1]. If it was fitted on 0 to 255, give --input-divisor 1", self.name)
         return spec
 
-    def _read_input(self) -> tuple[str, Feed]:
+    def _read_input(self) -> tuple[str, Preprocessor]:
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _TYPES:
             found = ", ".join(f"{each.name}: {each.type}" for each in inputs) or "none"
@@ -105,9 +105,9 @@ class OnnxModel(Adapter):
                 "export it with the frame as its only input, or wrap it in a function"
             )
         dims = tuple(size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape)
-        return inputs[0].name, Feed(dims or None, _TYPES[inputs[0].type], self.options, unit_range=True)
+        return inputs[0].name, Preprocessor(dims or None, _TYPES[inputs[0].type], self.options, unit_range=True)
 
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         return self._feed
 
     def _run(self, tensor: NDArray[Any]) -> object:

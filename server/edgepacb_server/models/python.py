@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, describe
-from edgepacb_server.models.feed import Feed
 from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.preprocessing import Preprocessor
 
 
 def import_object(reference: str) -> object:
@@ -60,9 +60,9 @@ class CallableModel(PythonModel):
     def __init__(self, function: Any, reference: str | None, options: ModelOptions) -> None:
         options.allow_only(("shape", "dtype", "model_batch"), "a function, which prepares its own input")
         super().__init__(function, reference, options)
-        self._feed = Feed(None, None, options, unit_range=False)
+        self._feed = Preprocessor(None, None, options, unit_range=False)
 
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         return self._feed
 
     def _run(self, tensor: NDArray[Any]) -> object:

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, choose_output
-from edgepacb_server.models.feed import Feed
-from edgepacb_server.models.http_client import Endpoint
+from edgepacb_server.models.http_client import HttpClient
 from edgepacb_server.models.layouts import Dims
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
+from edgepacb_server.models.preprocessing import Preprocessor
 
 _DEFAULT_TIMEOUT = 30.0
 _DATATYPES = {name: name.replace("float", "fp").upper() for name in INPUT_TYPES}
@@ -27,15 +27,15 @@ class Signature(NamedTuple):
 
 
 class RemoteModel(Adapter):
-    def __init__(self, endpoint: Endpoint, signature: Signature, options: ModelOptions) -> None:
+    def __init__(self, endpoint: HttpClient, signature: Signature, options: ModelOptions) -> None:
         super().__init__(endpoint.url, options)
         self._endpoint = endpoint
         self._signature = signature
-        self._feed = Feed(signature.dims, signature.input_type, options, unit_range=True)
+        self._feed = Preprocessor(signature.dims, signature.input_type, options, unit_range=True)
 
     @classmethod
     def connect(cls, url: str, options: ModelOptions) -> Self:
-        endpoint = Endpoint(url, options.model_timeout or _DEFAULT_TIMEOUT)
+        endpoint = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
         metadata = endpoint.call()
         try:
             signature = _read_signature(endpoint.url, metadata, options)
@@ -53,10 +53,10 @@ class RemoteModel(Adapter):
     @classmethod
     def unpack(cls, url: str, signature: list[Any], options: ModelOptions) -> Self:
         input_name, input_type, dims, output_name = signature
-        endpoint = Endpoint(url, options.model_timeout or _DEFAULT_TIMEOUT)
+        endpoint = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
         return cls(endpoint, Signature(input_name, input_type, tuple(dims) or None, output_name), options)
 
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Feed:
+    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         return self._feed
 
     def _run(self, tensor: NDArray[Any]) -> object:

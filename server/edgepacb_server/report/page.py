@@ -14,8 +14,8 @@ from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
 from edgepacb_server.bundle.certificate import Certificate, amount, percent
 from edgepacb_server.calibration import baseline
-from edgepacb_server.calibration.certifying import Outcome
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.calibration.certifying import Evidence
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.report.chart import HEADROOM, Series, chart
 from edgepacb_server.report.pictures import picture
 
@@ -27,7 +27,7 @@ _CLASSES_SHOWN = 30
 _CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def write_report(path: Path, outcome: Outcome, names: Sequence[str]) -> None:
+def write_report(path: Path, outcome: Evidence, names: Sequence[str]) -> None:
     """`names` has one for each calibration frame."""
     bundle = outcome.bundle
     assert bundle.certificate is not None
@@ -63,7 +63,7 @@ def _headline(certificate: Certificate) -> str:
     return f'<div class="figures">{cards}</div>'
 
 
-def _certificate(outcome: Outcome, certificate: Certificate) -> str:
+def _certificate(outcome: Evidence, certificate: Certificate) -> str:
     statements = "".join(f"<p>{_text(line)}</p>" for line in certificate.statements())
     warnings = "".join(f'<p class="bad">Warning: {_text(warning)}</p>' for warning in certificate.warnings)
     assumptions = "".join(f"<li>{_text(assumption)}</li>" for assumption in certificate.assumptions)
@@ -81,7 +81,7 @@ def _certificate(outcome: Outcome, certificate: Certificate) -> str:
     return f'{statements}{warnings}<p>It assumes:</p><ul>{assumptions}</ul><table class="facts">{rows}</table>'
 
 
-def _trade_off(outcome: Outcome, certificate: Certificate) -> str:
+def _trade_off(outcome: Evidence, certificate: Certificate) -> str:
     spots = [(point.code_length, point.flip_rate) for point in outcome.curve]
     passed = sum(point.passed for point in outcome.curve)
     series = [Series("settings that passed", "ours", spots[:passed])]
@@ -99,7 +99,7 @@ def _trade_off(outcome: Outcome, certificate: Certificate) -> str:
     return f'{drawing}<p class="soft">{note}</p>'
 
 
-def _jpeg_series(part: Part, eta: float) -> list[Series]:
+def _jpeg_series(part: Subset, eta: float) -> list[Series]:
     files, scans = [], []
     for quality in _JPEG_QUALITIES:
         degrade = partial(baseline.through_jpeg, quality=quality, sampling="444" if quality > 90 else "420")
@@ -113,7 +113,7 @@ def _jpeg_series(part: Part, eta: float) -> list[Series]:
     return [Series("JPEG at fixed qualities", "jpeg", files), Series("JPEG without its header", "headerless", scans)]
 
 
-def _rungs(outcome: Outcome) -> str:
+def _rungs(outcome: Evidence) -> str:
     policy, rounds = outcome.bundle.policy, outcome.chosen.endings.rounds
     heads = ["original"]
     for number, target in enumerate(policy.ladder, 1):
@@ -134,7 +134,7 @@ def _rungs(outcome: Outcome) -> str:
     return note + _table(heads, rows, "rungs")
 
 
-def _flipped(outcome: Outcome, names: Sequence[str]) -> str:
+def _flipped(outcome: Evidence, names: Sequence[str]) -> str:
     tested, endings = outcome.tested, outcome.chosen.endings
     rows = np.flatnonzero(endings.columns != tested.columns)
     if not rows.size:
@@ -151,7 +151,7 @@ def _flipped(outcome: Outcome, names: Sequence[str]) -> str:
     return f'{note}<div class="pairs">{"".join(pairs)}</div>'
 
 
-def _classes(outcome: Outcome) -> str:
+def _classes(outcome: Evidence) -> str:
     originals, bundle = outcome.tested.columns, outcome.bundle
     names, protect = bundle.classifier.class_names, bundle.goal.protect
     frames = np.bincount(originals, minlength=len(names))
@@ -174,7 +174,7 @@ def _classes(outcome: Outcome) -> str:
     return note + _table(["class", "frames", "flips", "rate", "protected"], rows, "classes")
 
 
-def _original(outcome: Outcome, row: int) -> Frame:
+def _original(outcome: Evidence, row: int) -> Frame:
     return np.array(outcome.tested.frames[outcome.tested.positions[row]])
 
 
@@ -187,7 +187,7 @@ def _decodings(policy: Policy, frame: Frame) -> Iterator[tuple[Frame, int]]:
 
 
 def _figure(
-    outcome: Outcome,
+    outcome: Evidence,
     frame: Frame,
     original: Frame,
     column: int,

@@ -26,7 +26,7 @@ _LAST_WORDS_MS = 200
 _quiet = logging.Logger("zmq.auth", logging.ERROR)
 
 
-class Lock(NamedTuple):
+class Keys(NamedTuple):
     pair: KeyPair
     allowed: AllowList
 
@@ -42,8 +42,8 @@ class Departure(NamedTuple):
     connection: int
 
 
-class Gate:
-    def __init__(self, context: Context, bind: Endpoint, lock: Lock | None, max_message: int) -> None:
+class Listener:
+    def __init__(self, context: Context, bind: Endpoint, lock: Keys | None, max_message: int) -> None:
         self.max_message = max_message
         self.lock = lock
         self._socket = context.socket(zmq.ROUTER)
@@ -110,7 +110,7 @@ class Gate:
         key = str(part.get("User-Id")) if self.lock else ""
         return Arrival(route, key, int(part.get(zmq.SRCFD)), part.bytes if last is part else None)
 
-    def _require_keys(self, context: Context, lock: Lock) -> ThreadAuthenticator:
+    def _require_keys(self, context: Context, lock: Keys) -> ThreadAuthenticator:
         authenticator = ThreadAuthenticator(context, log=_quiet)
         authenticator.start()
         authenticator.configure_curve_callback(_DOMAIN, lock.allowed)

@@ -15,10 +15,10 @@ from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.serving.batch import Batch
 from edgepacb_server.serving.guarantee.warden import Warden
-from edgepacb_server.serving.listener import Arrival, Gate
+from edgepacb_server.serving.listener import Arrival, Listener
 from edgepacb_server.serving.reloading import Reloader
-from edgepacb_server.serving.results.outputs import Outlets
-from edgepacb_server.serving.session_table import Roster
+from edgepacb_server.serving.results.outputs import Outputs
+from edgepacb_server.serving.session_table import SessionTable
 
 logger = logging.getLogger(__name__)
 
@@ -41,16 +41,16 @@ def max_message(spec: FrameSpec) -> int:
 class Server:
     def __init__(
         self,
-        gate: Gate,
-        outlets: Outlets,
+        listener: Listener,
+        outputs: Outputs,
         bundle: Bundle,
         make_warden: Callable[[Bundle], Warden],
         reloader: Reloader | None,
         window: int | None,
     ) -> None:
-        self.gate, self.warden = gate, make_warden(bundle)
-        self.roster = Roster(gate, self.warden.bundle, window)
-        self._outlets, self._make_warden, self._reloader = outlets, make_warden, reloader
+        self.listener, self.warden = listener, make_warden(bundle)
+        self.table = SessionTable(listener, self.warden.bundle, window)
+        self._outputs, self._make_warden, self._reloader = outputs, make_warden, reloader
         self._former: Warden | None = None  # for frames that were in flight when the bundle was replaced
         self._batch: Batch | None = None  # kept until it is committed and answered
         self._batch_size = 4
@@ -65,7 +65,7 @@ class Server:
         """Why the server is not fit to serve, or empty. Any thread may ask."""
         if time.monotonic() - self._turned_at > _STALLED_SECONDS:
             return f"the server has been stuck for over {_STALLED_SECONDS:.0f} s, probably in the model"
-        return "the server is shutting down" if self.roster.draining else self.roster.trouble
+        return "the server is shutting down" if self.table.draining else self.table.trouble
 
     def drain(self) -> None:
         """Have `run` finish the open frames and return. A signal handler may call this."""
@@ -89,38 +89,38 @@ class Server:
                 self._probe(now)
                 if "model" not in self._troubles:
                     self._work()
-            if self.warden.bundle is not self.roster.bundle:
-                self.roster.serve(self.warden.bundle)
+            if self.warden.bundle is not self.table.bundle:
+                self.table.serve(self.warden.bundle)
 
     def _drained(self) -> bool:
         if self._drain_until is None:
             return False
-        if not self.roster.draining:
+        if not self.table.draining:
             logger.info("finishing the open frames")
-            self.roster.drain()
-        sessions = self.roster.sessions.values()
+            self.table.drain()
+        sessions = self.table.sessions.values()
         return time.monotonic() > self._drain_until or not any(session.end.open_frames for session in sessions)
 
     def _listen(self) -> None:
         began = time.monotonic()
-        busy = (self._batch or self.roster.busy) and began >= self._retry_at
+        busy = (self._batch or self.table.busy) and began >= self._retry_at
         until = None
-        for event in self.gate.receive(0.0 if busy else _IDLE_WAIT):
-            self.roster.handle(event)
+        for event in self.listener.receive(0.0 if busy else _IDLE_WAIT):
+            self.table.handle(event)
             until = until or time.monotonic() + _LISTEN_SECONDS
             if time.monotonic() > until and isinstance(event, Arrival):  # a departure may have an arrival behind it
                 break
 
     def _work(self) -> None:
         began, fresh = time.monotonic(), self._batch is None
-        if self._batch is None and not self.roster.busy:
+        if self._batch is None and not self.table.busy:
             return
-        batch = self._batch = self._batch or Batch(self.roster.busy, self._batch_size, self.warden.is_audited)
+        batch = self._batch = self._batch or Batch(self.table.busy, self._batch_size, self.warden.is_audited)
         try:
             batch.classify()
             self.warden.observe(batch)
             certified = any(warden.vouches_for(batch.bundle) for warden in (self.warden, self._former) if warden)
-            self._outlets.take(batch, certified)
+            self._outputs.take(batch, certified)
         except ModelError as error:
             self._model_failed(batch, error)
             return
@@ -137,11 +137,11 @@ class Server:
     def _answer(self, batch: Batch, certified: bool) -> None:
         for session, cases, audits in batch.shares:
             if cases and not session.closed:
-                self.roster.send(session, session.answer(cases, certified))
+                self.table.send(session, session.answer(cases, certified))
             if audits and not session.closed:
-                self.roster.send(session, session.release(audits))
+                self.table.send(session, session.release(audits))
             if session.has_work and not session.closed:
-                self.roster.busy.setdefault(session.route, session)
+                self.table.busy.setdefault(session.route, session)
 
     def _model_failed(self, batch: Batch, error: ModelError) -> None:
         if batch.bundle.classifier is self.warden.bundle.classifier:
@@ -149,7 +149,7 @@ class Server:
             return
         self._batch = None
         for share in batch.shares:  # their model has been replaced, so they can start again under the new one
-            self.roster.close(share.session, m.Refusal("its model was replaced", lasting=False))
+            self.table.close(share.session, m.Refusal("its model was replaced", lasting=False))
 
     def _probe(self, now: float) -> None:
         """Also while idle, so that the health check fails when the model does, and a swapped model is noticed."""
@@ -169,11 +169,11 @@ class Server:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
         elif self._troubles.pop(kind, None):
             logger.info("the %s works again", kind)
-        self.roster.trouble = "; ".join(self._troubles.values())
+        self.table.trouble = "; ".join(self._troubles.values())
 
     def _keep_house(self) -> None:
-        self.roster.sweep()
-        self._outlets.tend()
+        self.table.sweep()
+        self._outputs.tend()
         self.warden.tend()
         try:
             if self._reloader and (bundle := self._reloader.poll()):
@@ -185,7 +185,7 @@ class Server:
         if bundle.id == self.warden.base.id:
             logger.info("bundle %s is served already", bundle.id)
             return
-        if max_message(bundle.policy.spec) > self.gate.max_message:
+        if max_message(bundle.policy.spec) > self.listener.max_message:
             raise InputError("its frames are larger than the socket was opened for; restart the server")
         self._former, self.warden = self.warden, self._make_warden(bundle)
         logger.info("now serving bundle %s", bundle.id)

@@ -12,7 +12,7 @@ from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.receiving import OpenFrame, Verdict
 from edgepacb_server.serving.listener import Arrival
-from edgepacb_server.serving.monitoring.counters import Tally
+from edgepacb_server.serving.monitoring.counters import SensorCounters
 
 
 class Identity(NamedTuple):
@@ -48,10 +48,12 @@ class AuditCase:
 
 
 class Session:
-    def __init__(self, arrival: Arrival, hello: m.Hello, tally: Tally, bundle: Bundle, end: ServerEnd) -> None:
+    def __init__(
+        self, arrival: Arrival, hello: m.Hello, counters: SensorCounters, bundle: Bundle, end: ServerEnd
+    ) -> None:
         self.route, self.key, self.connection = arrival.route, arrival.key, arrival.connection
         self.stream = hello.stream
-        self.tally, self.bundle, self.end = tally, bundle, end
+        self.counters, self.bundle, self.end = counters, bundle, end
         self.heard_at = time.monotonic()
         self.closed = False
         self._cases: dict[int, Case] = {}
@@ -71,7 +73,7 @@ class Session:
         cases = []
         for seq, part, opening in islice(self.end.turns, count):
             if opening:
-                identity = Identity(self.tally.sensor, self.stream, seq)
+                identity = Identity(self.counters.sensor, self.stream, seq)
                 self._cases[seq] = Case(identity, opening, OpenFrame(self.bundle.policy))
                 if self.bundle.certificate and is_audited(identity):
                     self._audits[seq] = AuditCase(identity)
@@ -81,7 +83,7 @@ class Session:
                 case.outcome = None
             except DecodeError as error:
                 case.outcome = f"the server cannot decode it: {error}"
-                self.tally.refused += 1
+                self.counters.refused += 1
             cases.append(case)
         return cases
 
@@ -94,9 +96,9 @@ class Session:
     def release(self, audits: list[AuditCase]) -> m.Release:
         for audit in audits:
             del self._audits[audit.identity.seq]
-            self.tally.audits += 1
-            self.tally.audit_flips += audit.flipped
-            self.tally.audit_bytes += len(audit.payload or b"")
+            self.counters.audits += 1
+            self.counters.audit_flips += audit.flipped
+            self.counters.audit_bytes += len(audit.payload or b"")
         return self.end.release([audit.identity.seq for audit in audits])
 
     def _answer(self, case: Case) -> m.Answer:
@@ -107,10 +109,10 @@ class Session:
         del self._cases[seq]
         if isinstance(outcome, str):
             self._audits.pop(seq, None)
-            self.tally.failed += 1
+            self.counters.failed += 1
             return outcome
-        self.tally.frames += 1
-        self.tally.payload_bytes += case.frame.code_length
+        self.counters.frames += 1
+        self.counters.payload_bytes += case.frame.code_length
         if audit := self._audits.get(seq):
             audit.column, audit.was_exact = outcome.column, case.frame.exact
         return m.Labelled(outcome.column, max(-m.MAX_SCORE, min(outcome.score, m.MAX_SCORE)), audit is not None)

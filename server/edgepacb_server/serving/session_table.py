@@ -10,17 +10,17 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol.server import ServerEnd
-from edgepacb.text import Murmur
+from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.listener import Arrival, Departure, Gate
-from edgepacb_server.serving.monitoring.counters import Tally
+from edgepacb_server.serving.listener import Arrival, Departure, Listener
+from edgepacb_server.serving.monitoring.counters import SensorCounters
 from edgepacb_server.serving.session import Session
 
 logger = logging.getLogger(__name__)
 
 MAX_SESSIONS = 1024
 SESSIONS_A_KEY = 16
-MAX_TALLIES = 4096
+MAX_SENSORS = 4096
 REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded")
 _OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
 _REVOKED = m.Refusal("this sensor's key is no longer allowed; copy its .pub file to the --allow folder", lasting=True)
@@ -30,18 +30,18 @@ def default_window(spec: FrameSpec) -> int:
     return max(1, min(_OPEN_SAMPLES // spec.size, 256))
 
 
-class Roster:
-    def __init__(self, gate: Gate, bundle: Bundle, window: int | None) -> None:
+class SessionTable:
+    def __init__(self, listener: Listener, bundle: Bundle, window: int | None) -> None:
         self.sessions: dict[bytes, Session] = {}  # by route
         self.busy: dict[bytes, Session] = {}  # those with work, in the order of their turn
-        self.tallies: dict[str, Tally] = {}
+        self.sensors: dict[str, SensorCounters] = {}
         self.refusals = Counter(dict.fromkeys(REFUSALS, 0))
         self.trouble = ""  # why frames are waiting; pings are answered with it
         self.draining = False
-        self._gate, self._window = gate, window
-        self._complaints = Murmur(logger)
-        for key, name in list(gate.lock.allowed.names.items() if gate.lock else ())[:MAX_TALLIES]:
-            self._tally(key, name)  # so that a sensor that never comes back is seen to be missing
+        self._listener, self._window = listener, window
+        self._complaints = ThrottledLog(logger)
+        for key, name in list(listener.lock.allowed.names.items() if listener.lock else ())[:MAX_SENSORS]:
+            self._counters(key, name)  # so that a sensor that never comes back is seen to be missing
         self.serve(bundle)
 
     def serve(self, bundle: Bundle) -> None:
@@ -72,8 +72,8 @@ class Roster:
             return
         reason = "oversized"
         try:
-            if len(event.data or b"") > self._gate.max_message:
-                raise ProtocolError(f"a message over the limit of {self._gate.max_message:,} bytes")
+            if len(event.data or b"") > self._listener.max_message:
+                raise ProtocolError(f"a message over the limit of {self._listener.max_message:,} bytes")
             reason = "malformed"
             if event.data is None:
                 raise ProtocolError("a message in several parts")
@@ -85,24 +85,24 @@ class Roster:
             self._refuse(event.route, reason, m.Refusal(f"refused: {error}", lasting))
 
     def send(self, session: Session, message: m.ServerMessage) -> None:
-        if not session.closed and not self._gate.send(session.route, message):
+        if not session.closed and not self._listener.send(session.route, message):
             self._refuse(session.route, "slow", m.Refusal("this sensor has left, or does not read its answers", False))
 
     def close(self, session: Session, refusal: m.Refusal | None = None) -> None:
         if session.closed:
             return
         session.closed = True
-        session.tally.sessions -= 1
+        session.counters.sessions -= 1
         del self.sessions[session.route]
         self.busy.pop(session.route, None)
         if refusal:
-            self._gate.send(session.route, refusal)
+            self._listener.send(session.route, refusal)
 
     def sweep(self) -> None:
         """End the sessions of revoked keys, and of sensors that vanished without closing their connection."""
-        if self._gate.lock:
-            self._gate.lock.allowed.refresh()
-        oldest = time.monotonic() - 3 * KEEPALIVE - self._gate.max_message / SLOWEST_LINK
+        if self._listener.lock:
+            self._listener.lock.allowed.refresh()
+        oldest = time.monotonic() - 3 * KEEPALIVE - self._listener.max_message / SLOWEST_LINK
         for session in list(self.sessions.values()):
             if not self._allowed(session.key):
                 self._refuse(session.route, "revoked", _REVOKED)
@@ -110,7 +110,7 @@ class Roster:
                 self.close(session, m.Refusal("the session was silent for too long", lasting=False))
 
     def _allowed(self, key: str) -> bool:
-        return self._gate.lock is None or key in self._gate.lock.allowed.names
+        return self._listener.lock is None or key in self._listener.lock.allowed.names
 
     def _dispatch(self, arrival: Arrival, session: Session | None, message: m.SensorMessage) -> None:
         if isinstance(message, m.Hello):
@@ -126,10 +126,10 @@ class Roster:
         elif isinstance(message, m.Audit):
             session.receive_audit(message)
         else:
-            session.tally.backlog, session.tally.dropped = message
+            session.counters.backlog, session.counters.dropped = message
             self.send(session, m.Notice(self.trouble))
-        session.heard_at, session.tally.last_heard = time.monotonic(), time.time()
-        session.tally.message_bytes += len(arrival.data or b"")
+        session.heard_at, session.counters.last_heard = time.monotonic(), time.time()
+        session.counters.message_bytes += len(arrival.data or b"")
         if session.has_work and not session.closed:
             self.busy.setdefault(session.route, session)
 
@@ -137,7 +137,7 @@ class Roster:
         sensor = arrival.key or hello.name
         self._make_room(arrival, sensor, hello.stream)
         if self.draining:
-            self._gate.send(arrival.route, m.Refusal("it is shutting down", lasting=False))
+            self._listener.send(arrival.route, m.Refusal("it is shutting down", lasting=False))
             return None
         if len(self.sessions) >= MAX_SESSIONS:
             refusal = m.Refusal(f"it has its limit of {MAX_SESSIONS} sensors; add a replica", lasting=False)
@@ -145,9 +145,9 @@ class Roster:
             return None
         policy = self.bundle.policy
         end = ServerEnd(hello, policy, self._window or default_window(policy.spec), self._classes)
-        name = self._gate.lock.allowed.names[arrival.key] if self._gate.lock else hello.name
-        session = self.sessions[arrival.route] = Session(arrival, hello, self._tally(sensor, name), self.bundle, end)
-        session.tally.sessions += 1
+        name = self._listener.lock.allowed.names[arrival.key] if self._listener.lock else hello.name
+        session = self.sessions[arrival.route] = Session(arrival, hello, self._counters(sensor, name), self.bundle, end)
+        session.counters.sessions += 1
         self.send(session, end.welcome)
         return session
 
@@ -155,7 +155,9 @@ class Roster:
         """A sensor that comes back replaces its old session, which a dead link may have left half open."""
         if same_route := self.sessions.get(arrival.route):
             self.close(same_route)
-        own = sorted((each for each in self.sessions.values() if each.tally.sensor == sensor), key=lambda s: s.heard_at)
+        own = sorted(
+            (each for each in self.sessions.values() if each.counters.sensor == sensor), key=lambda s: s.heard_at
+        )
         for session in own:
             if session.stream == stream:
                 self.close(session, m.Refusal("the same stream has connected again", lasting=False))
@@ -163,22 +165,22 @@ class Roster:
             refusal = m.Refusal(f"a key may have {SESSIONS_A_KEY} sessions; give each sensor its own", lasting=False)
             self._refuse(own[0].route, "crowded", refusal)
 
-    def _tally(self, sensor: str, name: str) -> Tally:
-        if sensor not in self.tallies and len(self.tallies) >= MAX_TALLIES:
-            gone = min((each for each in self.tallies.values() if not each.sessions), key=lambda t: t.last_heard)
-            del self.tallies[gone.sensor]
-        tally = self.tallies.setdefault(sensor, Tally(sensor, name))
-        tally.name, tally.backlog = name, 0
-        return tally
+    def _counters(self, sensor: str, name: str) -> SensorCounters:
+        if sensor not in self.sensors and len(self.sensors) >= MAX_SENSORS:
+            gone = min((each for each in self.sensors.values() if not each.sessions), key=lambda t: t.last_heard)
+            del self.sensors[gone.sensor]
+        counters = self.sensors.setdefault(sensor, SensorCounters(sensor, name))
+        counters.name, counters.backlog = name, 0
+        return counters
 
     def _refuse(self, route: bytes, reason: str, refusal: m.Refusal) -> None:
         self.refusals[reason] += 1
         session = self.sessions.get(route)
-        self._complaints.say(f"to {session.tally.name if session else 'a peer'}: {refusal.reason}")
+        self._complaints.warn(f"to {session.counters.name if session else 'a peer'}: {refusal.reason}")
         if session:
-            session.tally.refused += 1
+            session.counters.refused += 1
             self.close(session)
-        self._gate.send(route, refusal)
+        self._listener.send(route, refusal)
 
     def _renew_all(self) -> None:
         for session in list(self.sessions.values()):

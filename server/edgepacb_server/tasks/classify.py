@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from edgepacb.errors import UsageError
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.base import Output, Scores
+from edgepacb_server.models.base import ScoreKind, Scores
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
-OUTPUTS: tuple[Output, ...] = ("logits", "probabilities", "margins")
+OUTPUTS: tuple[ScoreKind, ...] = ("logits", "probabilities", "margins")
 
 _FLOOR = 1e-6  # added to probabilities, so that a forest's 0 and 1 have finite log-odds
 _SLACK = 1e-3  # how far rounding may take a probability outside [0, 1]
@@ -35,7 +35,7 @@ class Decision:
     the class nearest to firing. A tie goes to the first column.
     """
 
-    output: Output
+    output: ScoreKind
     thresholds: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -96,7 +96,7 @@ class Decision:
         return cls(packed[0], dict(packed[1]))
 
 
-def infer_output(scores: Scores) -> Output:
+def infer_output(scores: Scores) -> ScoreKind:
     """What a model that does not say must be giving. Rows need not sum to one: each class may have its own sigmoid."""
     return "probabilities" if -_SLACK <= scores.min() <= scores.max() <= 1 + _SLACK else "logits"
 

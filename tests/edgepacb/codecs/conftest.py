@@ -12,4 +12,4 @@ def _kernels_have_one_signature(monkeypatch):
         assert len(kernel.checked.signatures) == 1
         return result
 
-    monkeypatch.setattr(jit._Kernel, "__call__", call)
+    monkeypatch.setattr(jit._CompiledKernel, "__call__", call)

@@ -50,6 +50,6 @@ def test_warming_up_reaches_every_kernel():
         import gc
         from edgepacb.codecs import jit, warm_up
         warm_up()
-        print({len(each.checked.signatures) for each in gc.get_objects() if type(each) is jit._Kernel})
+        print({len(each.checked.signatures) for each in gc.get_objects() if type(each) is jit._CompiledKernel})
     """
     assert run("-c", script, cwd=ROOT, **os.environ).stdout == "{1}\n"

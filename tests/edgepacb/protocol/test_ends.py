@@ -20,7 +20,7 @@ POLICY = Policy(FrameSpec((8, 8), "uint8", "image"), "embedded", (60.0, 30.0), c
 CLASSES = [m.Class(0, "l", "left"), m.Class(1, "r", "right")]
 FRAMES = toy.frames(8, seed=3)
 LEFT, AUDITED = m.Labelled(0, 0.5, False), m.Labelled(1, 0.25, True)
-PART = m.Part(b"", 0, False)
+PART = m.WirePiece(b"", 0, False)
 
 
 def up(message):
@@ -91,7 +91,7 @@ def test_a_sensor_refuses_a_policy_whose_bytes_it_cannot_reproduce(change):
         (m.Pieces([PART], 0, []), "not asked for"),
         (opening(1), "out of order"),
         (opening(2, count=3), "open frames"),
-        (m.Pieces([], 2, [m.Opening(m.Part(bytes(100_000), 0, False), 0, None)]), "limit"),
+        (m.Pieces([], 2, [m.Opening(m.WirePiece(bytes(100_000), 0, False), 0, None)]), "limit"),
     ],
 )
 def test_the_server_refuses_pieces_out_of_turn(pieces, words):

@@ -10,13 +10,13 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 
 POLICY = Policy(FrameSpec((4, 2), "int16", "window", (1.0, 2.0)), "embedded", (2.0, 0.0), "v", b"p", True)
-OPENINGS = [m.Opening(m.Part(b"bc", 0, True), 1000, "é"), m.Opening(m.Part(b"", 7, False), 999, None)]
+OPENINGS = [m.Opening(m.WirePiece(b"bc", 0, True), 1000, "é"), m.Opening(m.WirePiece(b"", 7, False), 999, None)]
 
 # Version 1, byte for byte. Sensors in the field speak this, so it never changes.
 FROM_SENSOR = {
     "950001c4083132333435363738a173c400": m.Hello(b"12345678", "s", b""),
     "970193010200c4063412ffff0700c403616263cd012c92cd03e8ff92a2c3a9c0": m.Pieces(
-        [m.Part(b"a", 0x1234, False)], 300, OPENINGS
+        [m.WirePiece(b"a", 0x1234, False)], 300, OPENINGS
     ),
     "930205c40178": m.Audit(5, b"x"),
     "93030301": m.Ping(3, 1),

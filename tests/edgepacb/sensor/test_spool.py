@@ -6,7 +6,7 @@ import pytest
 
 from edgepacb import Agent, AgentTimeoutError, FrameError
 from edgepacb.errors import StorageError
-from edgepacb.sensor.queue import Backlog
+from edgepacb.sensor.queue import FrameQueue
 from edgepacb.sensor.spool import DiskSpool, charge
 from edgepacb.sources import Item
 from edgepacb.storage.archive import Archive
@@ -32,7 +32,7 @@ def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
 
 
 def test_a_backlog_is_read_a_few_megabytes_at_a_time(tmp_path):
-    with closing(Backlog(DiskSpool(tmp_path), 1 << 30)) as backlog:
+    with closing(FrameQueue(DiskSpool(tmp_path), 1 << 30)) as backlog:
         for position in range(5):
             backlog.offer(Item(FRAME, position, captured_at=0.0))
         assert [len(backlog.take(9, size)) for size in (0, 1, 2 * charge(FRAME), 10**9)] == [0, 1, 2, 2]
@@ -79,7 +79,7 @@ def test_at_the_limit_any_other_source_waits():
 
 def test_a_full_disk_accepts_nothing_that_it_cannot_keep(tmp_path, caplog):
     large = np.zeros(100_000, np.uint8)
-    with closing(Backlog(DiskSpool(tmp_path), 1 << 30)) as backlog:
+    with closing(FrameQueue(DiskSpool(tmp_path), 1 << 30)) as backlog:
         backlog.spool._database._connection.execute("PRAGMA max_page_count = 1")  # as SQLite meets a full disk
         with pytest.raises(StorageError, match="Free some disk space"):
             backlog.offer(Item(large, 0, captured_at=0.0))

@@ -212,5 +212,5 @@ def test_what_is_no_source_is_refused(source, message):
 
 
 def test_readers_are_imported_only_when_needed():
-    script = "import sys, edgepacb.sources, edgepacb.frames.fitting; print({'PIL', 'av', 'edgepacb_server'} & set(sys.modules))"
+    script = "import sys, edgepacb.sources; print({'PIL', 'av', 'edgepacb_server'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -76,24 +76,24 @@ def test_removing_a_key_cuts_its_live_connection_and_restoring_it_loses_nothing(
 @pytest.mark.parametrize("breakage", ["authenticator", "folder"])
 def test_the_allow_list_fails_closed(locked, keyring, breakage):
     if breakage == "authenticator":
-        locked.server.gate._authenticator.stop()
+        locked.server.listener._authenticator.stop()
     else:
         shutil.rmtree(keyring / "allowed")
-        eventually(lambda: not locked.server.gate.lock.allowed.names)
+        eventually(lambda: not locked.server.listener.lock.allowed.names)
     with Peer(locked.url, rcvtimeo=500, **credentials(keyring, "sensor")) as peer, pytest.raises(zmq.Again):
         peer.greet()
 
 
 def test_a_stolen_routing_id_inherits_no_session(locked, keyring):
     shutil.copy(keyring / "stranger.pub", keyring / "allowed")
-    eventually(lambda: len(locked.server.gate.lock.allowed.names) == 2)
+    eventually(lambda: len(locked.server.listener.lock.allowed.names) == 2)
     with Peer(locked.url, routing_id=b"same", **credentials(keyring, "sensor")) as owner:
         owner.greet()
         with Peer(locked.url, routing_id=b"same", rcvtimeo=300, **credentials(keyring, "stranger")) as thief:
             with pytest.raises(zmq.Again):
                 thief.greet()
             assert owner.ask(m.Ping(0, 0)) == m.Notice("")
-    eventually(lambda: not locked.server.roster.sessions)
+    eventually(lambda: not locked.server.table.sessions)
     with Peer(locked.url, routing_id=b"same", **credentials(keyring, "stranger")) as thief:
         assert "outside any session" in thief.ask(m.Ping(0, 0)).reason
 
@@ -130,21 +130,21 @@ def test_bad_messages_are_refused_and_counted(live):
 def test_an_oversized_message_is_refused_and_counted(live):
     with Peer(live.url) as peer:
         peer.greet()
-        assert "over the limit" in peer.ask(bytes(live.server.gate.max_message + 1)).reason
+        assert "over the limit" in peer.ask(bytes(live.server.listener.max_message + 1)).reason
     assert live.status()["refusals"]["oversized"] == 1
 
 
 def test_a_huge_message_is_cut_off_unread(live):
     with Peer(live.url) as peer:
         peer.greet()
-        peer.send(bytes(4 * live.server.gate.max_message))
-        eventually(lambda: not live.server.roster.sessions)
+        peer.send(bytes(4 * live.server.listener.max_message))
+        eventually(lambda: not live.server.table.sessions)
     assert live.status()["refusals"]["oversized"] == 0
 
 
 def test_a_sensor_that_never_reads_is_cut_off_and_harms_no_other(live):
     with Peer(live.url, rcvhwm=1, rcvbuf=1024) as deaf, Agent(live.url) as agent:
-        while not live.server.roster.refusals["slow"]:
+        while not live.server.table.refusals["slow"]:
             for _ in range(500):
                 deaf.send(m.Hello(bytes(8), "deaf", b""))
         assert agent.classify(FRAME).index == 0

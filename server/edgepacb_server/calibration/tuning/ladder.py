@@ -25,13 +25,13 @@ _FINER = 4.0  # the factor by which its safer twin lowers that rung
 _POWERS = (-10, -5, -2.5, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 
 
-class Plan(NamedTuple):
+class Candidate(NamedTuple):
     stages: list[Stage]
     cost: float  # as forecast
     target: float  # the rung at which most is decided
 
 
-def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_at: float) -> Plan:
+def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_at: float) -> Candidate:
     """The cheapest ladder at a flip rate of `budget`. Its τ starts where the forecast rate is `start_at`."""
     exact = forecaster.survey.exact_rung
 
@@ -50,10 +50,10 @@ def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_
     if rungs[-1] != exact:  # a safer twin goes first, so that a failure does not leave only the exact frame
         twin = replace(policy, ladder=(*policy.ladder[:-1], policy.ladder[-1] / _FINER))
         stages.insert(0, Stage(twin, forecast.stop, TAUS[forecast.tau_at(1.2 * forecast.risks[0]) <= TAUS]))
-    return Plan(stages, price(rungs), policy.ladder[(len(rungs) - 1) // 2])
+    return Candidate(stages, price(rungs), policy.ladder[(len(rungs) - 1) // 2])
 
 
-def one_round_plan(forecaster: Forecaster, budget: float) -> Plan:
+def one_round_plan(forecaster: Forecaster, budget: float) -> Candidate:
     """Single targets, from very fine to coarse, closest together where the test is forecast to fail."""
     policy = forecaster.survey.policy
     forecasts = [forecaster((rung,)) for rung in reversed(range(len(policy.ladder)))]
@@ -61,7 +61,7 @@ def one_round_plan(forecaster: Forecaster, budget: float) -> Plan:
     target = float(np.exp(np.interp(np.log(budget), risks, np.log(policy.ladder[::-1]))))
     cost = float(np.interp(np.log(budget), risks, [forecast.costs[0] for forecast in forecasts]))
     targets = [tried for power in _POWERS if (tried := target * 2.0**power) <= policy.ladder[0]]
-    return Plan(one_round_stages(policy, targets), cost, target)
+    return Candidate(one_round_stages(policy, targets), cost, target)
 
 
 def one_round_stages(policy: Policy, targets: Iterable[float]) -> list[Stage]:

@@ -19,7 +19,7 @@ from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.ladder import one_round_stages
 from edgepacb_server.calibration.tuning.survey import learned_policy
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models.trained import TrainedModel
 from edgepacb_server.tasks.classify import Floats
 
@@ -40,7 +40,7 @@ def linear_vote(classifier: Classifier) -> TrainedModel:
     return classifier.model
 
 
-def paper_plan(whole: Part, tuning: Part, goal: Goal) -> PaperPlan:
+def paper_plan(whole: Subset, tuning: Subset, goal: Goal) -> PaperPlan:
     model = linear_vote(whole.classifier)
     distances = _distances(model, whole)
     sigma2 = min(bounds.target_sigma2(distances, goal.eta, model.kl, goal.delta), 1e36)
@@ -59,7 +59,7 @@ def paper_plan(whole: Part, tuning: Part, goal: Goal) -> PaperPlan:
     return PaperPlan(stages, PaperFigures(len(whole), model.kl, sigma2, eta_s, b_eta, 0.0, forced_lower=True))
 
 
-def _distances(model: TrainedModel, part: Part) -> Floats:
+def _distances(model: TrainedModel, part: Subset) -> Floats:
     return np.concatenate([model.distances(batch) for batch in part.batches()])
 
 

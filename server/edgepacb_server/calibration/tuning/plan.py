@@ -12,10 +12,10 @@ from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.forecast import fit_forecaster
-from edgepacb_server.calibration.tuning.ladder import TAUS, Plan, one_round_plan, one_round_stages, refining_plan
+from edgepacb_server.calibration.tuning.ladder import TAUS, Candidate, one_round_plan, one_round_stages, refining_plan
 from edgepacb_server.calibration.tuning.screening import better_codec
 from edgepacb_server.calibration.tuning.survey import learned_policy, survey, useful_targets
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.classify import Floats
 
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
@@ -25,12 +25,14 @@ _AMPLE_BUDGET = 0.6  # of η, which the budget reaches where the test tolerates 
 _LATE_START = 1 / 4  # of the budget
 
 
-def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float], only_relative: bool | None = None) -> list[Stage]:
+def tune(
+    tuning: Subset, goal: Goal, budgets: dict[int | None, float], only_relative: bool | None = None
+) -> list[Stage]:
     counts = [int(np.sum(tuning.columns == column)) for column in goal.protect]
     if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
         return _untuned(tuning.classifier.spec, goal)
 
-    def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Plan:
+    def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Candidate:
         surveyed = survey(tuning, learned_policy(tuning, spec, codec, targets, relative))
         forecaster = fit_forecaster(surveyed, _stakes(tuning, budgets), list(goal.protect), goal.round_cost)
         if goal.max_rounds == 1:
@@ -53,7 +55,7 @@ def tune(tuning: Part, goal: Goal, budgets: dict[int | None, float], only_relati
     return best.stages
 
 
-def _measures(tuning: Part) -> Iterator[tuple[FrameSpec, bool]]:
+def _measures(tuning: Subset) -> Iterator[tuple[FrameSpec, bool]]:
     """The ways of measuring error that are worth a survey: a spec, and whether targets are relative."""
     spec = tuning.classifier.spec
     yield spec, False
@@ -68,7 +70,7 @@ def _measures(tuning: Part) -> Iterator[tuple[FrameSpec, bool]]:
         yield scaled, True
 
 
-def _stakes(tuning: Part, budgets: dict[int | None, float]) -> Floats:
+def _stakes(tuning: Subset, budgets: dict[int | None, float]) -> Floats:
     """A protected frame's flip uses up its class's budget as fast as this many flips use up the overall one."""
     stakes = np.ones(len(tuning))
     for column, budget in budgets.items():

@@ -12,13 +12,13 @@ from edgepacb.codecs import codec_class
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy, current_version
 from edgepacb_server.errors import ModelError
-from edgepacb_server.inference.subset import Part
+from edgepacb_server.inference.subset import Subset
 
 _PROMISING = 0.95  # of the bytes that the incumbent needs to move the scores as little
 _HOPELESS = 2.0  # times the incumbent's bytes at the same σ²
 
 
-def better_codec(tuning: Part, incumbent: Policy, codecs: Iterable[str]) -> str | None:
+def better_codec(tuning: Subset, incumbent: Policy, codecs: Iterable[str]) -> str | None:
     """The codec that most clearly beats `incumbent`, a policy of one rung, if any does."""
     sample = tuning[: 24 if tuning.costly else 64]
     model, frames = sample.classifier.model, np.array(list(sample.each()))

@@ -13,7 +13,7 @@ from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
 from edgepacb_server.inference.replay import Trace
-from edgepacb_server.inference.subset import CompressedFrameError, Part
+from edgepacb_server.inference.subset import CompressedFrameError, Subset
 from edgepacb_server.tasks.classify import Flags, Floats, Ints
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Survey:
 
     policy: Policy
     trace: Trace
-    originals: Part
+    originals: Subset
     exact_lengths: Ints
 
     @property
@@ -82,13 +82,13 @@ class Survey:
         return np.cumsum(np.where(repeated, 0, pieces), axis=1)
 
 
-def survey(tuning: Part, policy: Policy) -> Survey:
+def survey(tuning: Subset, policy: Policy) -> Survey:
     kind = ("relative" if policy.relative else "absolute") + (", scaled" if policy.spec.scales else "")
     policy, trace = _usable_trace(tuning, policy, f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}")
     return Survey(policy, trace, tuning, tuning.exact_lengths())
 
 
-def learned_policy(tuning: Part, spec: FrameSpec, codec: str, targets: Sequence[float], relative: bool) -> Policy:
+def learned_policy(tuning: Subset, spec: FrameSpec, codec: str, targets: Sequence[float], relative: bool) -> Policy:
     """A policy with the codec's parameters fitted to frames like these, coded to about these targets."""
     policy = Policy(spec, codec, tuple(map(float, targets)), current_version(codec), relative=relative)
     frames = list(tuning[: max(1, _LEARNING_SAMPLES // spec.size)].each())
@@ -97,7 +97,7 @@ def learned_policy(tuning: Part, spec: FrameSpec, codec: str, targets: Sequence[
     return replace(policy, params=codec_class(codec).learn(spec, frames, depth)) if depth > 0 else policy
 
 
-def useful_targets(tuning: Part, spec: FrameSpec, relative: bool) -> list[float]:
+def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool) -> list[float]:
     """Falling targets from too coarse for the model to nearly as dear as the exact frame, even in the log of bytes."""
     pilot = tuning[: 12 if tuning.costly else min(100, 4 + len(tuning) // 4)]
     policy = Policy(spec, "embedded", (1.0,), current_version("embedded"), relative=relative)
@@ -117,7 +117,7 @@ def useful_targets(tuning: Part, spec: FrameSpec, relative: bool) -> list[float]
     return sorted({float(f"{target:.3g}") for target in targets}, reverse=True)
 
 
-def _greatest_energy(pilot: Part, policy: Policy) -> float:
+def _greatest_energy(pilot: Subset, policy: Policy) -> float:
     """The σ² at which no frame needs more than the channels' usual levels."""
     spec = policy.spec
     levels = np.array([frame.reshape(-1, spec.channels).mean(axis=0, dtype=float) for frame in pilot.each()])
@@ -125,7 +125,7 @@ def _greatest_energy(pilot: Part, policy: Policy) -> float:
     return float(np.max(offsets + [policy.variance(frame) for frame in pilot.each()]))
 
 
-def _mean_lengths(pilot: Part, policy: Policy, exact_length: float) -> Floats:
+def _mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
     """The mean code length at each rung, with no call of the model."""
     lengths = np.full((len(pilot), len(policy.ladder)), exact_length)
     for row, frame in zip(lengths, pilot.each(), strict=True):
@@ -135,7 +135,7 @@ def _mean_lengths(pilot: Part, policy: Policy, exact_length: float) -> Floats:
     return means
 
 
-def _usable_trace(part: Part, policy: Policy, title: str | None) -> tuple[Policy, Trace]:
+def _usable_trace(part: Subset, policy: Policy, title: str | None) -> tuple[Policy, Trace]:
     """Without the coarse targets on which the model fails, as one that takes logs does on a frame of zeros."""
     while True:
         try:

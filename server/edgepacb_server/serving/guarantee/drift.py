@@ -16,7 +16,7 @@ _ODDS_RATIOS = (1.5, 3.0, 8.0)
 
 
 @dataclass
-class Detector:
+class DriftTest:
     eta: float
     audits: int = 0
     flips: int = 0

@@ -12,7 +12,7 @@ from edgepacb.errors import StorageError
 from edgepacb.frames import Frame, FrameSpec
 
 
-class Gathering:
+class LiveSample:
     """Records of a checksum of the sensor, and a frame. The state says how many of them count."""
 
     def __init__(self, folder: Path, base: str, spec: FrameSpec) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgepacb.errors import StorageError
 from edgepacb.storage.database import Database, Schema
-from edgepacb_server.serving.guarantee.drift import Detector
+from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.session import Identity
 
 _REMEMBERED = 100_000  # identities of the frames counted last
@@ -31,7 +31,7 @@ _SCHEMA = Schema(
 class Standing:
     """How the guarantee stands for one bundle that the operator gave, and for those certified live after it."""
 
-    detectors: list[Detector]  # all frames, then each protected class by column
+    detectors: list[DriftTest]  # all frames, then each protected class by column
     alarmed: bool = False
     successor: str | None = None  # the id of the latest bundle certified live
     attempts: int = 0  # live calibrations begun, failed ones too
@@ -41,7 +41,7 @@ class Standing:
     gap: float = 0.0  # seconds between a sensor's gathered frames, widened whenever they prove too alike
 
 
-class State:
+class StateStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
@@ -61,7 +61,7 @@ class State:
         if row is None:
             return None
         fields = json.loads(row[0])
-        return Standing(**{**fields, "detectors": [Detector(**each) for each in fields["detectors"]]})
+        return Standing(**{**fields, "detectors": [DriftTest(**each) for each in fields["detectors"]]})
 
     @contextmanager
     def update(self, base: str, standing: Standing) -> Iterator[Callable[[Identity], bool]]:

@@ -14,14 +14,15 @@ import msgpack
 
 from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame
-from edgepacb.text import Murmur, printable
+from edgepacb.system.logs import ThrottledLog
+from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.background import in_background
 from edgepacb_server.serving.batch import Batch
 from edgepacb_server.serving.guarantee import attempts
-from edgepacb_server.serving.guarantee.drift import Detector
-from edgepacb_server.serving.guarantee.live_sample import Gathering
-from edgepacb_server.serving.guarantee.state import Standing, State
+from edgepacb_server.serving.guarantee.drift import DriftTest
+from edgepacb_server.serving.guarantee.live_sample import LiveSample
+from edgepacb_server.serving.guarantee.state import Standing, StateStore
 from edgepacb_server.serving.session import AuditCase, Identity
 
 logger = logging.getLogger(__name__)
@@ -44,18 +45,18 @@ class Orders:
 class Warden:
     """One for each bundle that the operator gives. `standing` never says more than the disk does."""
 
-    def __init__(self, base: Bundle, state: State, orders: Orders) -> None:
+    def __init__(self, base: Bundle, state: StateStore, orders: Orders) -> None:
         self.base = base
         self._state, self._orders = state, orders
         goal = replace(base.goal, audit_rate=0).pack()  # a cold start's bundle is the same whatever its goal
         self._key = hashlib.sha256(msgpack.packb([base.id, goal])).hexdigest()[:16]
         self._exact = base if base.certificate is None else Bundle.exact(base.classifier, base.goal)
         self._audit_rate = base.goal.audit_rate if orders.audit_rate is None else orders.audit_rate
-        self._gathering = Gathering(state.folder, self._key, base.policy.spec)
+        self._gathering = LiveSample(state.folder, self._key, base.policy.spec)
         self._gathering.discard(others=True)
         self._gathered_at: dict[str, float] = {}
         self._job: Future[attempts.Finding] | None = None
-        self._hindrances = Murmur(logger)
+        self._hindrances = ThrottledLog(logger)
         self.standing = state.standing(self._key) or Standing(self._detectors(), shares=attempts.expected_shares(base))
         self._latest = Bundle.load(state.bundle_path(self.standing.successor)) if self.standing.successor else base
         if not self._audit_rate:
@@ -111,14 +112,14 @@ class Warden:
         try:
             yield
         except EdgepacbError as error:
-            self._hindrances.say(f"the live calibration waits, and frames stay exact: {error}")
+            self._hindrances.warn(f"the live calibration waits, and frames stay exact: {error}")
 
     @property
     def _gap(self) -> float:
         return self.standing.gap if self._orders.gather_gap is None else self._orders.gather_gap
 
-    def _detectors(self) -> list[Detector]:
-        return [Detector(eta) for eta in self.base.goal.limits.values()]
+    def _detectors(self) -> list[DriftTest]:
+        return [DriftTest(eta) for eta in self.base.goal.limits.values()]
 
     @contextmanager
     def _amend(self) -> Iterator[tuple[Standing, Callable[[Identity], bool]]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Tally:
+class SensorCounters:
     sensor: str  # its public key, or on a server without keys the name that it claims
     name: str
     sessions: int = 0

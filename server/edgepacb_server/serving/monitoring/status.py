@@ -29,7 +29,7 @@ _SENSOR_GAUGES = {
 
 def snapshot(server: Server) -> dict[str, Any]:
     """Safe on any thread: it copies each collection in one step, and changes nothing."""
-    warden, lock = server.warden, server.gate.lock
+    warden, lock = server.warden, server.listener.lock
     standing, names = warden.standing, warden.base.classifier.class_names
     return {
         "trouble": server.trouble,
@@ -49,8 +49,8 @@ def snapshot(server: Server) -> dict[str, Any]:
             }
             for column, detector in zip(warden.base.goal.limits, standing.detectors, strict=True)
         ],
-        "refusals": {**server.roster.refusals, "unknown_key": lock.allowed.refused if lock else 0},
-        "sensors": [asdict(tally) for tally in list(server.roster.tallies.values())],
+        "refusals": {**server.table.refusals, "unknown_key": lock.allowed.refused if lock else 0},
+        "sensors": [asdict(counters) for counters in list(server.table.sensors.values())],
     }
 
 

@@ -9,10 +9,10 @@ import zmq
 from edgepacb.errors import StorageError
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.storage.archive import Archive
-from edgepacb.text import Murmur
+from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.serving.batch import Batch
 from edgepacb_server.serving.listener import Context, bound
-from edgepacb_server.serving.results.store import Results, Row
+from edgepacb_server.serving.results.store import ResultRow, Results
 
 logger = logging.getLogger(__name__)
 
@@ -27,19 +27,19 @@ class Publisher:
             self._socket.set(option, value)
         self.address = bound(self._socket, endpoint, "--publish")
 
-    def publish(self, row: Row) -> None:
+    def publish(self, row: ResultRow) -> None:
         self._socket.send(json.dumps(row._asdict()).encode())
 
     def close(self) -> None:
         self._socket.close()
 
 
-class Outlets:
+class Outputs:
     """Only the results file can hold a frame's answer back. The other two are conveniences."""
 
     def __init__(self, results: Results | None, publisher: Publisher | None, archive: Archive | None) -> None:
         self._results, self._publisher, self._archive = results, publisher, archive
-        self._keeping = Murmur(logger)
+        self._keeping = ThrottledLog(logger)
 
     def tend(self) -> None:
         if self._results:
@@ -52,11 +52,11 @@ class Outlets:
         finals, now = list(batch.finals()), time.time()
         labels, names = batch.bundle.classifier.labels, batch.bundle.classifier.class_names
         rows = [
-            Row(
+            ResultRow(
                 sensor=case.identity.sensor,
                 stream=case.identity.stream.hex(),
                 seq=case.identity.seq,
-                sensor_name=session.tally.name,
+                sensor_name=session.counters.name,
                 name=case.opening.name,
                 captured_at=case.opening.captured_ms / 1000,
                 arrived_at=now,
@@ -77,6 +77,6 @@ class Outlets:
                 try:
                     self._archive.add(case.identity.stream, row.seq, case.frame.frame)
                 except StorageError as error:
-                    self._keeping.say(f"a decoded frame was not kept: {error}")
+                    self._keeping.warn(f"a decoded frame was not kept: {error}")
             if is_new and self._publisher:
                 self._publisher.publish(row)

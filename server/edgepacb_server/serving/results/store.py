@@ -30,7 +30,7 @@ _SCHEMA = Schema(
 _IDENTITY = "sensor = ? AND stream = ? AND seq = ?"
 
 
-class Row(NamedTuple):
+class ResultRow(NamedTuple):
     sensor: str
     stream: str
     seq: int
@@ -48,7 +48,7 @@ class Row(NamedTuple):
     certified: bool
 
 
-_INSERT = f"INSERT OR IGNORE INTO results VALUES ({'?, ' * len(Row._fields)}NULL, NULL)"
+_INSERT = f"INSERT OR IGNORE INTO results VALUES ({'?, ' * len(ResultRow._fields)}NULL, NULL)"
 
 
 class Results:
@@ -56,7 +56,7 @@ class Results:
         self._database = Database(path, _SCHEMA)
         self._described: set[str] = set()
 
-    def record(self, bundle: Bundle, rows: Sequence[Row], audits: Sequence[AuditCase]) -> list[bool]:
+    def record(self, bundle: Bundle, rows: Sequence[ResultRow], audits: Sequence[AuditCase]) -> list[bool]:
         """Commit the rows and the audits' findings. Tells which rows were new: a frame's first label stands."""
         labels = bundle.classifier.labels
         if not self._database.in_place:  # deleted or rotated, so a new file begins
@@ -83,7 +83,7 @@ class Results:
         if not path.is_file():
             raise InputError(f"{path} is not a results file; give what `edgepacb serve --results` wrote")
         Database(path, _SCHEMA, create=False).close()
-        rest = Row._fields[3:]
+        rest = ResultRow._fields[3:]
         earlier = ", ".join(f"{name} = iif(excluded.arrived_at < arrived_at, excluded.{name}, {name})" for name in rest)
         with self._database.transaction() as sql:
             sql.execute("ATTACH ? AS other", (str(path),))

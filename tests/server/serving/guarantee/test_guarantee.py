@@ -9,7 +9,7 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb_server import Bundle, calibrate
 from edgepacb_server.serving.guarantee import drift
-from edgepacb_server.serving.guarantee.drift import Detector
+from edgepacb_server.serving.guarantee.drift import DriftTest
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.processes import eventually
@@ -35,15 +35,15 @@ def flips_within(eta, results, frames):
 def test_false_alarms_stay_within_the_stated_rate(monkeypatch):
     monkeypatch.setattr(drift, "FALSE_ALARM_AUDITS", 200)  # low enough for false alarms to show
     runs = np.random.default_rng(9).random((2000, 100)) < 0.05
-    alarms = sum(audits_until_alarm(Detector(0.05), run.tolist()) is not None for run in runs)
+    alarms = sum(audits_until_alarm(DriftTest(0.05), run.tolist()) is not None for run in runs)
     assert alarms > 0
     assert binomtest(alarms, len(runs), 100 / 200, alternative="greater").pvalue > 0.001
 
 
 def test_a_long_quiet_time_does_not_slow_the_alarm():
-    rested, flips = Detector(0.01), (np.random.default_rng(10).random(5000) < 0.05).tolist()
+    rested, flips = DriftTest(0.01), (np.random.default_rng(10).random(5000) < 0.05).tolist()
     assert audits_until_alarm(rested, [False] * 50_000) is None
-    assert audits_until_alarm(rested, flips) == audits_until_alarm(Detector(0.01), flips) < 1000
+    assert audits_until_alarm(rested, flips) == audits_until_alarm(DriftTest(0.01), flips) < 1000
 
 
 def test_the_alarm_marks_results_uncertified_and_survives_a_restart(toy_bundle, tmp_path):

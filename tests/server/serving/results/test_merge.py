@@ -3,13 +3,13 @@ from pathlib import Path
 
 from edgepacb.cli import main
 from edgepacb_server import Bundle
-from edgepacb_server.serving.results.store import Results, Row
+from edgepacb_server.serving.results.store import ResultRow, Results
 from edgepacb_server.serving.session import AuditCase, Identity
 from tests.live import rows
 
 
 def row(seq, arrived_at, label):
-    return Row("s", "00" * 8, seq, "s", None, 0.0, arrived_at, label, "c", 0.5, 9, 1.0, 1, "id", True)
+    return ResultRow("s", "00" * 8, seq, "s", None, 0.0, arrived_at, label, "c", 0.5, 9, 1.0, 1, "id", True)
 
 
 def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, tmp_path):

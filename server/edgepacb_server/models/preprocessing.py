@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgepacb.errors import UsageError
 from edgepacb.frames import DTYPES, Frame, FrameSpec, Kind
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.layouts import Dims, InputShape, Layout, Shape
+from edgepacb_server.models.layouts import Dims, InputLayout, InputShape, Shape
 from edgepacb_server.models.options import ModelOptions
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 FEED_OPTIONS = ("shape", "dtype", "layout", "input_divisor", "input_mean", "input_std", "input_bgr")
 
 
-class Feed:
+class Preprocessor:
     """The way into one input, which takes frames in their own type if `input_type` is None.
 
     With `unit_range`, 8-bit frames become floats in [0, 1], as networks expect.
@@ -28,7 +28,7 @@ class Feed:
 
     def __init__(self, dims: Dims | None, input_type: str | None, options: ModelOptions, *, unit_range: bool) -> None:
         self._shape = InputShape(dims, options.layout)
-        self.layout_for: Callable[[Shape], Layout] = cache(self._shape.layout_for)
+        self.layout_for: Callable[[Shape], InputLayout] = cache(self._shape.layout_for)
         self._converts = input_type is not None
         self._type = np.dtype(input_type or "float32")
         self._options = options
@@ -98,7 +98,7 @@ class Feed:
             )
 
 
-def _arranged(frames: NDArray[Any], layout: Layout) -> NDArray[Any]:
+def _arranged(frames: NDArray[Any], layout: InputLayout) -> NDArray[Any]:
     """A batch of frames with its axes in the layout's order."""
     named = "n" + layout.frame_axes
     batch = frames.reshape(len(frames), *layout.sizes_of(frames.shape[1:]))
