@@ -1,4 +1,4 @@
-"""Where frames come from. Each reader is imported only when it is needed, so that a sensor starts quickly."""
+"""The readers of frames, and `open_source`, which picks one. Each is imported when needed, for a quick start."""
 
 import importlib.util
 import os
@@ -53,9 +53,10 @@ def _open_named(name: str, options: SourceOptions) -> Source:
 def _open_path(path: Path, options: SourceOptions) -> Source:
     match format_of(path):
         case "folder":
-            from edgepacb.sources import folders, watching
+            from edgepacb.sources.folders import Folder
+            from edgepacb.sources.watching import WatchedFolder
 
-            return (watching.WatchedFolder if options.watch else folders.Folder)(path, options)
+            return (WatchedFolder if options.watch else Folder)(path, options)
         case "image":
             from edgepacb.sources.folders import ImageFile
 

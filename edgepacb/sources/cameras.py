@@ -1,4 +1,4 @@
-"""RTSP, HTTP and V4L2 cameras, through PyAV."""
+"""The source for RTSP, HTTP and V4L2 cameras, read through PyAV."""
 
 import logging
 import queue
@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 class _Shot(NamedTuple):
+    """A decoded picture that waits to be taken."""
+
     picture: av.VideoFrame
     upright: Upright
     position: int
@@ -37,7 +39,10 @@ class _Shot(NamedTuple):
 
 
 class Camera(Source):
-    """A thread does the reading: FFmpeg's waits are deaf to Ctrl-C, and a slow taker must not make frames stale."""
+    """The live frames of a camera.
+
+    A thread does the reading, because FFmpeg's waits ignore Ctrl-C and a slow taker must not make frames stale.
+    """
 
     takes = ("fps",)
     kind = "image"

@@ -1,4 +1,4 @@
-"""Image files, alone or in a folder."""
+"""The sources for an image file and for a folder of them."""
 
 import logging
 import os
@@ -10,9 +10,9 @@ import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.result import Label
-from edgepacb.sources import images
 from edgepacb.sources.base import Item, Source, parse_label, unicode_name
 from edgepacb.sources.formats import IMAGE_SUFFIXES
+from edgepacb.sources.images import has_colour, open_image, pages, pixels, read_page, taken_at
 from edgepacb.sources.options import SourceOptions
 
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -22,23 +22,23 @@ logger = logging.getLogger(__name__)
 
 
 class ImageFile(Source):
-    """Each page of a TIFF, and each frame of an animation, is a frame."""
+    """The frames of one image file: each page of a TIFF, or each picture of an animation."""
 
     kind = "image"
 
     def __init__(self, path: Path, options: SourceOptions) -> None:
         super().__init__(str(path), options)
         self._path = path
-        with images.open_image(path) as image:
-            self._set_count(images.pages(image))
+        with open_image(path) as image:
+            self._set_count(pages(image))
 
     def _items(self) -> Generator[Item, None, None]:
         status = self._path.stat()
         version = self._version_of(self._path, status)
-        with images.open_image(self._path) as image:
-            for page in range(images.pages(image)):
-                frame = images.read_page(image, self._path, page)
-                moment = images.taken_at(image) or status.st_mtime
+        with open_image(self._path) as image:
+            for page in range(pages(image)):
+                frame = read_page(image, self._path, page)
+                moment = taken_at(image) or status.st_mtime
                 yield Item(frame, page, unicode_name(self._path.name), moment, None, (version, page))
 
 
@@ -78,11 +78,11 @@ class Folder(Source):
 
     def _read(self, name: str, index: int) -> Item:
         path = self._root / name
-        with images.open_image(path) as image:
+        with open_image(path) as image:
             status = path.stat()
-            frame = images.pixels(image)
-            moment = images.taken_at(image) or status.st_mtime
-            if images.pages(image) > 1:
+            frame = pixels(image)
+            moment = taken_at(image) or status.st_mtime
+            if pages(image) > 1:
                 logger.warning("only the first page of %s is read; name the file itself to read them all", path)
         if self._in_colour and frame.ndim == 2:
             frame = np.dstack([frame] * 3)
@@ -94,8 +94,8 @@ class Folder(Source):
 
     def _has_colour(self, name: str) -> bool:
         try:
-            with images.open_image(self._root / name) as image:
-                return images.has_colour(image)
+            with open_image(self._root / name) as image:
+                return has_colour(image)
         except InputError:
             return False  # reported when its turn comes
 

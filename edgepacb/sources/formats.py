@@ -1,4 +1,4 @@
-"""Which reader a path needs: by its first bytes where they tell, else by its extension."""
+"""Detection of a path's format: by its first bytes where they tell, else by its extension."""
 
 import gzip
 import re

@@ -1,4 +1,4 @@
-"""How a source is read. `train`, `calibrate`, `evaluate` and `agent` share these options."""
+"""The options for reading a source, and their flags, which `train`, `calibrate`, `evaluate` and `agent` share."""
 
 import argparse
 import math
@@ -11,7 +11,7 @@ from edgepacb.frames import Kind
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
-    """Each field is the flag of the same name; docs/sources.md describes them."""
+    """The options for reading a source. Each field is the flag of the same name in docs/sources.md or tables.md."""
 
     kind: Kind | None = None
     classes: Sequence[int | float | str] | None = None

@@ -1,4 +1,4 @@
-"""Video files, through PyAV."""
+"""The source for a video file, and the decoding through PyAV that cameras share with it."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class RateCap:
-    """Admits the first frame in each 1/fps of a second."""
+    """A limit on the frame rate, which admits the first frame in each 1/fps of a second."""
 
     def __init__(self, fps: float | None) -> None:
         self._fps = fps
@@ -42,7 +42,7 @@ class RateCap:
 
 
 class Upright:
-    """Gives a stream's pictures as arrays, turned and mirrored as its first picture says that a player should."""
+    """A converter of a stream's pictures to arrays, turned and mirrored as the first picture's metadata asks."""
 
     def __init__(self, first: av.VideoFrame) -> None:
         matrix = first.side_data.get("DISPLAYMATRIX")
@@ -76,6 +76,8 @@ def pictures(container: InputContainer, title: str) -> Iterator[av.VideoFrame | 
 
 
 class VideoFile(Source):
+    """The frames of a video file, each with its time."""
+
     takes = ("fps",)
     kind = "image"
 

@@ -1,4 +1,4 @@
-"""A folder that other programs keep adding images to.
+"""The source for a folder that other programs keep adding images to.
 
 It is polled, because change notices are lost on network file systems and when their queue overflows.
 """
@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class _Known:
+    """One version of a watched file: since when it has not changed, and whether it has been dealt with."""
+
     version: int
     since: float
     failed: bool = False  # this version did not decode
@@ -37,7 +39,7 @@ class _Known:
 
 
 class WatchedFolder(Folder):
-    """What is there at the start, then each image that is added or rewritten. It remembers only files that remain."""
+    """A folder's images, then each one that is added or rewritten. It remembers only the files that remain."""
 
     takes = ("watch",)
 
