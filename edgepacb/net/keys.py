@@ -10,6 +10,7 @@ import zmq
 
 from edgepacb.errors import InputError
 from edgepacb.storage.files import write_atomically
+from edgepacb.text import decode
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +57,10 @@ def _read(path: Path, kind: Literal["secret", "public"]) -> bytes:
             content = file.read(_MAX_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read the key {path}: {error.strerror}. `edgepacb keygen` makes keys") from None
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    found = _LINE.fullmatch(content.decode(encoding, errors="replace").strip())
+    try:
+        found = _LINE.fullmatch(decode(content).strip())
+    except InputError:
+        found = None
     wanted = f"the {'.key' if kind == 'secret' else '.pub'} file from `edgepacb keygen`"
     if found is None:
         raise InputError(f"{path} is not an edgepacb key; give {wanted}")

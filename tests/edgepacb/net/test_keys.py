@@ -16,7 +16,7 @@ def test_keygen_keeps_the_secret_private_and_never_overwrites(tmp_path, capsys):
     assert keys.read_pair(secret) == pair
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_a_key_that_went_through_windows_still_opens(keyring, encoding):
     path = keyring / "sensor.pub"
     key = keys.read_public(path)
