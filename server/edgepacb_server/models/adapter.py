@@ -1,4 +1,4 @@
-"""What all foreign models share: batches of bounded size, and no trust in what comes back."""
+"""The base of models that other code runs: it splits frames into batches, and checks every answer."""
 
 import math
 from abc import abstractmethod
@@ -24,14 +24,15 @@ _SCORE_NAMES = ("logits", "probabilities", "predict_proba", "scores")
 class Adapter(Model):
     """A model that someone else's code runs. `name` is what messages call it."""
 
+    _preprocessor: Preprocessor
+
     def __init__(self, name: str, options: ModelOptions) -> None:
         self.name = name
         self.options = options
         self._columns: int | None = None
 
-    @abstractmethod
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
-        """The way in for frames of this shape."""
+    def _preprocessor_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
+        return self._preprocessor
 
     @abstractmethod
     def _run(self, tensor: NDArray[Any]) -> object:
@@ -42,24 +43,24 @@ class Adapter(Model):
         return None
 
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
-        return self._feed_for(self.options.shape or (sample.shape if sample else None)).spec_for(sample)
+        return self._preprocessor_for(self.options.shape or (sample.shape if sample else None)).spec_for(sample)
 
     def scores(self, frames: Frame) -> Scores:
         if not len(frames):
             return np.empty((0, self._columns or len(self.classes or ())))
-        feed = self._feed_for(frames.shape[1:])
-        fixed = feed.layout_for(frames.shape[1:]).batch
+        preprocessor = self._preprocessor_for(frames.shape[1:])
+        fixed = preprocessor.layout_for(frames.shape[1:]).batch
         step = fixed or self.options.model_batch or max(1, min(_MOST_FRAMES, _MOST_SAMPLES // frames[0].size))
-        parts = [self._score(feed, frames[start : start + step]) for start in range(0, len(frames), step)]
+        parts = [self._score(preprocessor, frames[start : start + step]) for start in range(0, len(frames), step)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _score(self, feed: Preprocessor, frames: Frame) -> Scores:
+    def _score(self, preprocessor: Preprocessor, frames: Frame) -> Scores:
         count = len(frames)
-        layout = feed.layout_for(frames.shape[1:])
+        layout = preprocessor.layout_for(frames.shape[1:])
         if layout.batch and count < layout.batch:
             frames = frames[np.minimum(np.arange(layout.batch), count - 1)]
         try:
-            tensor = feed.tensor(frames)
+            tensor = preprocessor.tensor(frames)
             answer = _as_array(self._run(tensor if "n" in layout.axes else tensor[0]))
         except ModelError:
             raise

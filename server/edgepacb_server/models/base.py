@@ -1,4 +1,4 @@
-"""What edgepacb asks of a model, whatever runs it."""
+"""The interface of every model, whatever runs it."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Literal, TypeAlias
@@ -14,7 +14,7 @@ ScoreKind: TypeAlias = Literal["logits", "probabilities", "margins"]
 
 
 class Model(ABC):
-    """Turns a batch of frames, in their own shape and type, into a row of scores for each. Threads may share it."""
+    """A function from frames, in their own shape and type, to a row of scores for each. Threads may share it."""
 
     classes: tuple[Label, ...] | None = None  # each class's own value, where the model names them
     output: ScoreKind | None = None  # what the scores are, where the model says; margins have no probability

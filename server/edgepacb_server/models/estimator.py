@@ -15,7 +15,7 @@ from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Scores
 from edgepacb_server.models.options import ModelOptions
-from edgepacb_server.models.preprocessing import FEED_OPTIONS, Preprocessor
+from edgepacb_server.models.preprocessing import PREPROCESSING_OPTIONS, Preprocessor
 from edgepacb_server.models.python import PythonModel
 
 logger = logging.getLogger(__name__)
@@ -28,10 +28,10 @@ def is_estimator(target: object) -> bool:
 
 
 class EstimatorModel(PythonModel):
-    """Gets float64 samples in the frames' own units, unless the options scale them."""
+    """A fitted scikit-learn classifier. It gets float64 samples, in the frames' own units unless options scale them."""
 
     def __init__(self, estimator: Any, reference: str | None, options: ModelOptions) -> None:
-        options.allow_only((*FEED_OPTIONS, "model_batch"), "a scikit-learn estimator")
+        options.allow_only((*PREPROCESSING_OPTIONS, "model_batch"), "a scikit-learn estimator")
         super().__init__(estimator, reference, options)
         self.classes = self._read_classes()
         self._features: int | None = getattr(estimator, "n_features_in_", None)
@@ -83,7 +83,7 @@ class EstimatorModel(PythonModel):
         values = (value.item() if isinstance(value, np.generic) else value for value in classes)
         return tuple(value if isinstance(value, int | float | str) else str(value) for value in values)
 
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
+    def _preprocessor_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         if self.options.layout not in (None, "nf"):
             return self._shaped
         if self._wants_flat or self.options.layout or not shape:

@@ -1,4 +1,4 @@
-"""Which axis of a model's input is which, and so what shape its frames must have.
+"""The layouts of a model's input: which axis is which, and so what shape its frames must have.
 
 A layout names the input's axes (see `options.LAYOUTS`). Frames always have their channels last. How a frame is
 arranged depends on its shape alone, so a model needs no memory of the spec that it once chose.
@@ -21,7 +21,7 @@ _FEW = 16  # an axis no longer than this is taken for a window's channels, as in
 
 
 class InputLayout(NamedTuple):
-    """One reading of a model's input."""
+    """One way to name the axes of a model's input, with their sizes."""
 
     axes: str
     dims: Dims
@@ -52,7 +52,7 @@ class InputLayout(NamedTuple):
 
 
 class InputShape:
-    """What the model and the user say of the input's axes. `dims` is None where even their number is unknown."""
+    """A model's input, with the layouts that it may have. `dims` is None where even the number of axes is unknown."""
 
     def __init__(self, dims: Dims | None, layout: str | None) -> None:
         self._dims = dims

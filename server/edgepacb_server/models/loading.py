@@ -1,4 +1,4 @@
-"""Tells what kind of model the user gave. Each kind's libraries are imported only when it is used."""
+"""Loading a model from what the user gave, or from a bundle. A kind's libraries are imported only when it is used."""
 
 import os
 import re
@@ -117,5 +117,5 @@ def _trained(estimator: Any, options: ModelOptions, sample: FrameSpec | None) ->
         raise ModelError(f"the {name} is not fitted; call its fit method first")
     if not (sample or options.shape):
         raise UsageError(f"a {name} does not know its frames' shape; give --shape, and --dtype unless 8-bit images")
-    feed = Preprocessor((None, estimator.n_features_in_), None, options, unit_range=False)
-    return TrainedModel(estimator, feed.spec_for(sample))
+    preprocessor = Preprocessor((None, estimator.n_features_in_), None, options, unit_range=False)
+    return TrainedModel(estimator, preprocessor.spec_for(sample))

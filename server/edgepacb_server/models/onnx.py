@@ -20,7 +20,7 @@ from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, choose_output, describe
 from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
-from edgepacb_server.models.preprocessing import FEED_OPTIONS, Preprocessor
+from edgepacb_server.models.preprocessing import PREPROCESSING_OPTIONS, Preprocessor
 
 logger = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ _FATAL_ONLY = 4  # onnxruntime would log each error that it also raises
 
 
 class OnnxModel(Adapter):
-    """`content` is a whole model, weights included."""
+    """An ONNX model in an onnxruntime session. `content` is the whole model, weights included."""
 
     def __init__(self, content: bytes, name: str, options: ModelOptions) -> None:
         super().__init__(name, options)
-        options.allow_only((*FEED_OPTIONS, "model_output", "model_batch"), "an ONNX model")
+        options.allow_only((*PREPROCESSING_OPTIONS, "model_output", "model_batch"), "an ONNX model")
         self._content = content
         try:
             self._session = _session(content)
@@ -44,7 +44,7 @@ class OnnxModel(Adapter):
             raise ModelError(f"onnxruntime cannot load {name} ({describe(error)}); export it again") from error
         if any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node):
             self.options = replace(options, model_batch=1)  # else a frame's scores depend on the others in its batch
-        self._input, self._feed = self._read_input()
+        self._input, self._preprocessor = self._read_input()
         outputs = {
             output.name: "float" in output.type or "double" in output.type for output in self._session.get_outputs()
         }
@@ -106,9 +106,6 @@ class OnnxModel(Adapter):
             )
         dims = tuple(size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape)
         return inputs[0].name, Preprocessor(dims or None, _TYPES[inputs[0].type], self.options, unit_range=True)
-
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
-        return self._feed
 
     def _run(self, tensor: NDArray[Any]) -> object:
         scores, *labels = self._session.run(self._outputs, {self._input: tensor})

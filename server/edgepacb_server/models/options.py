@@ -1,4 +1,4 @@
-"""What a user may say about a model that the model does not say itself."""
+"""The options with which a user describes a model, and their flags."""
 
 import argparse
 import math
@@ -16,7 +16,7 @@ INPUT_TYPES = ("float32", "float64", "float16", "uint8", "int8", "uint16", "int1
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """Each field is the flag of the same name. docs/models.md describes them."""
+    """What a user says of a model where it does not say itself. Each field is a flag in docs/models.md."""
 
     shape: tuple[int, ...] | None = None
     dtype: str | None = None

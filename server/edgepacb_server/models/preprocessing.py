@@ -1,4 +1,4 @@
-"""Turns frames into the tensor that a model takes: axes, channel order, scaling and type."""
+"""Preprocessing: from frames to the tensor that a model takes, with its axes, channel order, scaling and type."""
 
 import logging
 from collections.abc import Callable
@@ -17,11 +17,11 @@ from edgepacb_server.models.options import ModelOptions
 
 logger = logging.getLogger(__name__)
 
-FEED_OPTIONS = ("shape", "dtype", "layout", "input_divisor", "input_mean", "input_std", "input_bgr")
+PREPROCESSING_OPTIONS = ("shape", "dtype", "layout", "input_divisor", "input_mean", "input_std", "input_bgr")
 
 
 class Preprocessor:
-    """The way into one input, which takes frames in their own type if `input_type` is None.
+    """The conversion of frames for one input of a model. They keep their own type if `input_type` is None.
 
     With `unit_range`, 8-bit frames become floats in [0, 1], as networks expect.
     """

@@ -60,10 +60,7 @@ class CallableModel(PythonModel):
     def __init__(self, function: Any, reference: str | None, options: ModelOptions) -> None:
         options.allow_only(("shape", "dtype", "model_batch"), "a function, which prepares its own input")
         super().__init__(function, reference, options)
-        self._feed = Preprocessor(None, None, options, unit_range=False)
-
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
-        return self._feed
+        self._preprocessor = Preprocessor(None, None, options, unit_range=False)
 
     def _run(self, tensor: NDArray[Any]) -> object:
         with self._lock:

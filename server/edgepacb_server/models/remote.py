@@ -18,7 +18,7 @@ _TYPES = {datatype: name for name, datatype in _DATATYPES.items()}
 
 
 class Signature(NamedTuple):
-    """What the server said of the model at calibration. A bundle keeps it, so frames are prepared alike for good."""
+    """A remote model's input and output, as published at calibration. Frames are prepared by it from then on."""
 
     input_name: str
     input_type: str
@@ -27,23 +27,25 @@ class Signature(NamedTuple):
 
 
 class RemoteModel(Adapter):
-    def __init__(self, endpoint: HttpClient, signature: Signature, options: ModelOptions) -> None:
-        super().__init__(endpoint.url, options)
-        self._endpoint = endpoint
+    """A model behind a URL. A bundle holds the URL and the signature."""
+
+    def __init__(self, client: HttpClient, signature: Signature, options: ModelOptions) -> None:
+        super().__init__(client.url, options)
+        self._client = client
         self._signature = signature
-        self._feed = Preprocessor(signature.dims, signature.input_type, options, unit_range=True)
+        self._preprocessor = Preprocessor(signature.dims, signature.input_type, options, unit_range=True)
 
     @classmethod
     def connect(cls, url: str, options: ModelOptions) -> Self:
-        endpoint = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
-        metadata = endpoint.call()
+        client = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
+        metadata = client.call()
         try:
-            signature = _read_signature(endpoint.url, metadata, options)
+            signature = _read_signature(client.url, metadata, options)
         except (AttributeError, LookupError, TypeError):
             raise ModelError(
-                f"{endpoint.url} did not describe a model; give a URL that ends in /v2/models/NAME"
+                f"{client.url} did not describe a model; give a URL that ends in /v2/models/NAME"
             ) from None
-        return cls(endpoint, signature, options)
+        return cls(client, signature, options)
 
     def pack(self) -> dict[str, Any]:
         input_name, input_type, dims, output_name = self._signature
@@ -53,11 +55,8 @@ class RemoteModel(Adapter):
     @classmethod
     def unpack(cls, url: str, signature: list[Any], options: ModelOptions) -> Self:
         input_name, input_type, dims, output_name = signature
-        endpoint = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
-        return cls(endpoint, Signature(input_name, input_type, tuple(dims) or None, output_name), options)
-
-    def _feed_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
-        return self._feed
+        client = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
+        return cls(client, Signature(input_name, input_type, tuple(dims) or None, output_name), options)
 
     def _run(self, tensor: NDArray[Any]) -> object:
         input_name, input_type, dims, output_name = self._signature
@@ -68,7 +67,7 @@ class RemoteModel(Adapter):
         if output_name:
             request["outputs"] = [{"name": output_name}]
         try:
-            answer = self._endpoint.call("/infer", request)
+            answer = self._client.call("/infer", request)
         except ModelError as error:
             if dims or self.options.layout or self._columns:
                 raise

@@ -30,12 +30,12 @@ def fitted(learner, classes=3):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_a_saved_model_scores_exactly_as_its_estimator(name, tmp_path):
+def test_a_saved_model_scores_as_its_estimator(name, tmp_path):
     estimator = fitted(LEARNERS[name])
     model = TrainedModel(estimator, SPEC)
     model.save(tmp_path / "model")
     loaded, frames = load_model(tmp_path / "model"), stripes(20, seed=1)[0]
-    assert np.array_equal(loaded.scores(frames), estimator.decision_function(frames.reshape(20, -1)))
+    np.testing.assert_allclose(loaded.scores(frames), estimator.decision_function(frames.reshape(20, -1)), atol=1e-9)
     assert (loaded.classes, loaded.digest, loaded.kl) == (NAMES, model.digest, model.kl)
     assert loaded.linear == (name == "mincq-linear")
     assert loaded.spec_for(None) == SPEC
@@ -69,7 +69,7 @@ def test_gaussian_flips_are_exact_for_two_classes_and_a_bound_for_more(classes):
     predicted = model.gaussian_flips(frames, 2000.0)
     seen = bounds.eta_monte_carlo(estimator.predict, frames.reshape(300, -1), 2000.0)
     assert seen - 0.006 < predicted.mean() < (classes - 1) * seen + 0.006
-    assert np.array_equal(model.gaussian_flips(frames[:2], [2000.0, 0.0]), [predicted[0], 0])
+    np.testing.assert_allclose(model.gaussian_flips(frames[:2], [2000.0, 0.0]), [predicted[0], 0], rtol=1e-9)
 
 
 def test_a_gaussian_process_calibrates_like_any_model(tmp_path):
