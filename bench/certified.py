@@ -20,6 +20,7 @@ from edgepacb_server import evaluate
 from edgepacb_server.bundle.certificate import amount
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.calibration import Goal, baseline
+from edgepacb_server.inference.jpeg import jpeg_lengths
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import ModelOptions, load_model
 
@@ -71,7 +72,7 @@ def standard_rows(case: Case) -> Iterator[Row]:
     classifier = Classifier.of(load_model(case.model, ModelOptions(**case.options)), spec, case.calibration)
     if jpeg := baseline.certified_jpeg(classifier, case.calibration, goal):
         setting = f"quality {jpeg.quality}" + (f", {':'.join(jpeg.sampling)}" if spec.channels == 3 else "")
-        whole, headerless = baseline.jpeg_lengths(case.stream, jpeg.quality, jpeg.sampling)
+        whole, headerless = jpeg_lengths(case.stream, jpeg.quality, jpeg.sampling)
         yield from (Row("JPEG", setting, whole), Row("JPEG without its header", setting, headerless))
     else:
         yield Row("JPEG", "none certifies", np.inf)

@@ -23,6 +23,8 @@ BUNDLE_FILE = FileFormat("bundle", 1)
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """A classifier, the policy and stop rule for its frames, and the certificate of the three together."""
+
     classifier: Classifier = field(repr=False)
     policy: Policy = field(repr=False)
     stop: StopRule = field(repr=False)

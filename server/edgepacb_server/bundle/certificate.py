@@ -51,6 +51,8 @@ class PaperFigures:
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
+    """A proved bound on flips, with its evidence, its costs and its assumptions."""
+
     eta: float
     delta: float
     bound: float  # the limit at the largest count that would have passed, so never above η

@@ -25,6 +25,8 @@ _TINY_PROBABILITY = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """A model with its decision, its class names and its probes."""
+
     model: Model
     spec: FrameSpec
     decision: Decision

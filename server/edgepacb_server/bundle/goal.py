@@ -17,6 +17,8 @@ _LEAST_ETA = 1e-7
 
 @dataclass(frozen=True)
 class Goal:
+    """The limits to certify, and the prices of bytes and rounds."""
+
     eta: float
     delta: float = 0.05
     protect: dict[int, float] = field(default_factory=dict)  # column → η among the frames of that class

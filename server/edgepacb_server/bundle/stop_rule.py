@@ -21,7 +21,7 @@ class Signs(NamedTuple):
 
 @dataclass(frozen=True)
 class StopRule:
-    """Stop when confidence ≥ τ, where confidence is the log of the odds against a flip times the cost of going on.
+    """A threshold τ on confidence, which is the log of the odds against a flip times the cost of going on.
 
     If a flip is worth λ bytes, another round pays while λ × the odds of a flip exceeds its cost; τ is log λ. The
     default is the bare log(margin / σ_c). Saved rules were certified with exactly this arithmetic: never change it.

@@ -13,23 +13,18 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.sources import SourceOptions, open_source
+from edgepacb.text import decode
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.bundle.goal import Goal, Method
-from edgepacb_server.calibration.certifying import Evidence, examine
-from edgepacb_server.calibration.sample import (
-    Thinning,
-    dependence_warnings,
-    fitted,
-    glance,
-    require_an_end,
-    stage,
-    usual_spec,
-)
+from edgepacb_server.calibration.certifying import examine
+from edgepacb_server.calibration.sample import Thinning, dependence_warnings, stage
 from edgepacb_server.calibration.split import require_frames
 from edgepacb_server.calibration.tuning.paper import linear_vote
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import ScoreKind
+from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec
+from edgepacb_server.report import write_report
 from edgepacb_server.tasks.classify import Ints
 
 logger = logging.getLogger(__name__)
@@ -93,10 +88,10 @@ def calibrate(
     for warning in dependence:
         logger.warning("%s", warning)
     truths = _true_columns(classifier, sample.labels)
-    outcome = examine(classifier, sample.frames, goal, progress=progress, truths=truths, dependence=dependence)
+    evidence = examine(classifier, sample.frames, goal, progress=progress, truths=truths, dependence=dependence)
     if report is not None:
-        _write_report(Path(report), outcome, sample.names)
-    return outcome.bundle
+        write_report(Path(report), evidence, sample.names)
+    return evidence.bundle
 
 
 def with_protection(goal: Goal, classifier: Classifier, protect: Mapping[Any, float] | None) -> Goal:
@@ -114,11 +109,7 @@ def read_class_names(names: Sequence[str] | str | os.PathLike[str] | None) -> Se
         content = Path(names).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {names}: {error.strerror}. Give --class-names a file, a name a line") from None
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    return [line.strip() for line in decode(content).splitlines() if line.strip()]
 
 
 def _sorted_options(options: dict[str, Any]) -> tuple[ModelOptions, SourceOptions]:
@@ -150,9 +141,3 @@ def _true_columns(classifier: Classifier, labels: list[Label | None]) -> Ints | 
             return None
         logger.warning("the model has no class %r; frames with such labels count as errors", strangers[0])
     return np.array([columns[label] for label in known])
-
-
-def _write_report(path: Path, outcome: Evidence, names: list[str]) -> None:
-    from edgepacb_server.report import write_report  # it draws on this package
-
-    write_report(path, outcome, names)

@@ -1,8 +1,7 @@
-"""From fitted frames to a certified bundle: split, tune, test, and write down what was proved."""
+"""Certification of fitted frames: split, tune, test, and write down what was proved."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,22 +11,14 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.certificate import Certificate, ErrorRate, Protection
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.bundle.goal import Goal
-from edgepacb_server.calibration.fixed_sequence import Point, Setting, Stage, trial
+from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
 from edgepacb_server.calibration.split import Split, require_frames, split
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
+from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.classify import Ints
-
-
-class Evidence(NamedTuple):
-    """A bundle and the evidence for it, which a report draws."""
-
-    bundle: Bundle
-    tested: Subset
-    chosen: Setting
-    curve: list[Point]
 
 
 def certify(classifier: Classifier, frames: Frame, goal: Goal, *, dependence: Sequence[str] = ()) -> Bundle:
@@ -70,13 +61,14 @@ def examine(
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
     if truths is not None:
         certificate = replace(certificate, error_rate=_error_rate(whole.columns, truths, certificate))
-    return Evidence(Bundle(classifier, chosen.policy, chosen.stop, goal, certificate), parts.tested, chosen, curve)
+    bundle = Bundle(classifier, chosen.policy, chosen.stop, goal, certificate)
+    return Evidence(bundle, parts.tested, chosen.endings, curve)
 
 
 def _cheapest(plan: list[Stage], parts: Split, round_cost: float) -> tuple[Setting | None, list[Point]]:
     """Of the settings that passed, and the points of all."""
     best, least, curve = None, np.inf, []
-    for setting in trial(plan, parts.tested, parts.constraints):
+    for setting in run_in_order(plan, parts.tested, parts.constraints):
         curve.append(setting.point)
         cost = setting.point.cost(round_cost)
         if setting.point.passed and cost <= least:

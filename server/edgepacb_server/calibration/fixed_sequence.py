@@ -7,16 +7,17 @@ them may be chosen, by any rule.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from edgepacb.policy import Policy
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.binomial import Constraint, passes
+from edgepacb_server.inference.evidence import Point
 from edgepacb_server.inference.replay import Endings, Trace
 from edgepacb_server.inference.subset import Subset
-from edgepacb_server.tasks.classify import Flags, Floats
+from edgepacb_server.tasks.classify import Floats
 
 
 @dataclass(frozen=True)
@@ -28,31 +29,16 @@ class Stage:
     taus: Floats  # falling
 
 
-class Point(NamedTuple):
-    """A setting's means over the frames of the overall test."""
-
-    code_length: float
-    rounds: float
-    flip_rate: float
-    passed: bool  # and so did every setting before it
-
-    @classmethod
-    def of(cls, endings: Endings, flipped: Flags, members: Flags, passed: bool) -> Self:
-        code_length, rounds, flip_rate = (float(each[members].mean()) for each in (*endings[1:], flipped))
-        return cls(code_length, rounds, flip_rate, passed)
-
-    def cost(self, round_cost: float) -> float:
-        return self.code_length + round_cost * self.rounds
-
-
 class Setting(NamedTuple):
+    """One policy and stop rule, and how the tested frames ended under them."""
+
     policy: Policy
     stop: StopRule
     endings: Endings
     point: Point
 
 
-def trial(plan: Iterable[Stage], tested: Subset, limits: list[Constraint]) -> Iterator[Setting]:
+def run_in_order(plan: Iterable[Stage], tested: Subset, limits: list[Constraint]) -> Iterator[Setting]:
     """The plan's settings, in order.
 
     After a failure the rest of that stage still comes, for a report to draw, since it costs no call of the model.

@@ -1,8 +1,7 @@
-"""Reads the calibration data once: thins it, fits it, and stages it in a temporary file."""
+"""The calibration sample: thinned, fitted, staged in a temporary file, and checked for dependence."""
 
 import math
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb.errors import InputError, UsageError
-from edgepacb.frames import Frame, FrameSpec, Kind, plain
-from edgepacb.frames.fitting import fit, is_channels_first, supported
+from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 from edgepacb.sources import Item, Source
 from edgepacb_server.progress import progress_bar
+from edgepacb_server.reading import fitted, name_of
 
-_GLANCE_FRAMES = 256
-_GLANCE_BYTES = 1 << 27
 _PAIRS = 200  # of neighbours, checked for likeness
 _STRANGERS = 5
 _NEAR = 0.25  # of the squared distance to the nearest stranger
@@ -25,6 +22,8 @@ TOO_MANY_NEAR = 0.2
 
 
 class StagedFrames(NamedTuple):
+    """The calibration frames, with their names and any true labels."""
+
     frames: Frame  # fitted, and mapped from a file that vanishes with the array
     names: list[str]
     labels: list[Label | None]
@@ -32,7 +31,7 @@ class StagedFrames(NamedTuple):
 
 @dataclass(frozen=True)
 class Thinning:
-    """By position or time, never by content: dropping look-alikes would change the mix that is certified."""
+    """Keeps frames by position or time, never by content: dropping look-alikes would change the certified mix."""
 
     every: int = 1
     seconds: float = 0.0
@@ -57,50 +56,6 @@ class Thinning:
                     continue
                 taken[slot] = time
             yield item
-
-
-def require_an_end(source: Source) -> None:
-    if (source.live or source.options.watch) and not source.options.limit:
-        raise UsageError(f"{source.title} never ends; say how many frames to take with --limit")
-
-
-def glance(items: Iterator[Item]) -> list[Item]:
-    """The first items, as many as are cheap to hold. They are copied, since a camera may reuse its buffer."""
-    first: list[Item] = []
-    held = 0
-    for item in items:
-        try:
-            first.append(item._replace(frame=plain(supported(item.frame)).copy()))
-        except InputError as error:
-            raise InputError(f"{name_of(item)}: {error}") from None
-        held += first[-1].frame.nbytes
-        if len(first) == _GLANCE_FRAMES or held > _GLANCE_BYTES:
-            break
-    return first
-
-
-def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
-    """The commonest size and type among frames, in colour if any of them is."""
-    upright = [frame[0] if frame.ndim == 4 and len(frame) == 1 else frame for frame in frames]
-    upright = [np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame for frame in upright]
-    specs = [FrameSpec.of(frame, kind) for frame in upright]
-    usual = Counter(specs).most_common(1)[0][0]
-    if usual.kind == "window" or len({spec.shape[2:] for spec in specs}) == 1:
-        return usual
-    size = Counter(spec.shape[:2] for spec in specs).most_common(1)[0][0]
-    colour = any(spec.kind == "image" and spec.channels >= 3 for spec in specs)
-    return FrameSpec((*size, 3) if colour else size, usual.dtype, "image")
-
-
-def fitted(item: Item, spec: FrameSpec) -> Frame:
-    try:
-        return fit(item.frame, spec, item.names)
-    except InputError as error:
-        raise InputError(f"{name_of(item)}: {error}") from None
-
-
-def name_of(item: Item) -> str:
-    return item.name or f"frame {item.index}"
 
 
 def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: bool) -> StagedFrames:

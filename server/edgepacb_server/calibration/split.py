@@ -29,6 +29,8 @@ _SHORTFALL = 0.01  # the chance, at worst, that tuning takes frames of a protect
 
 @dataclass(frozen=True)
 class Split:
+    """The tuning frames with their budgets, and the tested frames with their constraints."""
+
     tuning: Subset
     budgets: dict[int | None, float]  # for each constraint, the flip rate that tuning should aim at
     tested: Subset

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.calibration.sample import fitted, require_an_end
 from edgepacb_server.inference.replay import batch_size, replay
 from edgepacb_server.progress import progress_bar
+from edgepacb_server.reading import fitted, require_an_end
 from edgepacb_server.tasks.classify import Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The totals, and an entry for each frame, in the source's order."""
+    """What `evaluate` found: the totals, and an entry for each frame, in the source's order."""
 
     frames: int
     flips: int

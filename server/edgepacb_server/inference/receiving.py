@@ -1,22 +1,22 @@
 """The server's half of a frame's path. Calibration, evaluation and the live server all run this code."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2
+from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
 from edgepacb_server.tasks.classify import Decided, Floats
 
-if TYPE_CHECKING:
-    from edgepacb_server.bundle import Bundle
-
 
 class Verdict(NamedTuple):
+    """A frame's label so far, and whether the stop rule accepts it."""
+
     column: int
     score: float
     final: bool
@@ -58,7 +58,7 @@ class OpenFrame:
         self.exact = exact
 
 
-def judge(bundle: "Bundle", open_frames: Sequence[OpenFrame]) -> list[Verdict]:
+def judge(bundle: Bundle, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
     """Each frame's label so far, and whether it is final, from one call of the model."""
     if not open_frames:
         return []

@@ -28,7 +28,7 @@ class Endings(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    """A row for each frame and a column for each rung. Rungs after a frame's last round repeat that round."""
+    """Every round of some frames: a row a frame, a column a rung. Rungs after a frame's last round repeat it."""
 
     columns: Ints
     margins: Floats

@@ -1,7 +1,7 @@
 """Some of the calibration frames, read a batch at a time, with the decisions on their originals."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -21,11 +21,13 @@ _LARGE = 1 << 14  # samples
 
 
 class CompressedFrameError(ModelError):
-    """The model works, but failed on a decoded frame."""
+    """A failure on a decoded frame, by a model that otherwise works."""
 
 
 @dataclass(frozen=True)
 class Subset:
+    """Some of the calibration frames, with the decisions on their originals."""
+
     classifier: Classifier
     frames: Frame  # all the calibration frames, perhaps mapped from a file
     positions: Ints
@@ -36,12 +38,12 @@ class Subset:
     @classmethod
     def whole(cls, classifier: Classifier, frames: Frame, progress: bool = False) -> Self:
         positions = np.arange(len(frames))
-        part = cls(classifier, frames, positions, np.zeros_like(positions), np.zeros(len(frames)), progress)
+        subset = cls(classifier, frames, positions, np.zeros_like(positions), np.zeros(len(frames)), progress)
         done = 0
-        for batch in part.batches("labelling the originals"):
+        for batch in subset.batches("labelling the originals"):
             rows = slice(done, done := done + len(batch))
-            part.columns[rows], part.margins[rows], _ = classifier.decide(batch)
-        return part
+            subset.columns[rows], subset.margins[rows], _ = classifier.decide(batch)
+        return subset
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -75,6 +77,11 @@ class Subset:
                 f"the model took the originals but not a compressed frame, which may be flat or all zeros ({error}); "
                 "make it safe for such frames, as by adding a small constant before a logarithm or a division"
             ) from error
+
+    def degraded(self, degrade: Callable[[Frame], Frame], title: str | None = None) -> Iterator[Ints]:
+        """Each batch's columns, once some other codec has had its frames."""
+        for batch in self.batches(title):
+            yield self.classifier.columns(np.array([degrade(frame) for frame in batch]).reshape(batch.shape))
 
     def exact_lengths(self) -> Ints:
         return np.array([len(encode_exact(frame, self.classifier.spec)) for frame in self.each()])

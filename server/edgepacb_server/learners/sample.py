@@ -16,9 +16,9 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 from edgepacb.sources import Item, Source
 from edgepacb.text import printable
-from edgepacb_server.calibration.sample import fitted, glance, require_an_end, usual_spec
 from edgepacb_server.learners.base import MAX_CLASSES
 from edgepacb_server.progress import progress_bar
+from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec
 
 MAX_VALUES = 1 << 26  # in all the frames that are trained on, since the learners hold them as float64
 MAX_HELD_OUT = 5000
@@ -29,11 +29,15 @@ logger = logging.getLogger(__name__)
 
 
 class LabelledFrames(NamedTuple):
+    """Frames with their true labels."""
+
     frames: Frame
     labels: NDArray[Any]
 
 
 class TrainingSample(NamedTuple):
+    """The frames drawn from a source to train on, and some that were left over."""
+
     spec: FrameSpec
     training: LabelledFrames
     held_out: LabelledFrames  # some of the frames that training left over, if any

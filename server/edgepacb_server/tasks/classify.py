@@ -21,6 +21,8 @@ _SLACK = 1e-3  # how far rounding may take a probability outside [0, 1]
 
 
 class Decided(NamedTuple):
+    """The decision on each frame of a batch."""
+
     columns: Ints
     margins: Floats  # how far the scores are from another decision: 0 at a tie, and continuous across it
     scores: Floats  # the label's probability, or its raw score where the model gives margins
@@ -28,7 +30,7 @@ class Decided(NamedTuple):
 
 @dataclass(frozen=True)
 class Decision:
-    """The top score wins, unless some classes have thresholds.
+    """The rule from scores to a label: the top score wins, unless some classes have thresholds.
 
     Such a class fires when its probability reaches its threshold. Of those that fire, the one furthest above its own
     threshold in log-odds wins. If none fires, the top score among the other classes wins; if there are no others,

@@ -38,6 +38,8 @@ class Forecast(NamedTuple):
 
 @dataclass(frozen=True)
 class Forecaster:
+    """A model of the tuning frames' flips, which gives any ladder's forecast."""
+
     survey: Survey
     stop: StopRule  # without the costs of going on, which belong to a ladder
     round_cost: float

@@ -26,6 +26,8 @@ _POWERS = (-10, -5, -2.5, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 
 
 
 class Candidate(NamedTuple):
+    """A plan, with what tuning needs to compare it with others."""
+
     stages: list[Stage]
     cost: float  # as forecast
     target: float  # the rung at which most is decided

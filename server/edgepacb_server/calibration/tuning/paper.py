@@ -28,6 +28,8 @@ _BELOW = (-48, -16, -8, -4, -2)  # and the steps below it, which are sparse beca
 
 
 class PaperPlan(NamedTuple):
+    """The plan that the paper's bound allows, and the figures behind it."""
+
     stages: list[Stage]
     figures: PaperFigures  # as if no setting passed
 
@@ -59,8 +61,8 @@ def paper_plan(whole: Subset, tuning: Subset, goal: Goal) -> PaperPlan:
     return PaperPlan(stages, PaperFigures(len(whole), model.kl, sigma2, eta_s, b_eta, 0.0, forced_lower=True))
 
 
-def _distances(model: TrainedModel, part: Subset) -> Floats:
-    return np.concatenate([model.distances(batch) for batch in part.batches()])
+def _distances(model: TrainedModel, subset: Subset) -> Floats:
+    return np.concatenate([model.distances(batch) for batch in subset.batches()])
 
 
 def _too_few(count: int, kl: float, goal: Goal) -> str:

@@ -1,4 +1,4 @@
-"""From the tuning frames alone to a plan: the codec, its parameters, the ladder, the stop rule and the order of τ."""
+"""The plan that tuning makes: the codec, its parameters, the ladder, the stop rule and the order of τ."""
 
 from collections.abc import Iterator
 from dataclasses import replace

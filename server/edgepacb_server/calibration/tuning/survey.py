@@ -34,7 +34,7 @@ class Rounds(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """Rungs are numbered from the coarsest target. The number after the last stands for the exact frame."""
+    """The tuning frames' trace at many targets, numbered from the coarsest. The number after the last is exact."""
 
     policy: Policy
     trace: Trace
@@ -135,11 +135,11 @@ def _mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
     return means
 
 
-def _usable_trace(part: Subset, policy: Policy, title: str | None) -> tuple[Policy, Trace]:
+def _usable_trace(subset: Subset, policy: Policy, title: str | None) -> tuple[Policy, Trace]:
     """Without the coarse targets on which the model fails, as one that takes logs does on a frame of zeros."""
     while True:
         try:
-            return policy, part.trace(policy, StopRule(), title)
+            return policy, subset.trace(policy, StopRule(), title)
         except CompressedFrameError as error:
             if len(policy.ladder) == 1:
                 raise

@@ -1,0 +1,58 @@
+"""Reading a source on the server: a look at its first frames, the spec that they suggest, and fitting them to one."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgepacb.errors import InputError, UsageError
+from edgepacb.frames import Frame, FrameSpec, Kind, plain
+from edgepacb.frames.fitting import fit, is_channels_first, supported
+from edgepacb.sources import Item, Source
+
+_GLANCE_FRAMES = 256
+_GLANCE_BYTES = 1 << 27
+
+
+def require_an_end(source: Source) -> None:
+    if (source.live or source.options.watch) and not source.options.limit:
+        raise UsageError(f"{source.title} never ends; say how many frames to take with --limit")
+
+
+def glance(items: Iterator[Item]) -> list[Item]:
+    """The first items, as many as are cheap to hold. They are copied, since a camera may reuse its buffer."""
+    first: list[Item] = []
+    held = 0
+    for item in items:
+        try:
+            first.append(item._replace(frame=plain(supported(item.frame)).copy()))
+        except InputError as error:
+            raise InputError(f"{name_of(item)}: {error}") from None
+        held += first[-1].frame.nbytes
+        if len(first) == _GLANCE_FRAMES or held > _GLANCE_BYTES:
+            break
+    return first
+
+
+def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
+    """The commonest size and type among frames, in colour if any of them is."""
+    upright = [frame[0] if frame.ndim == 4 and len(frame) == 1 else frame for frame in frames]
+    upright = [np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame for frame in upright]
+    specs = [FrameSpec.of(frame, kind) for frame in upright]
+    usual = Counter(specs).most_common(1)[0][0]
+    if usual.kind == "window" or len({spec.shape[2:] for spec in specs}) == 1:
+        return usual
+    size = Counter(spec.shape[:2] for spec in specs).most_common(1)[0][0]
+    colour = any(spec.kind == "image" and spec.channels >= 3 for spec in specs)
+    return FrameSpec((*size, 3) if colour else size, usual.dtype, "image")
+
+
+def fitted(item: Item, spec: FrameSpec) -> Frame:
+    try:
+        return fit(item.frame, spec, item.names)
+    except InputError as error:
+        raise InputError(f"{name_of(item)}: {error}") from None
+
+
+def name_of(item: Item) -> str:
+    return item.name or f"frame {item.index}"
