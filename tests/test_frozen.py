@@ -12,7 +12,7 @@ from edgepacb.sensor.spool import DiskSpool
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
 from edgepacb_server.serving.guarantee.state import Standing, StateStore
-from edgepacb_server.serving.session import Identity
+from edgepacb_server.serving.sessions.session import Identity
 from tests.live import rows
 from tests.processes import ROOT
 

@@ -23,15 +23,15 @@ from edgepacb.storage.archive import Archive
 from edgepacb.system import systemd
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import add_goal_arguments, cold_start
-from edgepacb_server.serving.allowlist import AllowList
+from edgepacb_server.serving.guarantee.guarantee import OnDrift, Orders, Warden
 from edgepacb_server.serving.guarantee.state import StateStore
-from edgepacb_server.serving.guarantee.warden import OnDrift, Orders, Warden
-from edgepacb_server.serving.listener import Keys, Listener
 from edgepacb_server.serving.monitoring.routes import Monitor
 from edgepacb_server.serving.reloading import Reloader, warmed
 from edgepacb_server.serving.results.outputs import Outputs, Publisher
 from edgepacb_server.serving.results.store import Results
 from edgepacb_server.serving.server import Server, max_message
+from edgepacb_server.serving.sessions.allowlist import AllowList
+from edgepacb_server.serving.sessions.listener import Keys, Listener
 
 logger = logging.getLogger(__name__)
 

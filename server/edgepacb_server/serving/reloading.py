@@ -3,9 +3,9 @@
 from concurrent.futures import Future
 from pathlib import Path
 
+from edgepacb.system.background import in_background
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.replay import replay
-from edgepacb_server.serving.background import in_background
 
 
 def warmed(bundle: Bundle) -> Bundle:

@@ -13,12 +13,12 @@ from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import batch_size
-from edgepacb_server.serving.batch import Batch
-from edgepacb_server.serving.guarantee.warden import Warden
-from edgepacb_server.serving.listener import Arrival, Listener
+from edgepacb_server.serving.guarantee.guarantee import Warden
 from edgepacb_server.serving.reloading import Reloader
 from edgepacb_server.serving.results.outputs import Outputs
-from edgepacb_server.serving.session_table import SessionTable
+from edgepacb_server.serving.sessions.batch import Batch
+from edgepacb_server.serving.sessions.listener import Arrival, Listener
+from edgepacb_server.serving.sessions.table import SessionTable
 
 logger = logging.getLogger(__name__)
 

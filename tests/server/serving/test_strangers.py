@@ -9,7 +9,7 @@ from edgepacb import Agent, RejectedError
 from edgepacb.errors import UsageError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
-from edgepacb_server.serving import session_table
+from edgepacb_server.serving.sessions import table
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.mutants import fuzz
@@ -99,7 +99,7 @@ def test_a_stolen_routing_id_inherits_no_session(locked, keyring):
 
 
 def test_one_key_has_only_so_many_sessions(locked, keyring, monkeypatch):
-    monkeypatch.setattr(session_table, "SESSIONS_A_KEY", 1)
+    monkeypatch.setattr(table, "SESSIONS_A_KEY", 1)
     keys = credentials(keyring, "sensor")
     with Peer(locked.url, **keys) as first, Peer(locked.url, **keys) as second:
         first.greet(b"stream 1")

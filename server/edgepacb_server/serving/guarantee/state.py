@@ -10,7 +10,7 @@ from pathlib import Path
 from edgepacb.errors import StorageError
 from edgepacb.storage.database import Database, Schema
 from edgepacb_server.serving.guarantee.drift import DriftTest
-from edgepacb_server.serving.session import Identity
+from edgepacb_server.serving.sessions.session import Identity
 
 _REMEMBERED = 100_000  # identities of the frames counted last
 

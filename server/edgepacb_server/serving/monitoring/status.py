@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from edgepacb_server.serving.guarantee.warden import Phase
+from edgepacb_server.serving.guarantee.guarantee import Phase
 from edgepacb_server.serving.server import Server
 
 _SENSOR_COUNTERS = {

@@ -10,9 +10,9 @@ from edgepacb.errors import StorageError
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
-from edgepacb_server.serving.batch import Batch
-from edgepacb_server.serving.listener import Context, bound
 from edgepacb_server.serving.results.store import ResultRow, Results
+from edgepacb_server.serving.sessions.batch import Batch
+from edgepacb_server.serving.sessions.listener import Context, bound
 
 logger = logging.getLogger(__name__)
 

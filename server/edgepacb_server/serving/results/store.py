@@ -9,7 +9,7 @@ from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.storage.database import Database, Schema
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.session import AuditCase
+from edgepacb_server.serving.sessions.session import AuditCase
 
 _SCHEMA = Schema(
     "results file",

@@ -4,7 +4,7 @@ from pathlib import Path
 from edgepacb.cli import main
 from edgepacb_server import Bundle
 from edgepacb_server.serving.results.store import ResultRow, Results
-from edgepacb_server.serving.session import AuditCase, Identity
+from edgepacb_server.serving.sessions.session import AuditCase, Identity
 from tests.live import rows
 
 

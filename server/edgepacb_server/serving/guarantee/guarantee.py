@@ -14,16 +14,16 @@ import msgpack
 
 from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame
+from edgepacb.system.background import in_background
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.background import in_background
-from edgepacb_server.serving.batch import Batch
 from edgepacb_server.serving.guarantee import attempts
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
 from edgepacb_server.serving.guarantee.state import Standing, StateStore
-from edgepacb_server.serving.session import AuditCase, Identity
+from edgepacb_server.serving.sessions.batch import Batch
+from edgepacb_server.serving.sessions.session import AuditCase, Identity
 
 logger = logging.getLogger(__name__)
 

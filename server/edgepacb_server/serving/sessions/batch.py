@@ -11,7 +11,7 @@ from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.receiving import Verdict, judge
-from edgepacb_server.serving.session import AuditCase, Case, Identity, Session
+from edgepacb_server.serving.sessions.session import AuditCase, Case, Identity, Session
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")

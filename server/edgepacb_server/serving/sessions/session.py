@@ -11,8 +11,8 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.receiving import OpenFrame, Verdict
-from edgepacb_server.serving.listener import Arrival
-from edgepacb_server.serving.monitoring.counters import SensorCounters
+from edgepacb_server.serving.sessions.counters import SensorCounters
+from edgepacb_server.serving.sessions.listener import Arrival
 
 
 class Identity(NamedTuple):

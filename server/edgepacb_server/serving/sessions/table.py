@@ -12,9 +12,9 @@ from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol.server import ServerEnd
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.listener import Arrival, Departure, Listener
-from edgepacb_server.serving.monitoring.counters import SensorCounters
-from edgepacb_server.serving.session import Session
+from edgepacb_server.serving.sessions.counters import SensorCounters
+from edgepacb_server.serving.sessions.listener import Arrival, Departure, Listener
+from edgepacb_server.serving.sessions.session import Session
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb.net.keys import KeyPair
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
-from edgepacb_server.serving.allowlist import AllowList
+from edgepacb_server.serving.sessions.allowlist import AllowList
 
 Context: TypeAlias = "zmq.Context[zmq.Socket[bytes]]"
 
