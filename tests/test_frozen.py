@@ -11,7 +11,7 @@ from edgepacb.net import keys
 from edgepacb.sensor.spool import DiskSpool
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
-from edgepacb_server.serving.guarantee.state import Standing, StateStore
+from edgepacb_server.serving.guarantee.state import GuaranteeState, SavedState, StateStore
 from edgepacb_server.serving.sessions.session import Identity
 from tests.live import rows
 from tests.processes import ROOT
@@ -38,12 +38,12 @@ def test_results(frozen):
 
 
 def test_a_servers_state(frozen):
-    with closing(StateStore(frozen / "state-1")) as state:
-        standing = state.standing("base")
-        assert standing == Standing([DriftTest(0.02, 9, 1, [1.5, 2.5, 6.5])], True, None, 2, 300, 1, [])
-        assert LiveSample(state.folder, "base", FrameSpec((2,), "int16", "window")).read(1)[1].tolist() == [[1, -2]]
-        with state.update("base", standing) as first_sight:
-            assert [first_sight(Identity("s", b"frozen 1", seq)) for seq in (0, 1)] == [False, True]
+    with closing(StateStore(frozen / "state-1")) as store:
+        saved = SavedState(store, "base", GuaranteeState([]))
+        assert saved.state == GuaranteeState([DriftTest(0.02, 9, 1, [1.5, 2.5, 6.5])], True, None, 2, 300, 1, [])
+        assert LiveSample(store.folder, "base", FrameSpec((2,), "int16", "window")).read(1)[1].tolist() == [[1, -2]]
+        with saved.update() as (_, is_new):
+            assert [is_new(Identity("s", b"frozen 1", seq)) for seq in (0, 1)] == [False, True]
 
 
 def test_keys(tmp_path):

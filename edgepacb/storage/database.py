@@ -17,6 +17,8 @@ _MENDS = {
 
 
 class Schema(NamedTuple):
+    """A kind of SQLite file: its name, version, tables and locking."""
+
     name: str
     application_id: bytes  # four letters
     version: int
@@ -28,7 +30,7 @@ class Schema(NamedTuple):
 
 
 class Database:
-    """One connection. Its owner keeps two threads from using it at once."""
+    """One connection to an SQLite file. Its owner keeps two threads from using it at once."""
 
     def __init__(self, path: Path, schema: Schema, *, create: bool = True) -> None:
         self.path = path

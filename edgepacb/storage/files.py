@@ -31,7 +31,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
 
 @dataclass(frozen=True)
 class FileFormat:
-    """A line `edgepacb NAME VERSION`, a msgpack map, and the SHA-256 of both."""
+    """A kind of versioned file: a line `edgepacb NAME VERSION`, a msgpack map, and the SHA-256 of both."""
 
     name: str
     version: int

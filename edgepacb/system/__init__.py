@@ -1,1 +1,1 @@
-"""What a long-running process owes its host: systemd's notices, and logs that do not flood."""
+"""What a long-running process owes its host: systemd's notices, quiet logs, and threads that let it exit."""

@@ -5,7 +5,7 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from edgepacb_server.serving.results.store import Results
+from edgepacb_server.serving.results.store import ResultStore
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with closing(Results(args.output)) as merged:
+    with closing(ResultStore(args.output)) as merged:
         for path in args.results:
             if not (path.exists() and path.samefile(args.output)):
                 merged.absorb(path)

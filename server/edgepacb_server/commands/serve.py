@@ -23,20 +23,22 @@ from edgepacb.storage.archive import Archive
 from edgepacb.system import systemd
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import add_goal_arguments, cold_start
-from edgepacb_server.serving.guarantee.guarantee import OnDrift, Orders, Warden
+from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOptions, OnDrift
 from edgepacb_server.serving.guarantee.state import StateStore
-from edgepacb_server.serving.monitoring.routes import Monitor
-from edgepacb_server.serving.reloading import Reloader, warmed
+from edgepacb_server.serving.monitoring.routes import MonitorServer
+from edgepacb_server.serving.reloading import Reloader, warmed_up
 from edgepacb_server.serving.results.outputs import Outputs, Publisher
-from edgepacb_server.serving.results.store import Results
+from edgepacb_server.serving.results.store import ResultStore
 from edgepacb_server.serving.server import Server, max_message
 from edgepacb_server.serving.sessions.allowlist import AllowList
-from edgepacb_server.serving.sessions.listener import Keys, Listener
+from edgepacb_server.serving.sessions.listener import ServerKeys, Listener
 
 logger = logging.getLogger(__name__)
 
 
 class Addresses(NamedTuple):
+    """Where a server listens, with the ports that it got."""
+
     bind: str
     metrics: str | None
     publish: str | None
@@ -80,23 +82,21 @@ def run(args: argparse.Namespace) -> int:
 @contextmanager
 def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
     """A server that listens, and is ready to run."""
-    bind, lock = Endpoint.parse(args.bind), _lock(args)
+    bind, server_keys = Endpoint.parse(args.bind), _read_keys(args)
     _check(args, bind)
     reloader = None if args.cold_start else Reloader(Path(args.bundle))
-    bundle = warmed(cold_start(args.bundle, args) if args.cold_start else _load(Path(args.bundle)))
+    bundle = warmed_up(cold_start(args.bundle, args) if args.cold_start else _load(Path(args.bundle)))
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())
-        listener = stack.enter_context(closing(Listener(context, bind, lock, max_message(bundle.policy.spec))))
-        results = args.results and stack.enter_context(closing(Results(args.results)))
+        listener = stack.enter_context(closing(Listener(context, bind, server_keys, max_message(bundle.policy.spec))))
+        results = args.results and stack.enter_context(closing(ResultStore(args.results)))
         publisher = args.publish and stack.enter_context(closing(Publisher(context, Endpoint.parse(args.publish))))
         outputs = Outputs(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
-        secret = hashlib.sha256(b"edgepacb audits" + lock.pair.secret).digest() if lock else state.audit_secret
-        orders = Orders(args.on_drift, args.audit_rate, secret, args.gather_gap)
-        server = Server(
-            listener, outputs, bundle, lambda base: Warden(base, state, orders), reloader, args.max_open_frames
-        )
+        secret = hashlib.sha256(b"edgepacb audits" + server_keys.pair.secret).digest() if server_keys else state.audit_secret
+        options = GuaranteeOptions(args.on_drift, args.audit_rate, secret, args.gather_gap)
+        server = Server(listener, outputs, Guarantee(bundle, state, options), reloader, args.max_open_frames)
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
         yield server, Addresses(listener.address.url, metrics, publish)
@@ -111,10 +111,10 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
-def _lock(args: argparse.Namespace) -> Keys | None:
+def _read_keys(args: argparse.Namespace) -> ServerKeys | None:
     if (args.key is None) != (args.allow is None):
         raise UsageError("--key and --allow go together: the server's secret key, and the folder of sensors' keys")
-    return Keys(keys.read_pair(args.key), AllowList(args.allow)) if args.key else None
+    return ServerKeys(keys.read_pair(args.key), AllowList(args.allow)) if args.key else None
 
 
 def _check(args: argparse.Namespace, bind: Endpoint) -> None:
@@ -159,9 +159,9 @@ def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:
         return StateStore(copy)
 
 
-def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> Monitor | None:
+def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> MonitorServer | None:
     try:
-        return stack.enter_context(closing(Monitor(Endpoint.parse(args.metrics or DEFAULT_METRICS), server)))
+        return stack.enter_context(closing(MonitorServer(Endpoint.parse(args.metrics or DEFAULT_METRICS), server)))
     except InputError as error:
         if args.metrics:
             raise
@@ -180,8 +180,8 @@ def _handle_signals(server: Server) -> None:
 
 
 def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) -> None:
-    bundle = server.warden.bundle
-    if bundle.certificate and server.warden.phase == "certified":
+    bundle = server.guarantee.bundle
+    if bundle.certificate and server.guarantee.phase == "certified":
         logger.info("bundle %s. %s", bundle.id, bundle.certificate.summary().partition("\n")[0])
     status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""
     logger.info("listening on %s%s", addresses.bind, status)

@@ -8,7 +8,7 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.replay import replay
 
 
-def warmed(bundle: Bundle) -> Bundle:
+def warmed_up(bundle: Bundle) -> Bundle:
     """Compile or load the kernels now, so that no sensor waits for them."""
     frame = bundle.classifier.probes[:1]
     replay(bundle.classifier, bundle.policy, bundle.stop, frame)
@@ -18,6 +18,8 @@ def warmed(bundle: Bundle) -> Bundle:
 
 
 class Reloader:
+    """A watch on the bundle file, which loads a new version in the background."""
+
     def __init__(self, path: Path) -> None:
         """Make it before the bundle is first loaded, so that no change in between is missed."""
         self.path = path
@@ -36,7 +38,7 @@ class Reloader:
         settled, self._seen = signature == self._seen, signature  # a file that is still being copied is left alone
         if self.requested or (settled and signature not in (self._loaded, None)):
             self.requested, self._loaded = False, signature
-            self._job = in_background(lambda: warmed(Bundle.load(self.path)))
+            self._job = in_background(lambda: warmed_up(Bundle.load(self.path)))
         return None
 
     def _signature(self) -> tuple[int, int, int] | None:

@@ -19,9 +19,9 @@ FRAME = toy.frames(1, seed=5)[0]
 
 
 @pytest.fixture
-def locked(toy_bundle, keyring, tmp_path):
-    lock = ("--key", keyring / "server.key", "--allow", keyring / "allowed")
-    with serving(toy_bundle, *lock, "--results", tmp_path / "r.db") as live:
+def keyed(toy_bundle, keyring, tmp_path):
+    keys = ("--key", keyring / "server.key", "--allow", keyring / "allowed")
+    with serving(toy_bundle, *keys, "--results", tmp_path / "r.db") as live:
         yield live
 
 
@@ -35,8 +35,8 @@ def credentials(keyring, name, server="server"):
     return {"key": keyring / f"{name}.key", "server_key": keyring / f"{server}.pub"}
 
 
-def test_a_sensor_is_its_key_and_not_the_name_that_it_claims(locked, keyring, tmp_path):
-    with Agent(locked.url, name="the mayor", **credentials(keyring, "sensor")) as agent:
+def test_a_sensor_is_its_key_and_not_the_name_that_it_claims(keyed, keyring, tmp_path):
+    with Agent(keyed.url, name="the mayor", **credentials(keyring, "sensor")) as agent:
         agent.classify(FRAME)
     (row,) = rows(tmp_path / "r.db")
     assert (row["sensor"], row["sensor_name"]) == ((keyring / "sensor.pub").read_text().split()[-1], "sensor")
@@ -46,8 +46,8 @@ def test_a_sensor_is_its_key_and_not_the_name_that_it_claims(locked, keyring, tm
     ("who", "words"),
     [(("stranger",), "does not allow"), (("sensor", "stranger"), "--server-key"), (None, "only known keys")],
 )
-def test_wrong_and_missing_keys_get_no_label_and_say_why(locked, keyring, tmp_path, who, words):
-    with Agent(locked.url, **(credentials(keyring, *who) if who else {})) as agent:
+def test_wrong_and_missing_keys_get_no_label_and_say_why(keyed, keyring, tmp_path, who, words):
+    with Agent(keyed.url, **(credentials(keyring, *who) if who else {})) as agent:
         with pytest.raises(RejectedError, match=words):
             agent.classify(FRAME)
     assert rows(tmp_path / "r.db") == []
@@ -58,50 +58,50 @@ def test_an_agent_with_keys_never_falls_back_to_plain_text(live, keyring):
         agent.classify(FRAME)
 
 
-def test_removing_a_key_cuts_its_live_connection_and_restoring_it_loses_nothing(locked, keyring):
-    with Agent(locked.url, **credentials(keyring, "sensor")) as agent:
-        with Peer(locked.url, **credentials(keyring, "sensor")) as deaf:
+def test_removing_a_key_cuts_its_live_connection_and_restoring_it_loses_nothing(keyed, keyring):
+    with Agent(keyed.url, **credentials(keyring, "sensor")) as agent:
+        with Peer(keyed.url, **credentials(keyring, "sensor")) as deaf:
             agent.classify(FRAME)
             deaf.greet()
             (keyring / "allowed" / "sensor.pub").unlink()
             assert deaf.receive().lasting
             assert "no longer allowed" in deaf.greet().reason
         future = agent.submit(FRAME)
-        eventually(lambda: locked.status()["refusals"]["unknown_key"])
+        eventually(lambda: keyed.status()["refusals"]["unknown_key"])
         assert not future.done()
         shutil.copy(keyring / "sensor.pub", keyring / "allowed")
         assert future.result(60).index == 1
 
 
 @pytest.mark.parametrize("breakage", ["authenticator", "folder"])
-def test_the_allow_list_fails_closed(locked, keyring, breakage):
+def test_the_allow_list_fails_closed(keyed, keyring, breakage):
     if breakage == "authenticator":
-        locked.server.listener._authenticator.stop()
+        keyed.server.listener._authenticator.stop()
     else:
         shutil.rmtree(keyring / "allowed")
-        eventually(lambda: not locked.server.listener.lock.allowed.names)
-    with Peer(locked.url, rcvtimeo=500, **credentials(keyring, "sensor")) as peer, pytest.raises(zmq.Again):
+        eventually(lambda: not keyed.server.listener.keys.allowed.names)
+    with Peer(keyed.url, rcvtimeo=500, **credentials(keyring, "sensor")) as peer, pytest.raises(zmq.Again):
         peer.greet()
 
 
-def test_a_stolen_routing_id_inherits_no_session(locked, keyring):
+def test_a_stolen_routing_id_inherits_no_session(keyed, keyring):
     shutil.copy(keyring / "stranger.pub", keyring / "allowed")
-    eventually(lambda: len(locked.server.listener.lock.allowed.names) == 2)
-    with Peer(locked.url, routing_id=b"same", **credentials(keyring, "sensor")) as owner:
+    eventually(lambda: len(keyed.server.listener.keys.allowed.names) == 2)
+    with Peer(keyed.url, routing_id=b"same", **credentials(keyring, "sensor")) as owner:
         owner.greet()
-        with Peer(locked.url, routing_id=b"same", rcvtimeo=300, **credentials(keyring, "stranger")) as thief:
+        with Peer(keyed.url, routing_id=b"same", rcvtimeo=300, **credentials(keyring, "stranger")) as thief:
             with pytest.raises(zmq.Again):
                 thief.greet()
             assert owner.ask(m.Ping(0, 0)) == m.Notice("")
-    eventually(lambda: not locked.server.table.sessions)
-    with Peer(locked.url, routing_id=b"same", **credentials(keyring, "stranger")) as thief:
+    eventually(lambda: not keyed.server.table.sessions)
+    with Peer(keyed.url, routing_id=b"same", **credentials(keyring, "stranger")) as thief:
         assert "outside any session" in thief.ask(m.Ping(0, 0)).reason
 
 
-def test_one_key_has_only_so_many_sessions(locked, keyring, monkeypatch):
-    monkeypatch.setattr(table, "SESSIONS_A_KEY", 1)
+def test_one_key_has_only_so_many_sessions(keyed, keyring, monkeypatch):
+    monkeypatch.setattr(table, "MAX_SESSIONS_PER_KEY", 1)
     keys = credentials(keyring, "sensor")
-    with Peer(locked.url, **keys) as first, Peer(locked.url, **keys) as second:
+    with Peer(keyed.url, **keys) as first, Peer(keyed.url, **keys) as second:
         first.greet(b"stream 1")
         assert isinstance(second.greet(b"stream 2"), m.Welcome)
         assert "give each sensor its own" in first.receive().reason

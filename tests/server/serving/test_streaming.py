@@ -177,7 +177,7 @@ def test_a_new_bundle_is_taken_while_frames_flow(toy_bundle, tmp_path, caplog):
 
     def frames():
         for index in range(10**6):
-            if live.server.warden.base.id == new.id and index % len(FRAMES) == 0:
+            if live.server.guarantee.base.id == new.id and index % len(FRAMES) == 0:
                 yield from FRAMES
                 return
             time.sleep(0.0002)

@@ -39,30 +39,32 @@ def expected_shares(base: Bundle) -> list[float]:
     return [max(each.frames, 1) / base.certificate.frames for each in protected]
 
 
-class Finding(NamedTuple):
+class AttemptResult(NamedTuple):
+    """What one live calibration gave."""
+
     outcome: Bundle | str  # or why there is none
     shares: list[float]  # of each protected class
     too_alike: bool = False
 
 
-def attempt(base: Bundle, number: int, sensors: Frame, frames: Frame, *, may_widen: bool) -> Finding:
+def attempt(base: Bundle, number: int, sensors: Frame, frames: Frame, *, may_widen: bool) -> AttemptResult:
     """Certify on the frames, unless they look dependent and a wider gap between them could still help."""
     classifier, goal = base.classifier, goal_of_attempt(base.goal, number)
     step = batch_size(classifier.spec)
     columns = np.concatenate([classifier.columns(np.array(frames[i : i + step])) for i in range(0, len(frames), step)])
     # A class that is absent counts as half a frame, so that the next sample is larger.
     shares = [max(int(np.sum(columns == column)), 0.5) / len(frames) for column in sorted(goal.protect)]
-    doubt = _doubt(columns, sensors, frames)
-    if doubt and may_widen:
-        return Finding(f"{doubt}, and the proof needs independent frames", shares, too_alike=True)
-    warnings = [f"{doubt}. The proof needs independent frames, so the bound may be too low."] if doubt else []
+    sign = _sign_of_dependence(columns, sensors, frames)
+    if sign and may_widen:
+        return AttemptResult(f"{sign}, and the proof needs independent frames", shares, too_alike=True)
+    warnings = [f"{sign}. The proof needs independent frames, so the bound may be too low."] if sign else []
     try:
-        return Finding(certify(classifier, frames, goal, dependence=warnings), shares)
+        return AttemptResult(certify(classifier, frames, goal, dependence=warnings), shares)
     except CertificationError as error:
-        return Finding(str(error), shares)
+        return AttemptResult(str(error), shares)
 
 
-def _doubt(columns: Ints, sensors: Frame, frames: Frame) -> str:
+def _sign_of_dependence(columns: Ints, sensors: Frame, frames: Frame) -> str:
     """The frames of one still scene are all equally alike, so neighbours do not stand out; their one label does."""
     if (columns == columns[0]).all():
         return "all the frames have the same label, as those of one scene would"

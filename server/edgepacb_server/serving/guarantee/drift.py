@@ -17,6 +17,8 @@ _ODDS_RATIOS = (1.5, 3.0, 8.0)
 
 @dataclass
 class DriftTest:
+    """The sequential test of one constraint's flip rate."""
+
     eta: float
     audits: int = 0
     flips: int = 0

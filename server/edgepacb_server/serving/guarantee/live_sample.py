@@ -13,7 +13,7 @@ from edgepacb.frames import Frame, FrameSpec
 
 
 class LiveSample:
-    """Records of a checksum of the sensor, and a frame. The state says how many of them count."""
+    """A file of gathered frames, each with a checksum of its sensor. The state says how many of them count."""
 
     def __init__(self, folder: Path, base: str, spec: FrameSpec) -> None:
         self._path = folder / f"{base}.sample"

@@ -1,5 +1,6 @@
 """What the server knows of its guarantee, kept on disk so that a restart forgets none of it."""
 
+import copy
 import json
 import secrets
 from collections.abc import Callable, Iterator
@@ -28,8 +29,8 @@ _SCHEMA = Schema(
 
 
 @dataclass
-class Standing:
-    """How the guarantee stands for one bundle that the operator gave, and for those certified live after it."""
+class GuaranteeState:
+    """The audit counts, the alarm and the live calibration of one bundle that the operator gave."""
 
     detectors: list[DriftTest]  # all frames, then each protected class by column
     alarmed: bool = False
@@ -42,42 +43,49 @@ class Standing:
 
 
 class StateStore:
+    """The state folder: its database, the bundles certified live, and the frames gathered for them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise StorageError(f"cannot make {folder}: {error.strerror}. Give --state a writable folder") from None
-        self._database = Database(folder / "state.db", _SCHEMA)
-        with self._database.transaction() as sql:
+        self.database = Database(folder / "state.db", _SCHEMA)
+        with self.database.transaction() as sql:
             sql.execute(
                 "INSERT INTO secret SELECT ? WHERE NOT EXISTS (SELECT * FROM secret)", (secrets.token_bytes(32),)
             )
             self.audit_secret: bytes = sql.execute("SELECT audit_secret FROM secret").fetchone()[0]
 
-    def standing(self, base: str) -> Standing | None:
-        with self._database.transaction() as sql:
-            row = sql.execute("SELECT standing FROM standings WHERE base = ?", (base,)).fetchone()
-        if row is None:
-            return None
-        fields = json.loads(row[0])
-        return Standing(**{**fields, "detectors": [DriftTest(**each) for each in fields["detectors"]]})
-
-    @contextmanager
-    def update(self, base: str, standing: Standing) -> Iterator[Callable[[Identity], bool]]:
-        """Commit `standing` as it is at the end. Gives a test of whether a frame is new: a retry must not count."""
-        with self._database.transaction() as sql:
-
-            def first_sight(identity: Identity) -> bool:
-                cursor = sql.execute("INSERT OR IGNORE INTO counted VALUES (?)", (bytes(identity),))
-                return cursor.rowcount == 1
-
-            yield first_sight
-            sql.execute("DELETE FROM counted WHERE rowid <= (SELECT max(rowid) FROM counted) - ?", (_REMEMBERED,))
-            sql.execute("REPLACE INTO standings VALUES (?, ?)", (base, json.dumps(asdict(standing))))
-
     def bundle_path(self, bundle_id: str) -> Path:
         return self.folder / f"{bundle_id}.bundle"
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
+
+
+class SavedState:
+    """One bundle's `state`, which never says more than the disk does."""
+
+    def __init__(self, store: StateStore, key: str, initial: GuaranteeState) -> None:
+        self.store, self.key, self.state = store, key, initial
+        with store.database.transaction() as sql:
+            row = sql.execute("SELECT standing FROM standings WHERE base = ?", (key,)).fetchone()
+        if row:
+            fields = json.loads(row[0])
+            self.state = GuaranteeState(**{**fields, "detectors": [DriftTest(**each) for each in fields["detectors"]]})
+
+    @contextmanager
+    def update(self) -> Iterator[tuple[GuaranteeState, Callable[[Identity], bool]]]:
+        """Gives a copy to change, which is committed at the end, and a test that keeps a retry from counting twice."""
+        state = copy.deepcopy(self.state)
+        with self.store.database.transaction() as sql:
+
+            def is_new(identity: Identity) -> bool:
+                return sql.execute("INSERT OR IGNORE INTO counted VALUES (?)", (bytes(identity),)).rowcount == 1
+
+            yield state, is_new
+            sql.execute("DELETE FROM counted WHERE rowid <= (SELECT max(rowid) FROM counted) - ?", (_REMEMBERED,))
+            sql.execute("REPLACE INTO standings VALUES (?, ?)", (self.key, json.dumps(asdict(state))))
+        self.state = state

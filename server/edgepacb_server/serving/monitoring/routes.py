@@ -19,7 +19,9 @@ from edgepacb_server.serving.server import Server
 _TEXT = "text/plain; charset=utf-8"
 
 
-class Monitor(ThreadingTCPServer):
+class MonitorServer(ThreadingTCPServer):
+    """The HTTP server for /metrics, /health and /status, on a thread of its own."""
+
     daemon_threads = True
     allow_reuse_address = True
 
@@ -48,7 +50,9 @@ class Monitor(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Monitor
+    """The answer to one HTTP request."""
+
+    server: MonitorServer
     timeout = 5.0
 
     def do_GET(self) -> None:

@@ -29,16 +29,16 @@ _SENSOR_GAUGES = {
 
 def snapshot(server: Server) -> dict[str, Any]:
     """Safe on any thread: it copies each collection in one step, and changes nothing."""
-    warden, lock = server.warden, server.listener.lock
-    standing, names = warden.standing, warden.base.classifier.class_names
+    guarantee, keys = server.guarantee, server.listener.keys
+    state, names = guarantee.saved.state, guarantee.base.classifier.class_names
     return {
         "trouble": server.trouble,
-        "bundle": warden.bundle.id,
-        "phase": warden.phase,
-        "alarm": standing.alarmed,
-        "attempts": standing.attempts,
-        "gathered": standing.gathered,
-        "needed": standing.needed,
+        "bundle": guarantee.bundle.id,
+        "phase": guarantee.phase,
+        "alarm": state.alarmed,
+        "attempts": state.attempts,
+        "gathered": state.gathered,
+        "needed": state.needed,
         "constraints": [
             {
                 "column": column,
@@ -47,9 +47,9 @@ def snapshot(server: Server) -> dict[str, Any]:
                 "audits": detector.audits,
                 "flips": detector.flips,
             }
-            for column, detector in zip(warden.base.goal.limits, standing.detectors, strict=True)
+            for column, detector in zip(guarantee.base.goal.limits, state.detectors, strict=True)
         ],
-        "refusals": {**server.table.refusals, "unknown_key": lock.allowed.refused if lock else 0},
+        "refusals": {**server.table.refusals, "unknown_key": keys.allowed.refused if keys else 0},
         "sensors": [asdict(counters) for counters in list(server.table.sensors.values())],
     }
 

@@ -10,7 +10,7 @@ from edgepacb.errors import StorageError
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
-from edgepacb_server.serving.results.store import ResultRow, Results
+from edgepacb_server.serving.results.store import ResultRow, ResultStore
 from edgepacb_server.serving.sessions.batch import Batch
 from edgepacb_server.serving.sessions.listener import Context, bound
 
@@ -20,6 +20,8 @@ _UNREAD_RESULTS = 10_000  # for each subscriber; a slower one misses results
 
 
 class Publisher:
+    """A PUB socket that sends each new row as JSON."""
+
     def __init__(self, context: Context, endpoint: Endpoint) -> None:
         self._socket = context.socket(zmq.PUB)
         options = {zmq.LINGER: 200, zmq.SNDHWM: _UNREAD_RESULTS, zmq.MAXMSGSIZE: 4096, zmq.IPV6: endpoint.ipv6}
@@ -35,13 +37,13 @@ class Publisher:
 
 
 class Outputs:
-    """Only the results file can hold a frame's answer back. The other two are conveniences."""
+    """The places that a labelled frame goes to. Only the results file can hold its answer back."""
 
-    def __init__(self, results: Results | None, publisher: Publisher | None, archive: Archive | None) -> None:
+    def __init__(self, results: ResultStore | None, publisher: Publisher | None, archive: Archive | None) -> None:
         self._results, self._publisher, self._archive = results, publisher, archive
-        self._keeping = ThrottledLog(logger)
+        self._warnings = ThrottledLog(logger)
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         if self._results:
             self._results.checkpoint()
 
@@ -53,30 +55,30 @@ class Outputs:
         labels, names = batch.bundle.classifier.labels, batch.bundle.classifier.class_names
         rows = [
             ResultRow(
-                sensor=case.identity.sensor,
-                stream=case.identity.stream.hex(),
-                seq=case.identity.seq,
+                sensor=incoming.identity.sensor,
+                stream=incoming.identity.stream.hex(),
+                seq=incoming.identity.seq,
                 sensor_name=session.counters.name,
-                name=case.opening.name,
-                captured_at=case.opening.captured_ms / 1000,
+                name=incoming.opening.name,
+                captured_at=incoming.opening.captured_ms / 1000,
                 arrived_at=now,
                 label=labels[verdict.column],
                 class_name=names[verdict.column],
                 score=verdict.score,
-                code_length=case.frame.code_length,
-                sigma2=case.frame.sigma2,
-                rounds=case.frame.rounds,
+                code_length=incoming.frame.code_length,
+                sigma2=incoming.frame.sigma2,
+                rounds=incoming.frame.rounds,
                 certificate=batch.bundle.id,
                 certified=certified,
             )
-            for session, case, verdict in finals
+            for session, incoming, verdict in finals
         ]
         new = self._results.record(batch.bundle, rows, batch.audits()) if self._results else [True] * len(rows)
-        for (_, case, _), row, is_new in zip(finals, rows, new, strict=True):
+        for (_, incoming, _), row, is_new in zip(finals, rows, new, strict=True):
             if is_new and self._archive:
                 try:
-                    self._archive.add(case.identity.stream, row.seq, case.frame.frame)
+                    self._archive.add(incoming.identity.stream, row.seq, incoming.frame.frame)
                 except StorageError as error:
-                    self._keeping.warn(f"a decoded frame was not kept: {error}")
+                    self._warnings.warn(f"a decoded frame was not kept: {error}")
             if is_new and self._publisher:
                 self._publisher.publish(row)

@@ -9,7 +9,7 @@ from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.storage.database import Database, Schema
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.sessions.session import AuditCase
+from edgepacb_server.serving.sessions.session import PendingAudit
 
 _SCHEMA = Schema(
     "results file",
@@ -31,6 +31,8 @@ _IDENTITY = "sensor = ? AND stream = ? AND seq = ?"
 
 
 class ResultRow(NamedTuple):
+    """One labelled frame, as it is recorded and published."""
+
     sensor: str
     stream: str
     seq: int
@@ -51,12 +53,14 @@ class ResultRow(NamedTuple):
 _INSERT = f"INSERT OR IGNORE INTO results VALUES ({'?, ' * len(ResultRow._fields)}NULL, NULL)"
 
 
-class Results:
+class ResultStore:
+    """An open results file."""
+
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _SCHEMA)
         self._described: set[str] = set()
 
-    def record(self, bundle: Bundle, rows: Sequence[ResultRow], audits: Sequence[AuditCase]) -> list[bool]:
+    def record(self, bundle: Bundle, rows: Sequence[ResultRow], audits: Sequence[PendingAudit]) -> list[bool]:
         """Commit the rows and the audits' findings. Tells which rows were new: a frame's first label stands."""
         labels = bundle.classifier.labels
         if not self._database.in_place:  # deleted or rotated, so a new file begins

@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 class AllowList:
-    """It fails closed: a file that cannot be read admits no one, and neither does a folder."""
+    """The public keys that may connect. A file or a folder that cannot be read admits no one."""
 
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -20,12 +20,12 @@ class AllowList:
         self.names: dict[str, str] = {}  # by public key; replaced whole, since the handshake thread reads it
         self.refused = 0
         self._files: dict[Path, tuple[tuple[int, int, int], str]] = {}  # each one's version and key
-        self._complaints: set[str] = set()
+        self._warnings: set[str] = set()
         self.refresh()
 
     def refresh(self) -> None:
         """Only new and changed files are opened, so a process out of descriptors still keeps and revokes its keys."""
-        files, complaints = {}, set()
+        files, warnings = {}, set()
         try:
             paths = sorted(self.folder.glob("*.pub"))
         except OSError:
@@ -37,12 +37,12 @@ class AllowList:
                 known = self._files.get(path)
                 files[path] = known if known and known[0] == version else (version, keys.read_public(path).decode())
             except (OSError, InputError) as error:
-                complaints.add(str(error))
+                warnings.add(str(error))
         if not files:
-            complaints.add(f"{self.folder} holds no sensor's .pub file, so no sensor can connect")
-        for complaint in complaints - self._complaints:
-            logger.warning("%s", printable(complaint))
-        self._files, self._complaints = files, complaints
+            warnings.add(f"{self.folder} holds no sensor's .pub file, so no sensor can connect")
+        for warning in warnings - self._warnings:
+            logger.warning("%s", printable(warning))
+        self._files, self._warnings = files, warnings
         self.names = {key: path.stem for path, (_, key) in files.items()}
 
     def callback(self, domain: str, key: bytes) -> bool:

@@ -11,63 +11,65 @@ from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.receiving import Verdict, judge
-from edgepacb_server.serving.sessions.session import AuditCase, Case, Identity, Session
+from edgepacb_server.serving.sessions.session import PendingAudit, IncomingFrame, Identity, Session
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
-_LEAST_SHARE = 32  # an answer costs the link a message, so it should cover more than a frame or two
+_MIN_QUOTA = 32  # an answer costs the link a message, so it should cover more than a frame or two
 
 
-class Share(NamedTuple):
+class SessionWork(NamedTuple):
+    """One session's frames and audits in a batch."""
+
     session: Session
-    cases: list[Case]
-    audits: list[AuditCase]
+    frames: list[IncomingFrame]
+    audits: list[PendingAudit]
 
 
 class Batch:
-    """Decoded once, when it is made. `classify` may be tried again after an error."""
+    """The pieces and audits that the model runs on together. They are decoded once; `classify` may be retried."""
 
     def __init__(self, busy: dict[bytes, Session], size: int, is_audited: Callable[[Identity], bool]) -> None:
         """Takes about `size` turns from the sessions at the front of `busy`, and takes those sessions out of it."""
         self.bundle: Bundle = next(iter(busy.values())).bundle
-        self.shares: list[Share] = []
+        self.work: list[SessionWork] = []
         self.size = 0
         self.classified = False
-        quota = max(size // len(busy), _LEAST_SHARE)
+        quota = max(size // len(busy), _MIN_QUOTA)
         for session in [each for each in busy.values() if each.bundle is self.bundle]:
             if self.size >= size:
                 break
             del busy[session.route]
             room = min(quota, size - self.size)
-            share = Share(session, session.decode_turns(room, is_audited), session.ready_audits(room))
-            self.shares.append(share)
-            self.size += len(share.cases) + len(share.audits)
+            work = SessionWork(session, session.decode_turns(room, is_audited), session.ready_audits(room))
+            self.work.append(work)
+            self.size += len(work.frames) + len(work.audits)
 
     def classify(self) -> None:
-        """Raises ModelError only if the model fails on its probes too. A frame that it chokes on fails alone."""
+        """Raises ModelError only if the model fails on its probes too. A frame that it raises on fails alone."""
         if self.classified:
             return
-        cases = [case for share in self.shares for case in share.cases if case.outcome is None]
-        verdicts = self._each(lambda some: judge(self.bundle, [case.frame for case in some]), cases)
-        for case, verdict in zip(cases, verdicts, strict=True):
-            case.outcome = verdict
+        frames = [incoming for each in self.work for incoming in each.frames if incoming.outcome is None]
+        verdicts = self._each(lambda some: judge(self.bundle, [incoming.frame for incoming in some]), frames)
+        for incoming, verdict in zip(frames, verdicts, strict=True):
+            incoming.outcome = verdict
         originals = list(self._originals())
         columns = self._each(self._columns, [frame for _, frame in originals])
         for (audit, _), column in zip(originals, columns, strict=True):
             audit.original_column = None if isinstance(column, str) else column
         self.classified = True
 
-    def finals(self) -> Iterator[tuple[Session, Case, Verdict]]:
-        for share in self.shares:
-            for case in share.cases:
-                if isinstance(case.outcome, Verdict) and case.outcome.final:
-                    yield share.session, case, case.outcome
+    def finals(self) -> Iterator[tuple[Session, IncomingFrame, Verdict]]:
+        for session, frames, _ in self.work:
+            for incoming in frames:
+                if isinstance(incoming.outcome, Verdict) and incoming.outcome.final:
+                    yield session, incoming, incoming.outcome
 
-    def audits(self) -> list[AuditCase]:
-        return [audit for share in self.shares for audit in share.audits]
+    def audits(self) -> list[PendingAudit]:
+        return [audit for each in self.work for audit in each.audits]
 
-    def _originals(self) -> Iterator[tuple[AuditCase, Frame]]:
+    def _originals(self) -> Iterator[tuple[PendingAudit, Frame]]:
         """An original that cannot be had counts as a flip: doubt must not hide one."""
         for audit in self.audits():
             if audit.was_exact:

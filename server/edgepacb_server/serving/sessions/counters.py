@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class SensorCounters:
+    """One sensor's totals, as the status and the metrics show them."""
+
     sensor: str  # its public key, or on a server without keys the name that it claims
     name: str
     sessions: int = 0

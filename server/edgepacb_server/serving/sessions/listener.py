@@ -21,37 +21,45 @@ _DOMAIN = "edgepacb"
 _UNREAD_MESSAGES = 4  # from each peer; beyond that, TCP holds the peer back
 _UNSENT_MESSAGES = 256  # to each peer; beyond that, the peer counts as gone
 _IDLE_PROBE_SECONDS = 300  # longer than a sensor's pings are apart, so a live link never pays for probes
-_LAST_WORDS_MS = 200
+_LINGER_MS = 200
 
 _quiet = logging.Logger("zmq.auth", logging.ERROR)
 
 
-class Keys(NamedTuple):
+class ServerKeys(NamedTuple):
+    """The server's key pair, and the sensors' public keys that it admits."""
+
     pair: KeyPair
     allowed: AllowList
 
 
-class Arrival(NamedTuple):
+class Received(NamedTuple):
+    """A message from a peer, not yet decoded."""
+
     route: bytes  # chosen by the peer if it likes, so it proves nothing
     key: str  # proved by the handshake; empty on a server without keys
     connection: int
     data: bytes | None  # None for a message in several parts
 
 
-class Departure(NamedTuple):
+class Disconnected(NamedTuple):
+    """The end of a peer's connection."""
+
     connection: int
 
 
 class Listener:
-    def __init__(self, context: Context, bind: Endpoint, lock: Keys | None, max_message: int) -> None:
+    """The ROUTER socket, with its authenticator and its watch on connections."""
+
+    def __init__(self, context: Context, bind: Endpoint, keys: ServerKeys | None, max_message: int) -> None:
         self.max_message = max_message
-        self.lock = lock
+        self.keys = keys
         self._socket = context.socket(zmq.ROUTER)
         options = {
-            zmq.LINGER: _LAST_WORDS_MS,
+            zmq.LINGER: _LINGER_MS,
             zmq.IPV6: bind.ipv6,
             zmq.ROUTER_MANDATORY: 1,  # otherwise answers to a slow peer vanish silently
-            zmq.MAXMSGSIZE: 2 * max_message,  # ZeroMQ hangs up without a word, so the roster refuses first
+            zmq.MAXMSGSIZE: 2 * max_message,  # ZeroMQ hangs up without a word, so the session table refuses first
             zmq.RCVHWM: _UNREAD_MESSAGES,
             zmq.SNDHWM: _UNSENT_MESSAGES,
             zmq.BACKLOG: 1024,
@@ -60,7 +68,7 @@ class Listener:
         }
         for option, value in options.items():
             self._socket.set(option, value)
-        self._authenticator = self._require_keys(context, lock) if lock else None
+        self._authenticator = self._require_keys(context, keys) if keys else None
         self._monitor = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         try:
             self.address = bound(self._socket, bind, "--bind")
@@ -68,17 +76,17 @@ class Listener:
             self.close()
             raise
 
-    def receive(self, seconds: float) -> Iterator[Arrival | Departure]:
+    def receive(self, seconds: float) -> Iterator[Received | Disconnected]:
         """Whatever has happened, after waiting up to `seconds` for something to. The caller may stop early."""
         zmq.zmq_poll([(self._socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)], round(1000 * seconds))
         while True:
-            arrival = self._arrival()
-            # A connection's number is reused, so the last holder's departure must come before this one's messages.
+            received = self._receive_one()
+            # A connection's number is reused, so the end of its last use must be reported before the next messages.
             while int(self._monitor.get(zmq.EVENTS)) & zmq.POLLIN:
-                yield Departure(recv_monitor_message(self._monitor)["value"])
-            if arrival is None:
+                yield Disconnected(recv_monitor_message(self._monitor)["value"])
+            if received is None:
                 return
-            yield arrival
+            yield received
 
     def send(self, route: bytes, message: m.ServerMessage) -> bool:
         """False if the peer is gone, or reads too slowly. It never blocks."""
@@ -99,7 +107,7 @@ class Listener:
         if self._authenticator:
             self._authenticator.stop()
 
-    def _arrival(self) -> Arrival | None:
+    def _receive_one(self) -> Received | None:
         try:
             route = self._socket.recv(zmq.NOBLOCK)
         except zmq.Again:
@@ -107,14 +115,14 @@ class Listener:
         part = last = self._socket.recv(copy=False)
         while last.more:
             last = self._socket.recv(copy=False)
-        key = str(part.get("User-Id")) if self.lock else ""
-        return Arrival(route, key, int(part.get(zmq.SRCFD)), part.bytes if last is part else None)
+        key = str(part.get("User-Id")) if self.keys else ""
+        return Received(route, key, int(part.get(zmq.SRCFD)), part.bytes if last is part else None)
 
-    def _require_keys(self, context: Context, lock: Keys) -> ThreadAuthenticator:
+    def _require_keys(self, context: Context, keys: ServerKeys) -> ThreadAuthenticator:
         authenticator = ThreadAuthenticator(context, log=_quiet)
         authenticator.start()
-        authenticator.configure_curve_callback(_DOMAIN, lock.allowed)
-        self._socket.curve_publickey, self._socket.curve_secretkey = lock.pair
+        authenticator.configure_curve_callback(_DOMAIN, keys.allowed)
+        self._socket.curve_publickey, self._socket.curve_secretkey = keys.pair
         self._socket.curve_server = True
         # Without these two, CURVE admits any key whenever the authenticator is not running.
         self._socket.zap_domain = _DOMAIN.encode()

@@ -12,10 +12,12 @@ from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.receiving import OpenFrame, Verdict
 from edgepacb_server.serving.sessions.counters import SensorCounters
-from edgepacb_server.serving.sessions.listener import Arrival
+from edgepacb_server.serving.sessions.listener import Received
 
 
 class Identity(NamedTuple):
+    """What makes a frame the same frame, however often it is sent."""
+
     sensor: str
     stream: bytes
     seq: int
@@ -25,7 +27,7 @@ class Identity(NamedTuple):
 
 
 @dataclass(slots=True)
-class Case:
+class IncomingFrame:
     """A frame, from its first piece until its answer."""
 
     identity: Identity
@@ -35,7 +37,9 @@ class Case:
 
 
 @dataclass(slots=True)
-class AuditCase:
+class PendingAudit:
+    """An audit, from its draw until the sensor is told that it may forget the original."""
+
     identity: Identity
     column: int = -1  # the label that was served
     was_exact: bool = False
@@ -48,17 +52,19 @@ class AuditCase:
 
 
 class Session:
+    """One stream of one sensor on one connection, with its open frames and audits."""
+
     def __init__(
-        self, arrival: Arrival, hello: m.Hello, counters: SensorCounters, bundle: Bundle, end: ServerEnd
+        self, received: Received, hello: m.Hello, counters: SensorCounters, bundle: Bundle, end: ServerEnd
     ) -> None:
-        self.route, self.key, self.connection = arrival.route, arrival.key, arrival.connection
+        self.route, self.key, self.connection = received.route, received.key, received.connection
         self.stream = hello.stream
         self.counters, self.bundle, self.end = counters, bundle, end
         self.heard_at = time.monotonic()
         self.closed = False
-        self._cases: dict[int, Case] = {}
+        self._frames: dict[int, IncomingFrame] = {}
         # Doubtful frames finish late, so the drift test takes audits in the order that their frames were opened.
-        self._audits: dict[int, AuditCase] = {}
+        self._audits: dict[int, PendingAudit] = {}
 
     @property
     def has_work(self) -> bool:
@@ -68,32 +74,32 @@ class Session:
         self.end.receive_audit(audit)
         self._audits[audit.seq].payload = audit.payload
 
-    def decode_turns(self, count: int, is_audited: Callable[[Identity], bool]) -> list[Case]:
+    def decode_turns(self, count: int, is_audited: Callable[[Identity], bool]) -> list[IncomingFrame]:
         """Decode the oldest pieces. They must be answered before the next call."""
-        cases = []
+        frames = []
         for seq, part, opening in islice(self.end.turns, count):
             if opening:
                 identity = Identity(self.counters.sensor, self.stream, seq)
-                self._cases[seq] = Case(identity, opening, OpenFrame(self.bundle.policy))
+                self._frames[seq] = IncomingFrame(identity, opening, OpenFrame(self.bundle.policy))
                 if self.bundle.certificate and is_audited(identity):
-                    self._audits[seq] = AuditCase(identity)
-            case = self._cases[seq]
+                    self._audits[seq] = PendingAudit(identity)
+            incoming = self._frames[seq]
             try:
-                case.frame.receive(*part)
-                case.outcome = None
+                incoming.frame.receive(*part)
+                incoming.outcome = None
             except DecodeError as error:
-                case.outcome = f"the server cannot decode it: {error}"
+                incoming.outcome = f"the server cannot decode it: {error}"
                 self.counters.refused += 1
-            cases.append(case)
-        return cases
+            frames.append(incoming)
+        return frames
 
-    def ready_audits(self, count: int) -> list[AuditCase]:
+    def ready_audits(self, count: int) -> list[PendingAudit]:
         return list(takewhile(lambda audit: audit.payload is not None, islice(self._audits.values(), count)))
 
-    def answer(self, cases: list[Case], certified: bool) -> m.Answers:
-        return self.end.answer([self._answer(case) for case in cases], certified)
+    def answer(self, frames: list[IncomingFrame], certified: bool) -> m.Answers:
+        return self.end.answer([self._answer(incoming) for incoming in frames], certified)
 
-    def release(self, audits: list[AuditCase]) -> m.Release:
+    def release(self, audits: list[PendingAudit]) -> m.Release:
         for audit in audits:
             del self._audits[audit.identity.seq]
             self.counters.audits += 1
@@ -101,18 +107,18 @@ class Session:
             self.counters.audit_bytes += len(audit.payload or b"")
         return self.end.release([audit.identity.seq for audit in audits])
 
-    def _answer(self, case: Case) -> m.Answer:
-        outcome, seq = case.outcome, case.identity.seq
+    def _answer(self, incoming: IncomingFrame) -> m.Answer:
+        outcome, seq = incoming.outcome, incoming.identity.seq
         assert outcome is not None
         if isinstance(outcome, Verdict) and not outcome.final:
             return None
-        del self._cases[seq]
+        del self._frames[seq]
         if isinstance(outcome, str):
             self._audits.pop(seq, None)
             self.counters.failed += 1
             return outcome
         self.counters.frames += 1
-        self.counters.payload_bytes += case.frame.code_length
+        self.counters.payload_bytes += incoming.frame.code_length
         if audit := self._audits.get(seq):
-            audit.column, audit.was_exact = outcome.column, case.frame.exact
+            audit.column, audit.was_exact = outcome.column, incoming.frame.exact
         return m.Labelled(outcome.column, max(-m.MAX_SCORE, min(outcome.score, m.MAX_SCORE)), audit is not None)

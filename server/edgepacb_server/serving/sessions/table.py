@@ -3,6 +3,8 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
 
 from edgepacb.errors import ProtocolError
 from edgepacb.frames import FrameSpec
@@ -13,13 +15,13 @@ from edgepacb.protocol.server import ServerEnd
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.sessions.counters import SensorCounters
-from edgepacb_server.serving.sessions.listener import Arrival, Departure, Listener
+from edgepacb_server.serving.sessions.listener import Received, Disconnected, Listener
 from edgepacb_server.serving.sessions.session import Session
 
 logger = logging.getLogger(__name__)
 
 MAX_SESSIONS = 1024
-SESSIONS_A_KEY = 16
+MAX_SESSIONS_PER_KEY = 16
 MAX_SENSORS = 4096
 REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded")
 _OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
@@ -30,36 +32,41 @@ def default_window(spec: FrameSpec) -> int:
     return max(1, min(_OPEN_SAMPLES // spec.size, 256))
 
 
+@lru_cache(maxsize=1)
+def _wire_classes(bundle: Bundle) -> list[m.Class]:
+    return [
+        m.Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
+        for column, (label, name) in enumerate(zip(bundle.classifier.labels, bundle.classifier.class_names, strict=True))
+    ]
+
+
 class SessionTable:
-    def __init__(self, listener: Listener, bundle: Bundle, window: int | None) -> None:
+    """All live sessions, and the counters of every sensor."""
+
+    def __init__(self, listener: Listener, served: Callable[[], Bundle], window: int | None) -> None:
         self.sessions: dict[bytes, Session] = {}  # by route
         self.busy: dict[bytes, Session] = {}  # those with work, in the order of their turn
         self.sensors: dict[str, SensorCounters] = {}
         self.refusals = Counter(dict.fromkeys(REFUSALS, 0))
         self.trouble = ""  # why frames are waiting; pings are answered with it
         self.draining = False
-        self._listener, self._window = listener, window
-        self._complaints = ThrottledLog(logger)
-        for key, name in list(listener.lock.allowed.names.items() if listener.lock else ())[:MAX_SENSORS]:
+        self._listener, self._served, self._window = listener, served, window
+        self._warnings = ThrottledLog(logger)
+        for key, name in list(listener.keys.allowed.names.items() if listener.keys else ())[:MAX_SENSORS]:
             self._counters(key, name)  # so that a sensor that never comes back is seen to be missing
-        self.serve(bundle)
 
-    def serve(self, bundle: Bundle) -> None:
-        """New sessions get `bundle`. The live ones finish their open frames under the old one, then renew."""
-        self.bundle = bundle
-        classifier = bundle.classifier
-        self._classes = [
-            m.Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
-            for column, (label, name) in enumerate(zip(classifier.labels, classifier.class_names, strict=True))
-        ]
-        self._renew_all()
+    def renew_all(self) -> None:
+        """Have each session finish its open frames and greet again, which gets it the bundle that is served then."""
+        for session in list(self.sessions.values()):
+            if not session.end.renewing:
+                self.send(session, session.end.renew())
 
     def drain(self) -> None:
         self.draining = True
-        self._renew_all()
+        self.renew_all()
 
-    def handle(self, event: Arrival | Departure) -> None:
-        if isinstance(event, Departure):
+    def handle(self, event: Received | Disconnected) -> None:
+        if isinstance(event, Disconnected):
             for gone in [each for each in self.sessions.values() if each.connection == event.connection]:
                 self.close(gone)
             return
@@ -98,10 +105,10 @@ class SessionTable:
         if refusal:
             self._listener.send(session.route, refusal)
 
-    def sweep(self) -> None:
+    def close_expired(self) -> None:
         """End the sessions of revoked keys, and of sensors that vanished without closing their connection."""
-        if self._listener.lock:
-            self._listener.lock.allowed.refresh()
+        if self._listener.keys:
+            self._listener.keys.allowed.refresh()
         oldest = time.monotonic() - 3 * KEEPALIVE - self._listener.max_message / SLOWEST_LINK
         for session in list(self.sessions.values()):
             if not self._allowed(session.key):
@@ -110,13 +117,13 @@ class SessionTable:
                 self.close(session, m.Refusal("the session was silent for too long", lasting=False))
 
     def _allowed(self, key: str) -> bool:
-        return self._listener.lock is None or key in self._listener.lock.allowed.names
+        return self._listener.keys is None or key in self._listener.keys.allowed.names
 
-    def _dispatch(self, arrival: Arrival, session: Session | None, message: m.SensorMessage) -> None:
+    def _dispatch(self, received: Received, session: Session | None, message: m.SensorMessage) -> None:
         if isinstance(message, m.Hello):
             if session and session.end.open_frames:
                 raise ProtocolError("a hello while frames are open")
-            session = self._open(arrival, message)
+            session = self._open(received, message)
             if session is None:
                 return
         elif session is None:
@@ -129,31 +136,31 @@ class SessionTable:
             session.counters.backlog, session.counters.dropped = message
             self.send(session, m.Notice(self.trouble))
         session.heard_at, session.counters.last_heard = time.monotonic(), time.time()
-        session.counters.message_bytes += len(arrival.data or b"")
+        session.counters.message_bytes += len(received.data or b"")
         if session.has_work and not session.closed:
             self.busy.setdefault(session.route, session)
 
-    def _open(self, arrival: Arrival, hello: m.Hello) -> Session | None:
-        sensor = arrival.key or hello.name
-        self._make_room(arrival, sensor, hello.stream)
+    def _open(self, received: Received, hello: m.Hello) -> Session | None:
+        sensor = received.key or hello.name
+        self._make_room(received, sensor, hello.stream)
         if self.draining:
-            self._listener.send(arrival.route, m.Refusal("it is shutting down", lasting=False))
+            self._listener.send(received.route, m.Refusal("it is shutting down", lasting=False))
             return None
         if len(self.sessions) >= MAX_SESSIONS:
             refusal = m.Refusal(f"it has its limit of {MAX_SESSIONS} sensors; add a replica", lasting=False)
-            self._refuse(arrival.route, "crowded", refusal)
+            self._refuse(received.route, "crowded", refusal)
             return None
-        policy = self.bundle.policy
-        end = ServerEnd(hello, policy, self._window or default_window(policy.spec), self._classes)
-        name = self._listener.lock.allowed.names[arrival.key] if self._listener.lock else hello.name
-        session = self.sessions[arrival.route] = Session(arrival, hello, self._counters(sensor, name), self.bundle, end)
+        bundle = self._served()
+        end = ServerEnd(hello, bundle.policy, self._window or default_window(bundle.policy.spec), _wire_classes(bundle))
+        name = self._listener.keys.allowed.names[received.key] if self._listener.keys else hello.name
+        session = self.sessions[received.route] = Session(received, hello, self._counters(sensor, name), bundle, end)
         session.counters.sessions += 1
         self.send(session, end.welcome)
         return session
 
-    def _make_room(self, arrival: Arrival, sensor: str, stream: bytes) -> None:
+    def _make_room(self, received: Received, sensor: str, stream: bytes) -> None:
         """A sensor that comes back replaces its old session, which a dead link may have left half open."""
-        if same_route := self.sessions.get(arrival.route):
+        if same_route := self.sessions.get(received.route):
             self.close(same_route)
         own = sorted(
             (each for each in self.sessions.values() if each.counters.sensor == sensor), key=lambda s: s.heard_at
@@ -161,8 +168,8 @@ class SessionTable:
         for session in own:
             if session.stream == stream:
                 self.close(session, m.Refusal("the same stream has connected again", lasting=False))
-        if arrival.key and sum(not session.closed for session in own) >= SESSIONS_A_KEY:
-            refusal = m.Refusal(f"a key may have {SESSIONS_A_KEY} sessions; give each sensor its own", lasting=False)
+        if received.key and sum(not session.closed for session in own) >= MAX_SESSIONS_PER_KEY:
+            refusal = m.Refusal(f"a key may have {MAX_SESSIONS_PER_KEY} sessions; give each sensor its own", lasting=False)
             self._refuse(own[0].route, "crowded", refusal)
 
     def _counters(self, sensor: str, name: str) -> SensorCounters:
@@ -176,13 +183,8 @@ class SessionTable:
     def _refuse(self, route: bytes, reason: str, refusal: m.Refusal) -> None:
         self.refusals[reason] += 1
         session = self.sessions.get(route)
-        self._complaints.warn(f"to {session.counters.name if session else 'a peer'}: {refusal.reason}")
+        self._warnings.warn(f"to {session.counters.name if session else 'a peer'}: {refusal.reason}")
         if session:
             session.counters.refused += 1
             self.close(session)
         self._listener.send(route, refusal)
-
-    def _renew_all(self) -> None:
-        for session in list(self.sessions.values()):
-            if not session.end.renewing:
-                self.send(session, session.end.renew())

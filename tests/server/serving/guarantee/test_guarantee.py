@@ -145,12 +145,12 @@ def test_gathering_thins_by_time(tmp_path):
 @pytest.mark.parametrize("keyed", [False, True])
 def test_a_retry_meets_the_same_audits_which_count_once(toy_bundle, keyring, tmp_path, keyed):
     """Without keys that holds across a restart; with them, across replicas too."""
-    lock = ("--key", keyring / "server.key", "--allow", keyring / "allowed") if keyed else ()
+    key_flags = ("--key", keyring / "server.key", "--allow", keyring / "allowed") if keyed else ()
     keys = {"key": keyring / "sensor.key", "server_key": keyring / "server.pub"} if keyed else {}
     audited = []
     for replica in (0, keyed):
         state = ("--state", tmp_path / f"state-{replica:d}")
-        with serving(toy_bundle, "--audit-rate", 0.5, *lock, *state) as live, Peer(live.url, **keys) as peer:
+        with serving(toy_bundle, "--audit-rate", 0.5, *key_flags, *state) as live, Peer(live.url, **keys) as peer:
             audited.append(audited_seqs(peer, SHIFTED[:60]))
             assert live.status()["constraints"][0]["audits"] == len(audited[0])
     assert audited[0] == audited[1]

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from edgepacb.cli import main
 from edgepacb_server import Bundle
-from edgepacb_server.serving.results.store import ResultRow, Results
-from edgepacb_server.serving.sessions.session import AuditCase, Identity
+from edgepacb_server.serving.results.store import ResultRow, ResultStore
+from edgepacb_server.serving.sessions.session import PendingAudit, Identity
 from tests.live import rows
 
 
@@ -14,10 +14,10 @@ def row(seq, arrived_at, label):
 
 def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, tmp_path):
     bundle, first, second = Bundle.load(toy_bundle), str(tmp_path / "1.db"), str(tmp_path / "2.db")
-    with closing(Results(Path(first))) as results:
+    with closing(ResultStore(Path(first))) as results:
         assert results.record(bundle, [row(0, 1.0, 0), row(1, 2.0, 0), row(1, 3.0, 1)], []) == [True, True, False]
-    with closing(Results(Path(second))) as results:
-        audit = AuditCase(Identity("s", bytes(8), 1), payload=b"abc", original_column=1)
+    with closing(ResultStore(Path(second))) as results:
+        audit = PendingAudit(Identity("s", bytes(8), 1), payload=b"abc", original_column=1)
         results.record(bundle, [row(1, 4.0, 1), row(2, 5.0, 1)], [audit])
     for number, files in enumerate([(first, second), (second, first, second)]):
         merged = tmp_path / f"merged-{number}.db"
