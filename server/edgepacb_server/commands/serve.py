@@ -31,7 +31,7 @@ from edgepacb_server.serving.results.outputs import Outputs, Publisher
 from edgepacb_server.serving.results.store import ResultStore
 from edgepacb_server.serving.server import Server, max_message
 from edgepacb_server.serving.sessions.allowlist import AllowList
-from edgepacb_server.serving.sessions.listener import ServerKeys, Listener
+from edgepacb_server.serving.sessions.listener import Listener, ServerKeys
 
 logger = logging.getLogger(__name__)
 
@@ -94,8 +94,8 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         outputs = Outputs(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
-        secret = hashlib.sha256(b"edgepacb audits" + server_keys.pair.secret).digest() if server_keys else state.audit_secret
-        options = GuaranteeOptions(args.on_drift, args.audit_rate, secret, args.gather_gap)
+        shared = server_keys and hashlib.sha256(b"edgepacb audits" + server_keys.pair.secret).digest()
+        options = GuaranteeOptions(args.on_drift, args.audit_rate, shared or state.audit_secret, args.gather_gap)
         server = Server(listener, outputs, Guarantee(bundle, state, options), reloader, args.max_open_frames)
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None

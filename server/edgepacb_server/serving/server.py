@@ -16,7 +16,7 @@ from edgepacb_server.serving.guarantee.guarantee import Guarantee
 from edgepacb_server.serving.reloading import Reloader
 from edgepacb_server.serving.results.outputs import Outputs
 from edgepacb_server.serving.sessions.batch import Batch
-from edgepacb_server.serving.sessions.listener import Received, Listener
+from edgepacb_server.serving.sessions.listener import Listener, Received
 from edgepacb_server.serving.sessions.table import SessionTable
 
 logger = logging.getLogger(__name__)

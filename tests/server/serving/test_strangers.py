@@ -99,7 +99,7 @@ def test_a_stolen_routing_id_inherits_no_session(keyed, keyring):
 
 
 def test_one_key_has_only_so_many_sessions(keyed, keyring, monkeypatch):
-    monkeypatch.setattr(table, "MAX_SESSIONS_PER_KEY", 1)
+    monkeypatch.setattr(table, "SESSIONS_PER_KEY", 1)
     keys = credentials(keyring, "sensor")
     with Peer(keyed.url, **keys) as first, Peer(keyed.url, **keys) as second:
         first.greet(b"stream 1")

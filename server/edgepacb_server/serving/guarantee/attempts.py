@@ -25,9 +25,8 @@ def goal_of_attempt(goal: Goal, attempt: int) -> Goal:
 
 def frames_of_attempt(base: Bundle, attempt: int, shares: list[float]) -> int:
     """Fixed from what was known before the attempt's first frame."""
-    wanted = frames_to_gather(
-        goal_of_attempt(base.goal, attempt), dict(zip(sorted(base.goal.protect), shares, strict=True))
-    )
+    by_column = dict(zip(sorted(base.goal.protect), shares, strict=True))
+    wanted = frames_to_gather(goal_of_attempt(base.goal, attempt), by_column)
     return min(wanted, MAX_SAMPLE_FRAMES, MAX_SAMPLE_BYTES // base.policy.spec.nbytes)
 
 

@@ -1,1 +1,1 @@
-"""What a running server shows of itself: counters, status and metrics over HTTP."""
+"""What a running server shows of itself: its health, status and metrics over HTTP."""

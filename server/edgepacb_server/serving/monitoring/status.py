@@ -40,14 +40,9 @@ def snapshot(server: Server) -> dict[str, Any]:
         "gathered": state.gathered,
         "needed": state.needed,
         "constraints": [
-            {
-                "column": column,
-                "class_name": None if column is None else names[column],
-                "eta": detector.eta,
-                "audits": detector.audits,
-                "flips": detector.flips,
-            }
-            for column, detector in zip(guarantee.base.goal.limits, state.detectors, strict=True)
+            {"column": column, "class_name": None if column is None else names[column]}
+            | {"eta": test.eta, "audits": test.audits, "flips": test.flips}
+            for column, test in zip(guarantee.base.goal.limits, state.detectors, strict=True)
         ],
         "refusals": {**server.table.refusals, "unknown_key": keys.allowed.refused if keys else 0},
         "sensors": [asdict(counters) for counters in list(server.table.sensors.values())],
@@ -69,9 +64,8 @@ def metrics(status: dict[str, Any]) -> Iterator[Metric]:
         meaning = f"{field} of the latest certificate's constraint; class is empty for all frames"
         family = GaugeMetricFamily(f"edgepacb_constraint_{field}", meaning, labels=["column", "class"])
         for each in status["constraints"]:
-            family.add_metric(
-                ["" if each["column"] is None else str(each["column"]), each["class_name"] or ""], each[field]
-            )
+            column = "" if each["column"] is None else str(each["column"])
+            family.add_metric([column, each["class_name"] or ""], each[field])
         yield family
     for kind, fields in ((CounterMetricFamily, _SENSOR_COUNTERS), (GaugeMetricFamily, _SENSOR_GAUGES)):
         for field, meaning in fields.items():

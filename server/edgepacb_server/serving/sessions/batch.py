@@ -11,7 +11,7 @@ from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.receiving import Verdict, judge
-from edgepacb_server.serving.sessions.session import PendingAudit, IncomingFrame, Identity, Session
+from edgepacb_server.serving.sessions.session import Identity, IncomingFrame, PendingAudit, Session
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")

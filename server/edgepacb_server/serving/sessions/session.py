@@ -11,7 +11,6 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.receiving import OpenFrame, Verdict
-from edgepacb_server.serving.sessions.counters import SensorCounters
 from edgepacb_server.serving.sessions.listener import Received
 
 
@@ -49,6 +48,26 @@ class PendingAudit:
     @property
     def flipped(self) -> bool:
         return self.original_column != self.column
+
+
+@dataclass(slots=True)
+class SensorCounters:
+    """One sensor's totals, as the status and the metrics show them."""
+
+    sensor: str  # its public key, or on a server without keys the name that it claims
+    name: str
+    sessions: int = 0
+    last_heard: float = 0.0  # Unix seconds; 0 if not since the server started
+    frames: int = 0
+    payload_bytes: int = 0
+    message_bytes: int = 0  # all that it sent, before ZeroMQ's framing and encryption
+    backlog: int = 0
+    dropped: int = 0
+    failed: int = 0
+    refused: int = 0
+    audits: int = 0
+    audit_flips: int = 0
+    audit_bytes: int = 0
 
 
 class Session:

@@ -14,14 +14,13 @@ from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol.server import ServerEnd
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.sessions.counters import SensorCounters
-from edgepacb_server.serving.sessions.listener import Received, Disconnected, Listener
-from edgepacb_server.serving.sessions.session import Session
+from edgepacb_server.serving.sessions.listener import Disconnected, Listener, Received
+from edgepacb_server.serving.sessions.session import SensorCounters, Session
 
 logger = logging.getLogger(__name__)
 
 MAX_SESSIONS = 1024
-MAX_SESSIONS_PER_KEY = 16
+SESSIONS_PER_KEY = 16
 MAX_SENSORS = 4096
 REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded")
 _OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
@@ -34,9 +33,10 @@ def default_window(spec: FrameSpec) -> int:
 
 @lru_cache(maxsize=1)
 def _wire_classes(bundle: Bundle) -> list[m.Class]:
+    classifier = bundle.classifier
     return [
         m.Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
-        for column, (label, name) in enumerate(zip(bundle.classifier.labels, bundle.classifier.class_names, strict=True))
+        for column, (label, name) in enumerate(zip(classifier.labels, classifier.class_names, strict=True))
     ]
 
 
@@ -162,15 +162,13 @@ class SessionTable:
         """A sensor that comes back replaces its old session, which a dead link may have left half open."""
         if same_route := self.sessions.get(received.route):
             self.close(same_route)
-        own = sorted(
-            (each for each in self.sessions.values() if each.counters.sensor == sensor), key=lambda s: s.heard_at
-        )
+        own = [each for each in self.sessions.values() if each.counters.sensor == sensor]
         for session in own:
             if session.stream == stream:
                 self.close(session, m.Refusal("the same stream has connected again", lasting=False))
-        if received.key and sum(not session.closed for session in own) >= MAX_SESSIONS_PER_KEY:
-            refusal = m.Refusal(f"a key may have {MAX_SESSIONS_PER_KEY} sessions; give each sensor its own", lasting=False)
-            self._refuse(own[0].route, "crowded", refusal)
+        if received.key and sum(not session.closed for session in own) >= SESSIONS_PER_KEY:
+            refusal = m.Refusal(f"a key may have {SESSIONS_PER_KEY} sessions; give each sensor its own", lasting=False)
+            self._refuse(min(own, key=lambda each: each.heard_at).route, "crowded", refusal)
 
     def _counters(self, sensor: str, name: str) -> SensorCounters:
         if sensor not in self.sensors and len(self.sensors) >= MAX_SENSORS:

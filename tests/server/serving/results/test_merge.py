@@ -4,7 +4,7 @@ from pathlib import Path
 from edgepacb.cli import main
 from edgepacb_server import Bundle
 from edgepacb_server.serving.results.store import ResultRow, ResultStore
-from edgepacb_server.serving.sessions.session import PendingAudit, Identity
+from edgepacb_server.serving.sessions.session import Identity, PendingAudit
 from tests.live import rows
 
 
