@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from edgepacb.net import keys
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", type=Path, help="such as `server` or `keys/gate-camera`")
 
 
 def run(args: argparse.Namespace) -> int:
+    from edgepacb.net import keys  # here, so that --help does not load ZeroMQ
+
     stem = args.name.with_suffix("") if args.name.suffix in (".key", ".pub") else args.name
     stem.parent.mkdir(parents=True, exist_ok=True)
     secret, public = keys.generate(stem)
