@@ -26,23 +26,23 @@ def main() -> None:
     args = parser.parse_args()
     digits, photos = data.digits(args.digits, 4000), data.photos(args.photos)
     thumbnails = photos.reshape(-1, 32, 7, 32, 7, 3).mean(axis=(2, 4)).astype(np.uint8)
-    small = [_lesson(frames, 300, 600, 100, 30) for frames in (*np.array_split(digits, 3), thumbnails)]
-    motion = _lesson(data.motion(args.motion)[::2], 400, 10_000, 2500, 50)
-    walks, hums = _lesson(data.motion(), 400, 2500, 50), _lesson(data.vibration(), 2500, 100_000, 10_000, 400)
-    for name, lessons, epochs, start in (
+    small = [_training(frames, 300, 600, 100, 30) for frames in (*np.array_split(digits, 3), thumbnails)]
+    motion = _training(data.motion(args.motion)[::2], 400, 10_000, 2500, 50)
+    walks, hums = _training(data.motion(), 400, 2500, 50), _training(data.vibration(), 2500, 100_000, 10_000, 400)
+    for name, trainings, epochs, start in (
         ("small", small, 1, replace(_BLANK, levels=4, rate=200)),
-        ("images", [_lesson(photos, 40, 120, 40, 10)], 1, replace(_BLANK, levels=6, rate=250)),
+        ("images", [_training(photos, 40, 120, 40, 10)], 1, replace(_BLANK, levels=6, rate=250)),
         ("transients", [motion, walks], 2, replace(_BLANK, levels=6, rate=400)),
         ("tones", [hums, walks], 2, replace(_BLANK, block=MAX_BLOCK, rate=400)),
     ):
-        params = learning.with_weights(lessons, learning.with_points(lessons, start), epochs, _FIRST_RATE)
-        params = learning.with_ratio(lessons[0]._replace(frames=lessons[0].frames[:100]), params)
+        params = learning.with_weights(trainings, learning.with_points(trainings, start), epochs, _FIRST_RATE)
+        params = learning.with_ratio(trainings[0]._replace(frames=trainings[0].frames[:100]), params)
         (args.output / f"{name}.msgpack").write_bytes(params.pack())
 
 
-def _lesson(frames: np.ndarray, *targets: float) -> learning.Lesson:
+def _training(frames: np.ndarray, *targets: float) -> learning.TrainingSet:
     """The first target is the usual one."""
-    return learning.Lesson(FrameSpec.of(frames[0]), list(frames), targets)
+    return learning.TrainingSet(FrameSpec.of(frames[0]), list(frames), targets)
 
 
 if __name__ == "__main__":

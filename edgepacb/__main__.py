@@ -1,3 +1,5 @@
+"""The entry point of `python -m edgepacb`."""
+
 import sys
 
 from edgepacb.cli import main

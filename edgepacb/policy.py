@@ -1,4 +1,4 @@
-"""What the sensor is told: the frames' layout, the codec and the ladder of σ² targets. Nothing of the model."""
+"""The policy, which is all that a sensor is told, and the 16-bit form in which the wire carries σ²."""
 
 import hashlib
 import math
@@ -46,6 +46,8 @@ def current_version(codec: str) -> str:
 
 @dataclass(frozen=True)
 class Policy:
+    """A sensor's instructions: the frames' spec, a codec with its parameters, and a target for each round."""
+
     spec: FrameSpec
     codec_name: str
     ladder: tuple[float, ...]  # falling σ² targets; a last target of 0 asks for the exact frame

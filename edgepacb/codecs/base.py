@@ -1,14 +1,15 @@
-"""What every codec offers: an encoder that meets falling σ² targets, and a decoder that follows it."""
+"""The interface of every codec: an encoder that meets falling σ² targets, and a decoder that follows it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
 
 
 class Piece(NamedTuple):
-    """What one round sends for one frame."""
+    """The bytes that one round sends for one frame, and the error that they leave."""
 
     payload: bytes
     sigma2: float  # of the frame that the decoder holds once it has this piece
@@ -16,7 +17,7 @@ class Piece(NamedTuple):
 
 
 class Encoder(ABC):
-    """One frame on its way out."""
+    """The encoder of one frame, which gives a further piece for each lower target."""
 
     @abstractmethod
     def advance(self, max_sigma2: float) -> Piece:
@@ -28,7 +29,7 @@ class Encoder(ABC):
 
 
 class Decoder(ABC):
-    """One frame on its way in."""
+    """The decoder of one frame, which rebuilds it from the pieces so far."""
 
     @abstractmethod
     def feed(self, payload: bytes, exact: bool) -> Frame:
@@ -60,9 +61,14 @@ class Codec(ABC):
     def version(cls) -> str:
         """Names all that shapes this codec's bytes. Two ends agree on frames only if they agree on this."""
 
-    @abstractmethod
     def encoder(self, frame: Frame) -> Encoder:
-        """`frame` is plain, matches the spec, and does not change while the encoder lives."""
+        """`frame` must not change while the encoder lives. Kernels trust its shape and type, so they are checked."""
+        if frame.shape != self.spec.shape or frame.dtype != self.spec.dtype:
+            raise InputError(f"a {frame.dtype} frame of shape {frame.shape} is no {self.spec}; fit it first")
+        return self._encoder(frame)
+
+    @abstractmethod
+    def _encoder(self, frame: Frame) -> Encoder: ...
 
     @abstractmethod
     def decoder(self) -> Decoder: ...

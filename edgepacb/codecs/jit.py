@@ -1,8 +1,9 @@
-"""How kernels are compiled: on first use, cached on disk, without the GIL and without fast-math."""
+"""The decorators that make numba kernels: compiled on first use, cached on disk, without the GIL or fast-math."""
 
 import hashlib
 import logging
 import operator
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -31,7 +32,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no
 
 
 class _CompiledKernel:
-    """Compiled for the types of its first arguments. Later ones must have the same types, and are not checked.
+    """A kernel, compiled for the types of its first arguments. Later ones must have the same, and are not checked.
 
     numba's own check takes longer than transforming a small frame does. The codecs' tests put it back.
     """
@@ -97,9 +98,12 @@ prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)  # a hint that `ge
 
 @cache
 def _source_digest() -> str:
-    """Of every module that imports this one, and so may shape a kernel."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(source for source in sources if b"edgepacb.codecs.jit" in source)).hexdigest()[:8]
+    """A digest of this module and of all in the package that import it, since any of them may shape a kernel."""
+    here = Path(__file__)
+    package = here.parents[__name__.count(".") - 1]
+    imports_this = re.compile(rf"(from|import) .*\b{here.stem}\b".encode())
+    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
+    return hashlib.sha256(b"".join([here.read_bytes(), *filter(imports_this.search, sources)])).hexdigest()[:8]
 
 
 @cache

@@ -28,6 +28,8 @@ _RATES = np.array([16_000 // (seen + 1) + 160 for seen in range(128)], np.int32)
 
 
 class _Model(NamedTuple):
+    """The adaptive predictor's state, which is the same at both ends."""
+
     taps: Array
     step: float
     samples: Array  # those that the taps reach back to, then the chunk at work

@@ -65,7 +65,7 @@ class ImageCodec(Codec):
     @abstractmethod
     def read(self, file: bytes) -> Frame: ...
 
-    def encoder(self, frame: Frame) -> Encoder:
+    def _encoder(self, frame: Frame) -> Encoder:
         return _Search(self, frame)
 
     def decoder(self) -> Decoder:
@@ -116,6 +116,8 @@ def _picture_shape(spec: FrameSpec) -> tuple[int, ...]:
 
 
 class _Search(Encoder):
+    """An encoder that bisects a standard codec's settings for the shortest file that meets each target."""
+
     def __init__(self, codec: ImageCodec, frame: Frame) -> None:
         self._codec = codec
         self._frame = frame
@@ -158,6 +160,8 @@ class _Search(Encoder):
 
 
 class _Latest(Decoder):
+    """A decoder that shows the latest file, since each replaces the one before."""
+
     def __init__(self, codec: ImageCodec) -> None:
         self._codec = codec
         self._frame: Frame | None = None

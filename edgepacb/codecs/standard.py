@@ -18,6 +18,8 @@ def _imagecodecs() -> Any:
 
 
 class _Wrapped(ImageCodec):
+    """A codec that imagecodecs provides."""
+
     prefix: ClassVar[str]  # of its functions in imagecodecs
 
     @classmethod
@@ -26,6 +28,8 @@ class _Wrapped(ImageCodec):
 
 
 class Jpeg(_Wrapped):
+    """Baseline JPEG with optimised Huffman tables, and colour at full or half resolution."""
+
     name = "jpeg"
     max_side = 65500
     prefix = "jpeg8"
@@ -45,6 +49,8 @@ class Jpeg(_Wrapped):
 
 
 class Jpeg2000(_Wrapped):
+    """JPEG 2000 as a bare codestream, of 8 or 16 bits."""
+
     name = "jpeg2000"
     max_side = 1 << 15  # one precinct
     deepest = "uint16"
@@ -65,6 +71,8 @@ class Jpeg2000(_Wrapped):
 
 
 class Webp(_Wrapped):
+    """Lossy WebP."""
+
     name = "webp"
     max_side = 16383
     prefix = "webp"
@@ -83,6 +91,8 @@ class Webp(_Wrapped):
 
 
 class Avif(_Wrapped):
+    """Lossy AVIF, with colour at full resolution."""
+
     name = "avif"
     max_side = 16384
     prefix = "avif"

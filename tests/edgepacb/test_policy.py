@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from edgepacb.codecs import CODECS
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2, sigma_code
@@ -26,3 +27,11 @@ def test_relative_targets_follow_each_frames_own_variance(loudness):
     first, last = Policy(SPEC, "embedded", (0.1, 0.0), "v", relative=True).pieces(frame)
     assert 0.05 < first.sigma2 / np.var(frame / SPEC.scales, axis=0).mean() <= 0.1
     assert last.exact
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize(("shape", "dtype"), [((28, 28), "uint8"), ((32, 128), "uint8"), ((64, 64), "uint16")])
+def test_a_frame_of_another_shape_or_type_never_reaches_a_kernel(codec, shape, dtype):
+    policy = Policy(FrameSpec((64, 64), "uint8", "image"), codec, (10.0,), "v")
+    with pytest.raises(InputError, match="is no 64×64 uint8 image"):
+        next(policy.pieces(np.zeros(shape, dtype)))

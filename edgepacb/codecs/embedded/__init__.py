@@ -12,6 +12,8 @@ from edgepacb.frames import Frame, FrameSpec
 
 
 class Embedded(Codec):
+    """edgepacb's own codec: a wavelet or cosine transform, sent by bit plane through a range coder."""
+
     name = "embedded"
     embedded = True
 
@@ -33,7 +35,7 @@ class Embedded(Codec):
     def version(cls) -> str:
         return f"embedded 1; exact {EXACT_VERSION}"
 
-    def encoder(self, frame: Frame) -> Encoder:
+    def _encoder(self, frame: Frame) -> Encoder:
         return EmbeddedEncoder(self._plans[0], frame) if len(self._plans) == 1 else BestOfPlans(self._plans, frame)
 
     def decoder(self) -> Decoder:

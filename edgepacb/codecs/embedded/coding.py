@@ -19,6 +19,8 @@ _NO_ARRAYS = Encoding(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, n
 
 
 class EmbeddedEncoder(Encoder):
+    """An encoder whose pieces are consecutive parts of one frame's stream."""
+
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan = plan
         self.state, (self._log, self._stream) = plan.state(), plan.records()
@@ -77,7 +79,7 @@ class EmbeddedEncoder(Encoder):
 
 
 class BestOfPlans(Encoder):
-    """Tries each plan on the first target, and stays with the one that needs the fewest bytes."""
+    """An encoder that tries each plan on the first target, and stays with the one that needs the fewest bytes."""
 
     def __init__(self, plans: Sequence[Plan], frame: Frame) -> None:
         self._encoders = [EmbeddedEncoder(plan, frame) for plan in plans]
@@ -90,6 +92,8 @@ class BestOfPlans(Encoder):
 
 
 class EmbeddedDecoder(Decoder):
+    """A decoder that resumes one frame's stream with each piece."""
+
     def __init__(self, plans: Sequence[Plan]) -> None:
         self._plans = plans  # of two, the stream's first bit chooses one
         self._plan = plans[0]

@@ -26,13 +26,15 @@ def is_colour(spec: FrameSpec) -> bool:
 
 
 class Header(NamedTuple):
+    """The numbers at the start of one frame's stream."""
+
     turns: tuple[int, ...] = ()  # of the axes of colour: tangents of half the angles
     exponent: int = 0  # against the parameters' usual one
     offsets: tuple[int, ...] = ()  # from the parameters' centres
 
 
 class Headers:
-    """The headers of one spec's frames: finding, writing and reading them, and what they stand for."""
+    """The writer and reader of headers for the frames of one spec."""
 
     def __init__(self, spec: FrameSpec, params: Params, prefix: str = "") -> None:
         self._spec, self._prefix, self._exponent = spec, prefix, params.exponent

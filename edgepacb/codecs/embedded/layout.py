@@ -1,4 +1,4 @@
-"""Where the coefficients lie: their bands, and over each band a quadtree, as one grid of nodes for each depth."""
+"""The layout of the coefficients: their bands, and over each band a quadtree, as one grid of nodes for each depth."""
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
@@ -53,6 +53,8 @@ _Grids: TypeAlias = dict[tuple[int, int, int, int], dict[str, float]]  # by chan
 
 
 class Band(NamedTuple):
+    """A rectangle of coefficients with one channel, scale and orientation."""
+
     channel: int
     scale: int  # 0 for the coarsest
     orientation: int
@@ -69,6 +71,8 @@ class Band(NamedTuple):
 
 
 class TreeLayout(NamedTuple):
+    """The quadtrees' grids, the order in which they are coded, and the sizes of the arrays that they need."""
+
     grids: Array
     passes: Array  # what each plane does, in order
     marks: int  # how many there are

@@ -34,7 +34,7 @@ _RATES = (16, 64, 160, 400)
 _EVIDENCE = 50  # coefficients that weigh as much as a point's old value
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """Frames, and the falling targets to code them to."""
 
     spec: FrameSpec
@@ -50,13 +50,13 @@ def learn(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> Params
     _, weights = _analyse(spec, start, sample)
     if not (len(weights) and 0 < (targets := _targets(spec, sample, max_sigma2))[-1] <= targets[0] < math.inf):
         return None
-    trial = Lesson(spec, sample[::_HELD_OUT][:_MOST_TRIALS], targets)
-    lesson = Lesson(spec, [frame for i, frame in enumerate(sample) if i % _HELD_OUT] or sample, targets)
+    trial = TrainingSet(spec, sample[::_HELD_OUT][:_MOST_TRIALS], targets)
+    training = TrainingSet(spec, [frame for i, frame in enumerate(sample) if i % _HELD_OUT] or sample, targets)
     if spec.kind == "window":
         start = min(_window_transforms(spec, start), key=lambda params: _cost(trial, _with_strengths(trial, params)))
-    candidates = [start, _fitted(lesson, _with_strengths(lesson, start))]
+    candidates = [start, _fitted(training, _with_strengths(training, start))]
     if Plan(spec, start).coefficients <= MAX_SORTED and len(weights) >= _FEWEST_FOR_BASIS:
-        candidates.append(_fitted(lesson, _with_basis(lesson, start)))
+        candidates.append(_fitted(training, _with_basis(training, start)))
     best = min(candidates, key=lambda params: _cost(trial, params))
     best = min((replace(best, rate=rate) for rate in _RATES), key=lambda params: _cost(trial, params))
     return with_ratio(trial, best)
@@ -108,30 +108,30 @@ def _strengths(variances: Array) -> Array:
     return np.clip(np.rint(np.log2(variances + 1e-12)), STRENGTHS[0], STRENGTHS[-1]).astype(np.int8)
 
 
-def _with_strengths(lesson: Lesson, params: Params) -> Params:
-    coefficients, _ = _analyse(lesson.spec, params, lesson.frames)
+def _with_strengths(training: TrainingSet, params: Params) -> Params:
+    coefficients, _ = _analyse(training.spec, params, training.frames)
     if not len(coefficients):
         return params
-    bands = Plan(lesson.spec, params).bands
+    bands = Plan(training.spec, params).bands
     variances = [np.median(np.square(coefficients[:, band.places()]).mean(axis=1)) for band in bands]
     return replace(params, strengths=_strengths(np.array(variances)))
 
 
-def _with_basis(lesson: Lesson, params: Params) -> Params:
-    coefficients, weights = _analyse(lesson.spec, params, lesson.frames)
-    floor = lesson.targets[1] / max(float(np.median(weights)), sys.float_info.min)
+def _with_basis(training: TrainingSet, params: Params) -> Params:
+    coefficients, weights = _analyse(training.spec, params, training.frames)
+    floor = training.targets[1] / max(float(np.median(weights)), sys.float_info.min)
     mean, turns, turned = fit_basis(coefficients.astype(np.float64), floor)
     return replace(params, mean=mean, turns=turns, strengths=_strengths(np.square(turned).mean(axis=0)))
 
 
-def _fitted(lesson: Lesson, params: Params) -> Params:
-    return with_weights([lesson], with_points([lesson], params))
+def _fitted(training: TrainingSet, params: Params) -> Params:
+    return with_weights([training], with_points([training], params))
 
 
-def with_points(lessons: Sequence[Lesson], params: Params) -> Params:
+def with_points(trainings: Sequence[TrainingSet], params: Params) -> Params:
     """Put a newly significant coefficient at the mean of those like it."""
     sums, counts = _EVIDENCE * params.points / 256, np.full(contexts.HEADROOMS, float(_EVIDENCE))
-    for spec, frames, _ in lessons:
+    for spec, frames, _ in trainings:
         coefficients, _ = _analyse(spec, params, frames[: max(_MOST_SAMPLES // 4 // spec.size, 1)])
         for band in Plan(spec, params).bands:
             values = coefficients[:, band.places()]
@@ -142,13 +142,15 @@ def with_points(lessons: Sequence[Lesson], params: Params) -> Params:
     return replace(params, points=np.minimum(np.rint(256 * sums / counts), 255).astype(np.uint8))
 
 
-def with_weights(lessons: Sequence[Lesson], params: Params, epochs: int = 1, first_rate: int = _FIRST_RATE) -> Params:
+def with_weights(
+    trainings: Sequence[TrainingSet], params: Params, epochs: int = 1, first_rate: int = _FIRST_RATE
+) -> Params:
     """Coding a frame is a run of gradient descent on the weights. Here each run goes on from the last, ever slower."""
-    plans = [Plan(lesson.spec, params) for lesson in lessons]
+    plans = [Plan(training.spec, params) for training in trainings]
     weights = plans[0].trees.priors
-    count = max(len(lesson.frames) for lesson in lessons)
+    count = max(len(training.frames) for training in trainings)
     for step, rate in enumerate(np.geomspace(first_rate, _LAST_RATE, epochs * count)):
-        for plan, (_, frames, targets) in zip(plans, lessons, strict=True):
+        for plan, (_, frames, targets) in zip(plans, trainings, strict=True):
             plan.trees = plan.trees._replace(priors=weights, rate=round(rate))
             encoder = EmbeddedEncoder(plan, frames[step % len(frames)])
             if encoder.lossy(targets[-1 - (step + step // count) % len(targets)]):
@@ -156,19 +158,19 @@ def with_weights(lessons: Sequence[Lesson], params: Params, epochs: int = 1, fir
     return replace(params, weights=np.clip(np.rint(weights / (1 << PRIOR_BITS)), -127, 127).astype(np.int8))
 
 
-def with_ratio(lesson: Lesson, params: Params) -> Params:
-    plan, ratios = Plan(lesson.spec, params), []
-    for frame in lesson.frames:
+def with_ratio(training: TrainingSet, params: Params) -> Params:
+    plan, ratios = Plan(training.spec, params), []
+    for frame in training.frames:
         encoder = EmbeddedEncoder(plan, frame)
-        if encoder.lossy(lesson.targets[0]) and 0 < encoder.weight < math.inf:
+        if encoder.lossy(training.targets[0]) and 0 < encoder.weight < math.inf:
             ratios.append(float(encoder.state.walk["ratio"][0]) * plan.coefficients / encoder.weight)
     return replace(params, ratio=float(np.clip(np.median(ratios or [1.0]), 0.1, 10.0)))
 
 
-def _cost(lesson: Lesson, params: Params) -> float:
+def _cost(training: TrainingSet, params: Params) -> float:
     """Each target counts alike: the sum of the logarithms of the bytes that they take."""
-    plan, totals = Plan(lesson.spec, params), np.ones(len(lesson.targets))
-    for frame in lesson.frames:
+    plan, totals = Plan(training.spec, params), np.ones(len(training.targets))
+    for frame in training.frames:
         encoder = EmbeddedEncoder(plan, frame)
-        totals += np.cumsum([len(encoder.advance(target).payload) for target in lesson.targets])
+        totals += np.cumsum([len(encoder.advance(target).payload) for target in training.targets])
     return float(np.log(totals).sum())

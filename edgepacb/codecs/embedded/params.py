@@ -1,4 +1,4 @@
-"""What `learn` finds out about a kind of frame, and how a policy carries it."""
+"""The embedded code's learned parameters, and the bytes in which a policy carries them."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -41,6 +41,8 @@ _NUMBERS = ("levels", "block", "rate", "exponent", "ratio")
 
 @dataclass(frozen=True)
 class Params:
+    """The embedded code's parameters: a choice of transform, and the statistics to expect of its coefficients."""
+
     weights: Array  # each context's log-odds, in double steps of 33/32
     points: Array  # by headroom: a new coefficient is put at 1 + point / 256 thresholds
     levels: int = 0  # of the wavelet

@@ -1,4 +1,4 @@
-"""All that the frames of one spec share: the tables that the kernels read, and the arrays that they work in."""
+"""The tables that the kernels read and the arrays that they work in, which the frames of one spec share."""
 
 import mmap
 import threading
@@ -25,6 +25,8 @@ _IDLE_SAMPLES = 1 << 20
 
 
 class Plan:
+    """The tables and reusable arrays for coding frames of one spec with one set of parameters."""
+
     def __init__(self, spec: FrameSpec, params: Params, prefix: str = "") -> None:
         """`prefix` is the bits that start each header, and so tell this plan's streams from another's."""
         self.spec = spec

@@ -1,4 +1,4 @@
-"""Between a frame's interleaved samples and the float32 planes that the transforms work on.
+"""Conversion between a frame's interleaved samples and the float32 planes that the transforms work on.
 
 Kernels see two types of frame. An 8-bit image without scales is narrow, and is taken as it is. Every other frame is
 wide: it is held as float64, and its levels bring it to about the range of an 8-bit image.

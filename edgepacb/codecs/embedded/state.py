@@ -59,7 +59,7 @@ EVENT = np.dtype(
 
 
 class Trees(NamedTuple):
-    """What a codec's frames share."""
+    """The tables that guide the walk over the quadtrees, which are the same for every frame of a plan."""
 
     grids: Array
     passes: Array
@@ -70,7 +70,7 @@ class Trees(NamedTuple):
 
 
 class WalkState(NamedTuple):
-    """One frame's walk, the same at both ends."""
+    """The progress of one frame's walk over the quadtrees, which is the same at both ends."""
 
     walk: Array  # one WALK
     lists: Array  # a LIST for each grid
@@ -81,7 +81,7 @@ class WalkState(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    """What only the encoder has."""
+    """The arrays that only the encoder has."""
 
     values: Array  # the coefficients, then the peaks over them
     log: Array  # a ring of the latest EVENTs; its size is a power of two

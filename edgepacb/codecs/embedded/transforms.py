@@ -25,6 +25,8 @@ BASIS = np.dtype([("gain", np.float32), ("loss", np.float32), ("mean", np.float3
 
 
 class Transform(NamedTuple):
+    """The sizes and tables that define a plan's transform."""
+
     channels: int
     colour: bool
     height: int  # for the cosine transform, a row is a block of a window
@@ -101,6 +103,8 @@ def _rotate(values: Array, first: int, second: int, cosine: float, sine: float) 
 
 
 class _Region(NamedTuple):
+    """The part of a plane that one level of the wavelet works on."""
+
     start: int
     height: int
     width: int

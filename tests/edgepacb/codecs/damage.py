@@ -1,4 +1,4 @@
-"""Feeds the decoders random payloads under random parameters. test_safety.py runs it with bounds checking on."""
+"""Runs the kernels on random payloads and under random parameters. test_safety.py runs it with bounds checking on."""
 
 import sys
 from contextlib import suppress
@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from edgepacb.codecs.embedded import Embedded
-from edgepacb.codecs.embedded.coding import EmbeddedDecoder
+from edgepacb.codecs.embedded.coding import EmbeddedDecoder, EmbeddedEncoder
 from edgepacb.codecs.embedded.params import MAX_RATE, STRENGTHS, TURN, default_params
 from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.exact import decode_exact, encode_exact
-from edgepacb.errors import DecodeError
+from edgepacb.codecs.noise import sigma2
+from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import DTYPES, FrameSpec
 from tests.edgepacb.codecs.frames import STYLES, make
 
@@ -36,6 +37,7 @@ def any_params(spec):
         block=block,
         rate=int(rng.choice([0, MAX_RATE])),
         exponent=int(rng.choice([0, 2**62, -(2**62)])),
+        ratio=float(rng.choice([1.0, 1.0, 5e-324, 1e-9, 1e9, 1.7e308])),
         centres=rng.choice([0, 1.7e308, -1.7e308], spec.channels),
     )
     size = Plan(spec, params).coefficients
@@ -51,10 +53,31 @@ def any_pieces(spec):
         yield rng.bytes(length) if rng.random() < 0.6 else bytes([rng.choice([0, 255])]) * length
 
 
+def any_codec(spec):
+    """Some have parameters with a few bytes overwritten, where those still pass the codec's checks."""
+    params = any_params(spec) if rng.random() < 0.6 else b""
+    if params and rng.random() < 0.3:
+        damaged = np.frombuffer(params, np.uint8).copy()
+        damaged[rng.integers(len(params), size=4)] = rng.integers(256, size=4)
+        with suppress(InputError):
+            return Embedded(spec, damaged.tobytes())
+    return Embedded(spec, params)
+
+
+def encode_any(codec):
+    """Whatever the parameters, the decoder must hold a frame with the error that the encoder claims."""
+    frame = make(codec.spec.shape, codec.spec.dtype, rng.choice(STYLES))
+    encoder, decoder = codec.encoder(frame), codec.decoder()
+    for target in (frame.var(dtype=float) + 1) * np.array([0.3, 1e-3, 1e-12]):
+        piece = encoder.advance(target)
+        assert sigma2(frame, decoder.feed(piece.payload, piece.exact), codec.spec) == piece.sigma2 <= target
+
+
 def main(rounds):
     for _ in range(rounds):
         spec = any_spec()
-        decoder = Embedded(spec, any_params(spec) if rng.random() < 0.6 else b"").decoder()
+        encode_any(codec := any_codec(spec))
+        decoder = codec.decoder()
         for piece in any_pieces(spec):
             frame = decoder.feed(piece, False)
             assert (frame.shape, frame.dtype, np.isfinite(frame).all()) == (spec.shape, spec.dtype, True)
@@ -66,16 +89,19 @@ def main(rounds):
 
 
 def checks_bounds():
-    """A decoder whose marks are cut short must be caught, or the run above proves nothing."""
+    """An encoder and a decoder whose marks are cut short must be caught, or the run above proves nothing."""
     spec = FrameSpec((16, 16), "uint8", "image")
-    plan = Plan(spec, default_params(spec)[0])
-    state = plan.state()
-    plan.idle_states.append(state._replace(marks=state.marks[:50]))
-    try:
-        EmbeddedDecoder([plan]).feed(bytes(100), False)
-    except IndexError:
-        return True
-    return False
+    for code in (
+        lambda plan: EmbeddedEncoder(plan, make(spec.shape)).advance(1.0),
+        lambda plan: EmbeddedDecoder([plan]).feed(bytes(100), False),
+    ):
+        plan = Plan(spec, default_params(spec)[0])
+        state = plan.state()
+        plan.idle_states.append(state._replace(marks=state.marks[:50]))
+        with suppress(IndexError):
+            code(plan)
+            return False
+    return True
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def test_random_bytes_always_give_a_frame_of_the_spec():
     damage.main(150)
 
 
-def test_random_bytes_stay_within_bounds(tmp_path):
+def test_encoders_and_decoders_stay_within_bounds(tmp_path):
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_OPT": "1"}
     assert run("-m", "tests.edgepacb.codecs.damage", "600", cwd=ROOT, **environment).stdout == "checked\n"
 
