@@ -2,14 +2,12 @@
 
 import math
 from numbers import Integral
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from edgepacb.errors import InputError
-
-Floats: TypeAlias = NDArray[np.float64]
+from edgepacb_server.arrays import Floats
 
 
 def probabilities(**values: float) -> None:

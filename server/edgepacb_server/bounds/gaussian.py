@@ -8,8 +8,8 @@ from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from scipy.special import ndtr
 
 from edgepacb.errors import InputError
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bounds import _checks as check
-from edgepacb_server.bounds._checks import Floats
 from edgepacb_server.bounds.complexity import catoni
 from edgepacb_server.bounds.divergence import pac_bayes_kl
 

@@ -1,4 +1,4 @@
-"""How often noise flips a vote ([A], section 5).
+"""Estimates and bounds of how often noise flips a vote ([A], section 5).
 
 The noise is N(0, σ²I), and σ² is in the inputs' own units. A codec's error is not such noise: these functions can
 propose a target for a codec, but only a count of real flips (`clopper_pearson_upper`) can certify it.
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from edgepacb.errors import InputError
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bounds import _checks as check
-from edgepacb_server.bounds._checks import Floats
 from edgepacb_server.bounds.divergence import pac_bayes_kl
 
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from edgepacb.errors import InputError
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bounds import _checks as check
-from edgepacb_server.bounds._checks import Floats
 from edgepacb_server.bounds.divergence import kl_inv_lower, kl_inv_upper, pac_bayes_rate
 
 _ROUNDING = 1e-9

@@ -1,4 +1,4 @@
-"""What the two learners share: one-vs-one votes behind scikit-learn's interface, and a PAC-Bayes bound on their risk.
+"""The base of both learners: one-vs-one votes behind scikit-learn's interface, and a PAC-Bayes bound on their risk.
 
 The bound. The prior draws each pair's function from a Gaussian process with the learner's kernel. The posterior is
 Gaussian too, and centred on the learned votes. A draw loses on a sample unless the true class beats every rival. Where
@@ -22,7 +22,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from edgepacb.errors import InputError
 from edgepacb_server import bounds
-from edgepacb_server.learners.kernels import Floats, Kernel, KernelName
+from edgepacb_server.arrays import Floats
+from edgepacb_server.learners.kernels import Kernel, KernelName
 from edgepacb_server.learners.votes import Indices, Votes, class_margins
 
 MAX_CLASSES = 50  # the work grows with the number of pairs
@@ -32,7 +33,7 @@ _LARGEST = 1e100  # so that squares cannot overflow
 
 
 class Training(NamedTuple):
-    """Shuffled samples. The first `spent` of them set the kernel."""
+    """The training samples, shuffled, and the kernel that the first `spent` of them set."""
 
     samples: Floats
     columns: Indices  # each sample's class, as a position in `classes_`
@@ -46,7 +47,7 @@ class Training(NamedTuple):
 
 
 class Gibbs(NamedTuple):
-    """What the PAC-Bayes bound needs to know of a posterior."""
+    """A posterior's Gibbs risk on the samples and its KL from the prior, which give the PAC-Bayes bound."""
 
     risk: float
     samples: int
@@ -62,6 +63,8 @@ class Gibbs(NamedTuple):
 
 
 class PairwiseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """A scikit-learn classifier with one vote for each pair of classes."""
+
     length_scale: float | None
     random_state: Any
 

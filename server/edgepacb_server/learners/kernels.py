@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
+from edgepacb_server.arrays import Floats
+
 KernelName: TypeAlias = Literal["linear", "rbf"]
 
 KERNELS = ("linear", "rbf")
@@ -16,7 +16,7 @@ _SELDOM = 0.1  # a feature that varies in a smaller share of the samples has not
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """On points z = (x − centre)/scale: z·z′ + constant if linear, else exp(−‖z − z′‖²)."""
+    """A kernel on the points z = (x − centre)/scale: z·z′ + constant if linear, else exp(−‖z − z′‖²)."""
 
     name: KernelName
     centre: Floats

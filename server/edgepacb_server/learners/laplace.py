@@ -6,15 +6,15 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.special import expit, log_expit
 
+from edgepacb_server.arrays import Floats
 from edgepacb_server.errors import ModelError
-from edgepacb_server.learners.kernels import Floats
 
 _NEWTON_STEPS = 200
 _TOLERANCE = 1e-8
 
 
 class Laplace(NamedTuple):
-    """N(Kα, (K⁻¹ + W)⁻¹) at the training inputs. K is never inverted, so it may be singular."""
+    """The posterior N(Kα, (K⁻¹ + W)⁻¹) at the training inputs. K is never inverted, so it may be singular."""
 
     alpha: Floats
     precisions: Floats  # the diagonal of W

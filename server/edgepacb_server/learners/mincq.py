@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from edgepacb.errors import InputError
 from edgepacb_server import bounds
+from edgepacb_server.arrays import Floats
 from edgepacb_server.errors import ModelError
 from edgepacb_server.learners.base import Gibbs, PairwiseClassifier, Training, require_positive
-from edgepacb_server.learners.kernels import KERNELS, Floats, KernelName
+from edgepacb_server.learners.kernels import KERNELS, KernelName
 from edgepacb_server.learners.votes import Indices, KernelVotes, LinearVotes, Votes, duels, pairs
 
 _DEFAULT_MU_SHARE = {"linear": 0.05, "rbf": 0.03}

@@ -1,4 +1,4 @@
-"""What a fitted learner computes: a vote between each pair of classes, and from those a score for each class.
+"""A fitted learner's votes, one between each pair of classes, and the score that they give each class.
 
 Pairs stand in the order (0, 1), (0, 2), …, (1, 2), …, and a positive vote favours the pair's second class.
 """
@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepacb_server.learners.kernels import Floats, Kernel
+from edgepacb_server.arrays import Floats
+from edgepacb_server.learners.kernels import Kernel
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -20,7 +21,7 @@ _BLOCK = 1024  # samples whose kernel values are held at once
 
 @dataclass(frozen=True, eq=False)
 class LinearVotes:
-    """A hyperplane for each pair."""
+    """Linear votes: a hyperplane for each pair of classes."""
 
     weights: Floats  # (features, pairs)
     biases: Floats
@@ -36,7 +37,7 @@ class LinearVotes:
 
 @dataclass(frozen=True, eq=False)
 class KernelVotes:
-    """Σⱼ αⱼK(anchorⱼ, x) for each pair, scaled to length 1 in the kernel's feature space."""
+    """Kernel votes: Σⱼ αⱼK(anchorⱼ, x) for each pair of classes, scaled to length 1 in the kernel's feature space."""
 
     kernel: Kernel
     anchors: Floats  # (anchors, features), in the data's own units

@@ -14,9 +14,10 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 from edgepacb.storage.files import FileFormat
 from edgepacb_server import bounds
+from edgepacb_server.arrays import Floats
 from edgepacb_server.errors import ModelError
 from edgepacb_server.learners.base import PairwiseClassifier
-from edgepacb_server.learners.kernels import Floats, Kernel
+from edgepacb_server.learners.kernels import Kernel
 from edgepacb_server.learners.votes import KernelVotes, LinearVotes, Votes, class_margins, duels
 from edgepacb_server.models.base import Model, Scores
 

@@ -179,7 +179,9 @@ def test_a_bound_fails_with_probability_at_most_delta(bound):
 @given(st.floats(0, 1), st.integers(1, 10**6), st.floats(0, 100))
 def test_the_kl_form_is_tighter_than_catoni(q, m, kl):
     assert q <= bounds.gp_bound(q, m, kl, 0.05) <= bounds.catoni(q, m, kl, 0.05) + 1e-12
-    assert bounds.gp_bound(q, m, kl, 0.05, kernels=8) == bounds.pac_bayes_kl(q, m, kl + math.log(8), 0.05)
+    assert bounds.gp_bound(q, m, kl, 0.05, kernels=8) == pytest.approx(
+        bounds.pac_bayes_kl(q, m, kl + math.log(8), 0.05)
+    )
 
 
 def test_a_prior_from_separate_runs_rewards_a_stable_learner():

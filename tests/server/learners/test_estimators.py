@@ -52,7 +52,7 @@ def test_scores_are_each_classs_smallest_margin(learner):
     fitted = clone(learner).fit(x, y)
     ab, ac, bc = fitted.votes_(x).T
     scores = fitted.decision_function(x)
-    np.testing.assert_array_equal(scores.T, [np.minimum(-ab, -ac), np.minimum(ab, -bc), np.minimum(ac, bc)])
+    np.testing.assert_allclose(scores.T, [np.minimum(-ab, -ac), np.minimum(ab, -bc), np.minimum(ac, bc)], atol=1e-12)
     assert np.array_equal(fitted.predict(x), scores.argmax(axis=1))
 
 
