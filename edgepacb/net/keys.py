@@ -19,7 +19,7 @@ _MAX_FILE_BYTES = 1024
 
 
 class KeyPair(NamedTuple):
-    """In Z85, as ZeroMQ takes them."""
+    """A public key and its secret, in Z85, as ZeroMQ takes them."""
 
     public: bytes
     secret: bytes

@@ -26,6 +26,8 @@ _LIBRARY_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenE
 
 
 class _ArrayHeader(NamedTuple):
+    """What a file says of the array that follows."""
+
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]

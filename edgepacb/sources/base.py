@@ -17,6 +17,8 @@ _CHOOSING_OPTIONS = (*_COMMON_OPTIONS, "watch")  # these change neither a frame 
 
 
 class Item(NamedTuple):
+    """A frame, with what its source knows of it."""
+
     frame: Frame
     index: int  # type: ignore[assignment]  # position in the source, before --classes drops any
     name: str | None = None
@@ -27,7 +29,7 @@ class Item(NamedTuple):
 
 
 class Source(ABC):
-    """Frames in order. Files, folders and arrays can be iterated again."""
+    """A reader that gives frames in order. Files, folders and arrays can be iterated again."""
 
     takes: ClassVar[tuple[str, ...]] = ()  # the options that it reads besides the common ones
 

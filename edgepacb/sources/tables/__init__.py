@@ -4,7 +4,6 @@ Frames are always float64: a type guessed from the first rows could differ betwe
 """
 
 import logging
-import time
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -16,17 +15,17 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.tables import text
+from edgepacb.sources.tables.lines import read_lines
 from edgepacb.sources.tables.rows import Gap, Reading, Rows
+from edgepacb.system.logs import ThrottledLog
 
 _REPORTED_IN_FULL = 20
-_REPORT_SECONDS = 10.0
 
 logger = logging.getLogger(__name__)
 
 
 class Table(Source):
-    """A file, a named pipe or a serial port at `path`, or with None standard input."""
+    """The source for CSV: a file, a named pipe or a serial port at `path`, or with None standard input."""
 
     takes = (
         *("window", "stride", "columns", "label_column", "time_column", "time_format"),
@@ -42,7 +41,7 @@ class Table(Source):
         self._stride = options.stride or self._length
         self.overlapping = self._stride < self._length
         self._described = False
-        self._next_report = 0.0
+        self._throttled = ThrottledLog(logger)
         self._last_gap: Gap | None = None
         self._rows_read = 0
 
@@ -63,8 +62,8 @@ class Table(Source):
             logger.warning("skipped %d rows of %s in all", self.skipped, self.title)
 
     def _open(self) -> Rows:
-        chunks = text.file_chunks(self._file) if self._file else text.pipe_chunks(self._path, lambda: self._closed)
-        rows = Rows(text.lines(chunks, self.title), self.title, self.options, piped=not self._file)
+        lines = read_lines(self._path, self.title, lambda: self._closed)
+        rows = Rows(lines, self.title, self.options, piped=not self._file)
         if self.options.window:
             FrameSpec((self._length, len(rows.columns.channels)), "float64", "window")  # refuses what is too large
         if self._wanted and rows.columns.label is None:
@@ -100,15 +99,11 @@ class Table(Source):
         """A sensor that fails for a week must not fill the disk with its log."""
         self.skipped += 1
         self._last_gap = gap
-        if self.skipped <= _REPORTED_IN_FULL or time.monotonic() >= self._next_report:
-            self._next_report = time.monotonic() + _REPORT_SECONDS
-            windows = " and the windows that hold it" if self.options.window else ""
-            count = f" ({self.skipped} rows so far)" if self.skipped > _REPORTED_IN_FULL else ""
-            logger.warning("skipped line %d of %s%s%s: %s", gap.line, self.title, windows, count, gap.reason)
+        warn = logger.warning if self.skipped <= _REPORTED_IN_FULL else self._throttled.warn
+        windows = " and the windows that hold it" if self.options.window else ""
+        warn(f"skipped line {gap.line} of {self.title}{windows}: {gap.reason}")
 
     def _why_empty(self) -> str:
-        if self._last_gap and self._rows_read >= self._length:
-            return (
-                f"{self.skipped} row(s) were skipped, the last at line {self._last_gap.line}: {self._last_gap.reason}"
-            )
+        if (gap := self._last_gap) and self._rows_read >= self._length:
+            return f"{self.skipped} row(s) were skipped, the last at line {gap.line}: {gap.reason}"
         return f"it has {self._rows_read} row(s) and a frame needs {self._length}; give more rows or a shorter --window"

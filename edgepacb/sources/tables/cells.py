@@ -64,25 +64,18 @@ def is_time(cell: str) -> bool:
 
 
 class Numbers:
-    """Reads a table's numbers. The first one that can be read in one way only settles the decimal mark."""
+    """The reader of a table's numbers. The first that can be read in one way only settles the decimal mark."""
 
     def __init__(self, mark: str | None, delimiter: str, sample: Iterable[str]) -> None:
-        self._mark = mark
+        shown = [_marks_for(_bare(cell)) for cell in sample if "." in cell or "," in cell]
+        self._mark = mark or max((each for each in ".," if each in shown), key=shown.count, default=None)
         self._points_may_group = delimiter == ";"  # where spreadsheets write 1.234 for 1234
-        if mark is None:
-            shown = [
-                marks for cell in sample if ("." in cell or "," in cell) and len(marks := _marks_for(_bare(cell))) == 1
-            ]
-            self._mark = max(".,", key=shown.count) if shown else None
 
     def read(self, cell: str) -> float:
         """A finite number, or ValueError."""
-        if "," not in cell and (self._mark == "." or "." not in cell):
-            try:
-                value = float(cell)
-            except ValueError:
-                value = self._read_marked(_bare(cell))
-        else:
+        try:
+            value = float(cell) if self._mark == "." or "." not in cell else self._read_marked(_bare(cell))
+        except ValueError:
             value = self._read_marked(_bare(cell))
         if not math.isfinite(value):
             raise ValueError(cell)
@@ -101,7 +94,7 @@ class Numbers:
 
 
 class Times:
-    """Reads a time column as Unix seconds. A time that names no zone is taken to be UTC."""
+    """The reader of a time column, which gives Unix seconds. A time that names no zone is taken to be UTC."""
 
     def __init__(self, form: str | None, name: str, numbers: Numbers) -> None:
         units = {"millis": "ms", "milliseconds": "ms", "micros": "us", "μs": "us", "nanos": "ns"}

@@ -19,7 +19,7 @@ _LISTED = 12
 
 
 class Columns:
-    """Positions count from 0 here, and from 1 in options and messages."""
+    """The role of each column. Positions count from 0 here, and from 1 in options and messages."""
 
     def __init__(self, layout: TableLayout, title: str, options: SourceOptions) -> None:
         self._title = title

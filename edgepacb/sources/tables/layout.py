@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from edgepacb.errors import InputError
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import cells
-from edgepacb.sources.tables.text import Line
+from edgepacb.sources.tables.lines import Line
 
 Content: TypeAlias = Literal["number", "time", "text", "empty"]
 
@@ -21,11 +21,15 @@ logger = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
+    """One of the first lines, split into cells."""
+
     number: int
     cells: list[str]  # tidied, without the empty ones at the end
 
 
 class TableLayout(NamedTuple):
+    """How a table is written, as its first lines show."""
+
     delimiter: str
     names: list[str] | None
     contents: list[Content]  # one for each column

@@ -13,7 +13,7 @@ from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables import cells
 from edgepacb.sources.tables.columns import Columns
 from edgepacb.sources.tables.layout import ends_in_data, find_layout, is_comment
-from edgepacb.sources.tables.text import Line
+from edgepacb.sources.tables.lines import Line
 
 SAMPLE_LINES = 1000
 MAX_MISSHAPEN_RUN = 1000
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 
 class Reading(NamedTuple):
+    """A row that could be read. Its time is still text, since few rows are asked for theirs."""
+
     line: int
     values: list[float]
     time: str
@@ -40,7 +42,7 @@ class Gap(NamedTuple):
 
 
 class Rows:
-    """Reads the first lines at once, to learn the layout, and the others as it is iterated."""
+    """A table's rows. The first lines are read at once, to learn the layout, and the others as it is iterated."""
 
     def __init__(self, lines: Iterator[Line | None], title: str, options: SourceOptions, *, piped: bool) -> None:
         self._title, self._piped = title, piped
@@ -54,11 +56,11 @@ class Rows:
         numeric = [*self.columns.channels, *self.columns.time]
         shown = (row.cells[column] for row in layout.rows for column in numeric if column < len(row.cells))
         self._numbers = cells.Numbers(options.decimal, layout.delimiter, shown)
-        self._times = cells.Times(
-            options.time_format, " ".join(map(self.columns.name, self.columns.time)), self._numbers
-        )
+        time_name = " ".join(map(self.columns.name, self.columns.time))
+        self._times = cells.Times(options.time_format, time_name, self._numbers)
         self._misshapen = 0
-        self._began = self._told_of_time = self._told_of_blank = False
+        self._began = False
+        self._told: set[str] = set()
 
     def __iter__(self) -> Iterator[Reading | Gap]:
         blank = None
@@ -69,27 +71,23 @@ class Rows:
                 if self._delimiter in line.text or self.columns.width == 1:
                     blank = line.number
                 continue
-            if blank and not self._told_of_blank:
-                self._told_of_blank = True
-                logger.warning(
-                    "line %d of %s is empty, and such lines are passed over; write NaN where a sample is missing",
-                    *(blank, self._title),
-                )
+            if blank:
+                self._warn_once(blank, "it is empty, and such lines are passed over; write NaN for a missing sample")
             yield self._read(line)
 
     def time_of(self, line: int, text: str) -> float | None:
-        """A time that cannot be read costs no frame. Only the rows that begin one are asked for theirs."""
+        """A time that cannot be read costs no frame."""
         try:
             return self._times.read(text) if self.columns.time else None
         except (ValueError, OverflowError):
-            if not self._told_of_time:
-                self._told_of_time = True
-                logger.warning(
-                    "line %d of %s: the time %r is unclear, so frames with such times have none; give --time-format, "
-                    "such as '%%d/%%m/%%Y %%H:%%M:%%S'",
-                    *(line, self._title, text[:40]),
-                )
+            mend = "give --time-format, such as '%%d/%%m/%%Y %%H:%%M:%%S'"
+            self._warn_once(line, f"the time %r is unclear, so frames with such times have none; {mend}", text[:40])
             return None
+
+    def _warn_once(self, line: int, message: str, *details: object) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            logger.warning(f"line %d of %s: {message}", line, self._title, *details)
 
     def _read(self, line: Line) -> Reading | Gap:
         columns = self.columns
@@ -108,6 +106,8 @@ class Rows:
                 return self._bad_cell(line.number, f"{columns.name(column)} is {row[column][:40]!r}", error)
         self._began = True
         unlabelled = columns.label is None or not (label := cells.tidy(row[columns.label]))
+        if not unlabelled and "\ufffd" in label:
+            self._warn_once(line.number, "the label %r is not in the first lines' encoding; save as UTF-8", label[:40])
         moment = " ".join(row[column].strip() for column in columns.time)
         return Reading(line.number, values, moment, None if unlabelled else parse_label(label))
 

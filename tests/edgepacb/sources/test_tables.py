@@ -50,6 +50,7 @@ FORMS = {
     "no last line end": CLEAN.rstrip(),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
     "decomposed accent": CLEAN.replace("é", "e\u0301", 1),
+    "padded with zeros": CLEAN + "\0" * 5000,
     "gzip": gzip.compress(CLEAN.encode()),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
@@ -114,6 +115,18 @@ def test_the_type_does_not_depend_on_the_first_rows(table):
     items = list(table("1\n" * 1500 + "0.1\n123456789012\n"))
     assert {item.frame.dtype.name for item in items} == {"float64"}
     assert values(items[-2:]) == [[0.1], [123456789012]]
+
+
+@pytest.mark.parametrize("padding", range(5))
+def test_the_first_bytes_may_end_within_a_character(table, padding):
+    content = "x,label" + " " * padding + "\n" + f"1,{'歩' * 5000}\n" * 80
+    assert {item.label for item in table(content)} == {"歩" * 5000}
+
+
+def test_a_late_label_in_another_encoding_is_reported(table, caplog):
+    content = "x,label\n" + f"1,{'a' * 5000}\n" * 220 + "2,café\n"
+    assert values(table(content.encode("cp1252")))[-1] == [2]
+    assert "line 222" in caplog.text
 
 
 def test_it_says_which_columns_it_took(table, caplog):
