@@ -10,12 +10,14 @@ import time
 from pathlib import Path
 
 from edgepacb.cli import values
-from edgepacb.errors import FrameDroppedError, FrameError, InputError, StorageError, UsageError
+from edgepacb.errors import FrameError, InputError, StorageError, UsageError
+from edgepacb.frames import as_frame
 from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.result import Result
-from edgepacb.sensor.outbox import READ_AHEAD, Outbox, WhenFull, checked, failure
+from edgepacb.sensor.agent import Agent
+from edgepacb.sensor.queue import Outcome, WhenFull, failure
 from edgepacb.sensor.spool import Entry
-from edgepacb.sources import Item, Source, open_source
+from edgepacb.sources import Source, open_source
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb.storage.archive import Archive
 from edgepacb.system import systemd
@@ -50,32 +52,7 @@ def run(args: argparse.Namespace) -> int:
     if bool(args.keep) != bool(args.keep_dir):
         raise UsageError("--keep and --keep-dir go together; name the classes and the folder")
     _stay_small()
-    source = open_source(args.source, source_options(args))
-    output = _Output(args, source)
-    outbox = Outbox(
-        args.server,
-        output.take,
-        key=args.key,
-        server_key=args.server_key,
-        spool=args.spool,
-        limit=args.spool_limit,
-        name=args.name,
-    )
-    try:
-        _Daemon(args, source, outbox, output).run()
-    finally:
-        outbox.close()
-    if output.error:
-        raise output.error
-    if output.labelled:
-        logger.info("%s frames labelled, %.1f bytes a frame", f"{output.labelled:,}", output.bytes / output.labelled)
-    if args.keep and output.labelled and not output.kept:
-        logger.warning("no frame was labelled %s, so none was kept; check --keep", " or ".join(args.keep))
-    if source.skipped or output.failed or outbox.backlog.dropped:
-        logger.warning(
-            "%d skipped by the source, %d failed, %d dropped", source.skipped, output.failed, outbox.backlog.dropped
-        )
-    return int(bool(output.failed or (outbox.backlog.unsettled and not args.spool)))
+    return _SourceAgent(args, open_source(args.source, source_options(args))).run()
 
 
 def _stay_small() -> None:
@@ -87,124 +64,104 @@ def _stay_small() -> None:
         mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
-class _Output:
-    """Prints results and keeps originals, on the courier's thread."""
+class _SourceAgent(Agent):
+    """An agent that reads one source until it ends or SIGTERM comes, prints the results, and keeps some originals."""
 
     def __init__(self, args: argparse.Namespace, source: Source) -> None:
-        self.labelled = self.failed = self.kept = self.bytes = 0
-        self.error: OSError | None = None
         self._source = source
         self._format = _as_json if args.json else _as_text
-        self._classes = set(args.keep)
+        self._lines: list[str] = []
+        self._labelled = self._failed = self._kept = self._bytes = 0
+        self._classes: list[str] = args.keep
         self._archive = Archive(args.keep_dir, args.keep_limit, rotate=True) if args.keep else None
         self._keeping = ThrottledLog(logger)
+        self._output_error: OSError | None = None
+        self._leave_at = 0.0
+        # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
+        self._heeds_rejection = not (source.live or args.watch or systemd.supervised())
+        options = {name: getattr(args, name) for name in ("key", "server_key", "spool", "spool_limit", "name")}
+        when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
+        super().__init__(args.server, timeout=args.timeout or None, when_full=when_full, **options)
 
-    def take(self, outcomes: list[tuple[Entry, Result | FrameError]]) -> None:
-        lines = []
-        for entry, outcome in outcomes:
-            if isinstance(outcome, Result):
-                self.labelled += 1
-                self.bytes += outcome.code_length
-                self._keep(entry, outcome)
-                lines.append(self._format(outcome))
-            elif not isinstance(outcome, FrameDroppedError):
-                self.fail(outcome)
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, self._terminate)
+        self._sender.on_turn = systemd.Watchdog().feed
+        systemd.notify("READY=1")
         try:
-            sys.stdout.write("".join(lines))
-            sys.stdout.flush()
-        except OSError as error:  # no one hears of these labels, so the frames must not leave the spool
-            self.error = error
-            self._source.close()
-            raise SystemExit from None
+            self._feed()
+            self._drain()
+        except InputError:
+            self._drain()  # the frames before the bad one are still owed their labels
+            raise
+        finally:
+            self._abandon()
+        if self._output_error:
+            raise self._output_error
+        self._summarise()
+        return int(bool(self._failed or (self._queue.unsettled and not self._queue.spool.durable)))
 
-    def fail(self, error: FrameError) -> None:
-        self.failed += 1
-        logger.warning("%s", error)
+    def _feed(self) -> None:
+        repeats = 0
+        for item in self._source:
+            with self._lock:
+                if item.origin and self._queue.spool.has_taken(item.origin):
+                    repeats += 1
+                    continue
+            try:
+                frame = as_frame(item.frame)
+                frame = frame if frame.flags.owndata else frame.copy()  # a view would hold a larger array
+                self._accept(frame, item.index, item.name, item.captured_at, names=item.names, origin=item.origin)
+                self._pace(frame, lambda: 0 if self._gathers else self._queue.unsettled)
+            except InputError as error:
+                self._fail(failure(item.index, item.name, str(error)))
+            if self._ending:
+                break
+        if repeats:
+            logger.info("skipped %s frames that this spool took before; a new spool sends them again", f"{repeats:,}")
 
-    def _keep(self, entry: Entry, result: Result) -> None:
-        if self._archive and not self._classes.isdisjoint((result.class_name, str(result.label))):
-            self.kept += 1
+    def _hear(self, entry: Entry, outcome: Outcome) -> None:
+        if isinstance(outcome, FrameError):
+            self._fail(outcome)
+            return
+        self._labelled += 1
+        self._bytes += outcome.code_length
+        self._lines.append(self._format(outcome))
+        if self._archive and (outcome.class_name in self._classes or str(outcome.label) in self._classes):
+            self._kept += 1
             try:
                 self._archive.add(entry.stream, entry.seq, entry.frame)
             except StorageError as error:
                 self._keeping.warn(f"an original was not kept: {error}")
 
-
-class _Daemon:
-    """Feeds the source to the outbox on the main thread, until the source ends or SIGTERM comes."""
-
-    def __init__(self, args: argparse.Namespace, source: Source, outbox: Outbox, output: _Output) -> None:
-        self._source, self._outbox, self._output = source, outbox, output
-        self._timeout: float | None = args.timeout or None
-        self._when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
-        self._gathers = args.spool is not None or self._when_full == "drop"
-        # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
-        self._heed_rejection = not (source.live or args.watch or systemd.supervised())
-        self._terminated_at: float | None = None
-
-    def run(self) -> None:
-        signal.signal(signal.SIGTERM, self._terminate)
-        self._outbox.courier.on_turn = systemd.Watchdog().feed
-        self._outbox.courier.start()
-        systemd.notify("READY=1")
+    def _flush(self) -> None:
+        lines, self._lines = self._lines, []
         try:
-            self._feed()
-        except InputError:
-            self._drain()  # the frames before the bad one are still owed their labels
-            raise
-        self._drain()
+            print(end="".join(lines), flush=True)
+        except OSError as error:  # no one hears of these labels, so the frames must not leave the spool
+            self._output_error, self._ending = error, True
+            self._source.close()
+            raise SystemExit from None
 
-    def _feed(self) -> None:
-        backlog = self._outbox.backlog
-        repeats = 0
-        for item in self._source:
-            with backlog.changed:
-                if item.origin and backlog.spool.has_taken(item.origin):
-                    repeats += 1
-                    continue
-            try:
-                self._put(item)
-            except InputError as error:
-                self._output.fail(failure(item.index, item.name, str(error)))
-            if self._ending():
-                break
-        if repeats:
-            logger.info("skipped %s frames that this spool took before; a new spool sends them again", f"{repeats:,}")
+    def _fail(self, error: FrameError) -> None:
+        self._failed += 1
+        logger.warning("%s", error)
 
-    def _put(self, item: Item) -> None:
-        outbox = self._outbox
-        item = checked(*item[:4], lent=False)._replace(origin=item.origin, names=item.names)
-
-        def placed() -> bool:
-            return bool(outbox.put(item, self._when_full)) or self._when_full == "drop" or self._ending()
-
-        def hungry() -> bool:
-            """Asked before the next frame is read, so that none is decoded only to wait."""
-            backlog = outbox.backlog
-            return self._gathers or backlog.unsettled < 2 or backlog.fits(item.frame, READ_AHEAD) or self._ending()
-
-        for ready in (placed, hungry):
-            outbox.wait(ready, self._timeout, heed_rejection=self._heed_rejection)
-
-    def _drain(self) -> None:
-        backlog, courier = self._outbox.backlog, self._outbox.courier
-
-        def done() -> bool:
-            if self._terminated_at is not None:
-                safe = backlog.spool.durable and courier.trouble
-                if safe or time.monotonic() > self._terminated_at + DRAIN_SECONDS:
-                    return True
-            return not backlog.unsettled or self._output.error is not None
-
-        self._outbox.wait(done, self._timeout, heed_rejection=self._heed_rejection)
-
-    def _ending(self) -> bool:
-        return self._terminated_at is not None or self._output.error is not None
+    def _may_leave(self) -> bool:
+        return self._ending and (super()._may_leave() or time.monotonic() > self._leave_at)
 
     def _terminate(self, *_: object) -> None:
-        self._terminated_at = self._terminated_at or time.monotonic()
+        if not self._ending:
+            self._leave_at, self._ending = time.monotonic() + DRAIN_SECONDS, True
         systemd.notify("STOPPING=1")
         self._source.close()
+
+    def _summarise(self) -> None:
+        if self._labelled:
+            logger.info("%s frames labelled, %.1f bytes a frame", f"{self._labelled:,}", self._bytes / self._labelled)
+        if self._classes and self._labelled and not self._kept:
+            logger.warning("no frame was labelled %s, so none was kept; check --keep", " or ".join(self._classes))
+        if any(losses := (self._source.skipped, self._failed, self._queue.dropped)):
+            logger.warning("%d skipped by the source, %d failed, %d dropped", *losses)
 
 
 def _as_json(result: Result) -> str:

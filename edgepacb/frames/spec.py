@@ -125,5 +125,23 @@ def plain(frame: object) -> Frame:
     return array if array.flags.carray else np.array(array, order="C")
 
 
+def keep_values(array: Frame, dtype: str) -> Frame:
+    """The same numbers in another type. Only float64 to float32 may round, to the nearest."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(dtype)
+        if array.dtype.kind == converted.dtype.kind == "f":
+            lost = np.isinf(converted)
+        else:
+            lost = (converted != array) | (converted.astype(array.dtype) != array)
+    if lost.any():
+        raise InputError(
+            f"the frame holds {array[lost][0]}, which {dtype} cannot hold; scale or round the frame as the "
+            "calibration data was, or calibrate for a wider type"
+        )
+    return converted
+
+
 def _one_of(names: tuple[str, ...]) -> str:
     return f"{', '.join(names[:-1])} or {names[-1]}"

@@ -1,7 +1,7 @@
 """When to ping, and when silence means that the connection is dead. Pure: the caller brings the time."""
 
+from edgepacb.errors import EdgepacbError
 from edgepacb.protocol.messages import Ping
-from edgepacb.sensor.connection import LinkError
 
 KEEPALIVE = 90.0  # seconds of rest before a ping, which keeps a NAT's mapping alive or shows that it is gone
 PATIENCE = 15.0  # seconds of silence borne while the server owes an answer
@@ -9,11 +9,13 @@ SLOWEST_LINK = 1000.0  # bytes a second; a large message buys this much more pat
 _REPORT_EVERY = 5.0  # seconds between pings that only bring the server's view of the backlog up to date
 
 
-class SilenceError(LinkError):
+class SilenceError(EdgepacbError):
     """The server owes an answer and gives none: the link is dead, or the server is very slow."""
 
 
 class Liveness:
+    """The timers of one connection."""
+
     def __init__(self, now: float, patience: float) -> None:
         self._patience = patience
         self._quiet_since = self._pinged_at = now

@@ -39,39 +39,53 @@ class Opening(NamedTuple):
 
 
 class Hello(NamedTuple):
+    """The sensor's first message in a session."""
+
     stream: bytes
     name: str
     policy_tag: bytes  # of the policy that the sensor holds already, or empty
 
 
 class Pieces(NamedTuple):
+    """A batch of pieces: refinements in the order asked, then new frames."""
+
     refinements: list[WirePiece]
     first_seq: int  # of the openings, which are numbered consecutively
     openings: list[Opening]
 
 
 class Audit(NamedTuple):
+    """The original of a frame that the server drew for an audit."""
+
     seq: int
     payload: bytes  # the exact frame; empty if the server has it already
 
 
 class Ping(NamedTuple):
+    """The sensor's report of its queue, which also asks for a sign of life."""
+
     backlog: int
     dropped: int
 
 
 class Welcome(NamedTuple):
+    """The server's first message in a session."""
+
     window: int  # frames that may be open at once
     policy: Policy | None  # None: the one that the hello named
 
 
 class Labelled(NamedTuple):
+    """The answer that ends a frame's refinement."""
+
     column: int
     score: float
     audit: bool  # the frame stays open until its audit is released
 
 
 class Class(NamedTuple):
+    """The label and the name of one of the model's columns."""
+
     column: int
     label: Label
     name: str
@@ -81,17 +95,21 @@ Answer: TypeAlias = Labelled | str | None  # a label, why there is none, or "ref
 
 
 class Answers(NamedTuple):
+    """The answers to the oldest pieces that had none."""
+
     answers: list[Answer]
     classes: list[Class]  # those that this session has not met before
     certified: bool
 
 
 class Release(NamedTuple):
+    """The audited frames that the server has now recorded."""
+
     seqs: list[int]
 
 
 class Renew(NamedTuple):
-    """Open no more frames, finish the open ones, and say hello again."""
+    """A request to open no more frames, finish the open ones, and say hello again."""
 
 
 class Notice(NamedTuple):
@@ -101,7 +119,7 @@ class Notice(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """The session is over."""
+    """The end of a session, with its reason."""
 
     reason: str
     lasting: bool  # trying again will not help until someone acts

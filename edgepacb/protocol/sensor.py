@@ -17,7 +17,7 @@ _BATCH_PIECES = 128  # less than a full window, so that both ends can work at on
 
 
 class Receipt(NamedTuple):
-    """The server has recorded this label, and needs the frame no longer."""
+    """A label that the server has recorded, so that it needs the frame no longer."""
 
     label: Label
     class_name: str
@@ -29,7 +29,9 @@ class Receipt(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenFrame:
+    """A fitted frame, its encoder, and what has been sent of it."""
+
     seq: int
     frame: Frame
     captured_ms: int
@@ -40,7 +42,7 @@ class _Open:
     rounds: int = 0
     exact: bool = False
 
-    def next_part(self) -> m.WirePiece:
+    def next_piece(self) -> m.WirePiece:
         payload, self.sigma2, self.exact = next(self.pieces)
         self.code_length += len(payload)
         self.rounds += 1
@@ -48,7 +50,10 @@ class _Open:
 
 
 class SensorEnd:
-    """Send `hello`, then pass each message to `receive`, `open` frames while there is `room`, and send `outgoing`."""
+    """The sensor's state in one session.
+
+    Send `hello`, then pass each message to `receive`, `open` frames while there is `room`, and send `outgoing`.
+    """
 
     def __init__(self, stream: bytes, name: str, known: Policy | None = None) -> None:
         self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"")
@@ -58,11 +63,11 @@ class SensorEnd:
         self._window = 0
         self._classes: dict[int, m.Class] = {}
         # Each open frame is in exactly one of the first four.
-        self._unsent: deque[_Open] = deque()
-        self._unanswered: deque[_Open] = deque()
-        self._to_refine: deque[_Open] = deque()
+        self._unsent: deque[_OpenFrame] = deque()
+        self._unanswered: deque[_OpenFrame] = deque()
+        self._to_refine: deque[_OpenFrame] = deque()
         self._audited: dict[int, Receipt] = {}
-        self._to_audit: deque[_Open] = deque()
+        self._to_audit: deque[_OpenFrame] = deque()
 
     @property
     def open_frames(self) -> int:
@@ -84,7 +89,7 @@ class SensorEnd:
     def open(self, seq: int, frame: Frame, captured_at: float, name: str | None) -> None:
         """`frame` is fitted to the policy, and `seq` is higher than any before it."""
         assert self.policy is not None and self.room > 0
-        self._unsent.append(_Open(seq, frame, round(captured_at * 1000), name, self.policy.pieces(frame)))
+        self._unsent.append(_OpenFrame(seq, frame, round(captured_at * 1000), name, self.policy.pieces(frame)))
 
     def outgoing(self) -> m.Pieces | m.Audit:
         """Encode the next message. Call it only when `has_outgoing`."""
@@ -99,14 +104,14 @@ class SensorEnd:
         while size < m.BATCH_BYTES and len(refinements) + len(openings) < _BATCH_PIECES:
             if self._to_refine:
                 frame = self._to_refine.popleft()
-                refinements.append(part := frame.next_part())
+                refinements.append(piece := frame.next_piece())
             elif self._unsent and self._unsent[0].seq == first_seq + len(openings):
                 frame = self._unsent.popleft()
-                openings.append(m.Opening(part := frame.next_part(), frame.captured_ms, frame.name))
+                openings.append(m.Opening(piece := frame.next_piece(), frame.captured_ms, frame.name))
                 size += 4 * len(frame.name or "")
             else:
                 break
-            size += len(part.payload)
+            size += len(piece.payload)
             self._unanswered.append(frame)
         return m.Pieces(refinements, first_seq, openings)
 

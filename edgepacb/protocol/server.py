@@ -19,7 +19,7 @@ class Turn(NamedTuple):
 
 
 class ServerEnd:
-    """Send `welcome`, then pass pieces to `receive`, and `answer` the `turns` from the oldest on."""
+    """The server's state in one session. Send `welcome`, `receive` pieces, and `answer` the `turns`, oldest first."""
 
     def __init__(self, hello: m.Hello, policy: Policy, window: int, classes: Sequence[m.Class]) -> None:
         self.welcome = m.Welcome(window, None if hello.policy_tag == m.policy_tag(policy) else policy)

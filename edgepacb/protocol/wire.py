@@ -21,6 +21,8 @@ class UnknownVersionError(ProtocolError):
 
 
 class _Type:
+    """The number that starts each kind of message."""
+
     HELLO, PIECES, AUDIT, PING = range(4)
     WELCOME, ANSWERS, RELEASE, RENEW, NOTICE, REFUSAL = range(16, 22)
 

@@ -4,14 +4,15 @@ import contextlib
 import secrets
 import socket
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError
+from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError, UsageError
 from edgepacb.net.endpoints import Endpoint
-from edgepacb.net.keys import KeyPair
+from edgepacb.net.keys import KeyPair, read_pair, read_public
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 
@@ -40,12 +41,20 @@ class HandshakeError(LinkError):
 
 
 class Credentials(NamedTuple):
+    """The sensor's own keys, and the public key of the server that it trusts."""
+
     pair: KeyPair
     server_key: bytes
 
+    @classmethod
+    def read(cls, key: Path | None, server_key: Path | None) -> Self | None:
+        if (key is None) != (server_key is None):
+            raise UsageError("give both the sensor's secret key and the server's public key, or neither")
+        return cls(read_pair(key), read_public(server_key)) if key and server_key else None
+
 
 class Connection:
-    """ZeroMQ's own heartbeats stay off: with a full queue they drop healthy connections, and can abort the process."""
+    """A ZeroMQ socket to the server. Its heartbeats stay off: with a full queue they drop healthy connections."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], server: Endpoint, keys: Credentials | None) -> None:
         self._connected = self._shaken = False

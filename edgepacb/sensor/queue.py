@@ -1,109 +1,202 @@
-"""The spool within its limit, shared by the threads that bring frames and the one that sends them."""
+"""The queue of accepted frames, from `put` until each has its outcome. It knows nothing of how they are sent."""
 
-import contextlib
 import logging
-import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Literal, TypeAlias
 
-from edgepacb.errors import EdgepacbError, StorageError
-from edgepacb.frames import Frame
-from edgepacb.sensor.spool import Entry, Spool, charge
-from edgepacb.sources import Item
+from edgepacb.errors import EdgepacbError, FrameDroppedError, FrameError, StorageError
+from edgepacb.protocol.sensor import Receipt
+from edgepacb.result import Result
+from edgepacb.sensor.spool import Entry, Origin, Spool, charge
 from edgepacb.system.logs import ThrottledLog
+from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
 
+WhenFull: TypeAlias = Literal["wait", "drop"]
+Outcome: TypeAlias = Result | FrameError
+Tell: TypeAlias = Callable[[Outcome], None]
+
+_HELD_BYTES = 16 << 20  # of originals in flight, which may be far larger than the frames that the window is sized for
+_CALLBACK_SECONDS = 10.0  # that `close` waits for a callback to return
+
 
 class FrameQueue:
-    """An empty backlog takes any frame, so that one larger than the limit still gets through."""
+    """The accepted frames that have no outcome yet, within a limit. Any thread may `put`, and one thread sends.
 
-    def __init__(self, spool: Spool, limit: int) -> None:
+    The sender calls `rewind` on each new connection, then `take` and `settle`, and is woken by `on_frame`.
+    `hear` gets each frame's outcome in order, and `flush` follows, both before those frames leave the spool.
+    """
+
+    def __init__(
+        self, spool: Spool, when_full: WhenFull, hear: Callable[[Entry, Outcome], None], flush: Callable[[], None]
+    ) -> None:
         self.spool = spool
-        self.limit = limit
-        self.unsettled = spool.waiting  # accepted frames that have no outcome yet
+        self.unsettled = spool.waiting
         self.settled_at = 0.0
         self.dropped = 0
         self.closed = False
+        self.on_frame: Callable[[], None] = lambda: None
         self.changed = threading.Condition()  # guards all of this, the spool too
-        self.doorbell, self._bell_push = socket.socketpair()  # readable once the sender should look again
-        self.doorbell.setblocking(False)
-        self._bell_push.setblocking(False)
+        self._when_full, self._hear, self._flush = when_full, hear, flush
+        self._waiters: dict[int, tuple[int, str | None, Tell]] = {}  # by seq: a frame's position, name and callback
+        self._taken: deque[Entry] = deque()  # out of the spool and not yet settled, oldest first
+        self._held = 0  # their charge
+        self._unsent: deque[Entry] = deque()  # those of them that this connection has yet to get
+        self._early: dict[int, Receipt | str] = {}  # the answers of those that wait for an older one
         self._wanted = False
-        self._disk_trouble = ThrottledLog(logger)
+        self._settling = threading.RLock()
+        self._drops, self._disk_trouble = ThrottledLog(logger), ThrottledLog(logger)
 
-    def offer(self, item: Item) -> Entry | None:
-        """Accept a checked frame that has its time, or give None if there is no room. The caller holds `changed`."""
+    @property
+    def waiting(self) -> int:
+        """The frames that this connection has yet to get."""
+        return self.spool.waiting + len(self._unsent)
+
+    @property
+    def next_stream(self) -> bytes:
+        """The stream id of the next frame. Those that an earlier run spooled keep that run's."""
+        return self._unsent[0].stream if self._unsent else self.spool.stream
+
+    def put(self, entry: Entry, origin: Origin | None = None, tell: Tell | None = None) -> bool:
+        """Accept the spool's next entry, or drop it. False means that it must wait. The caller holds `changed`."""
         if self.closed:
             raise EdgepacbError("the agent is closed; make a new one")
-        if not self.fits(item.frame, self.limit):
-            if not self.unsettled:
-                raise StorageError(
-                    "the spool is full of frames that got no label; empty its `failed` folder, and restart"
-                )
-            return None
-        frame, position, name, captured_at, _, origin, names = item
-        assert captured_at is not None
-        entry = Entry(self.spool.next_seq, self.spool.stream, position, name, captured_at, frame, names)
+        while not self._append(entry, origin):
+            if self._when_full == "wait":
+                return False
+            if not self._drop_oldest():
+                if tell:
+                    tell(_dropped(entry.position, entry.name))
+                return True
+        self.unsettled += 1
+        if tell:
+            self._waiters[entry.seq] = entry.position, entry.name, tell
+        if self._wanted:
+            self._wanted = False
+            self.on_frame()
+        return True
+
+    def rewind(self) -> None:
+        """Let `take` give again the frames that were sent and got no answer."""
+        self._unsent = deque(entry for entry in self._taken if entry.seq not in self._early)
+
+    def take(self, count: int, stream: bytes) -> list[Entry]:
+        """Up to `count` frames to send, oldest first, for as long as they belong to `stream`."""
+        with self.changed:
+            if self.closed:
+                return []
+            fresh = self.spool.take(count - len(self._unsent), _HELD_BYTES - self._held)
+            self._wanted = not self.spool.waiting
+        self._held += sum(charge(entry.frame) for entry in fresh)
+        self._taken += fresh
+        self._unsent += fresh
+        entries: list[Entry] = []
+        while len(entries) < count and self._unsent and self._unsent[0].stream == stream:
+            entries.append(self._unsent.popleft())
+        return entries
+
+    def settle(self, answers: Mapping[int, Receipt | str]) -> None:
+        """Give taken frames, by seq and in any order, their receipts or the reasons why they have none."""
+        self._early |= answers
+        settled, leaving = 0, []
+        with self._settling:
+            while self._taken and self._taken[0].seq in self._early and not self.closed:
+                entry = self._taken.popleft()
+                self._held -= charge(entry.frame)
+                settled += 1
+                if self._announce(entry, self._early.pop(entry.seq)):
+                    leaving.append(entry)
+            if settled:
+                self._flush()
+                self._remove(settled, leaving)
+
+    def close(self) -> None:
+        """After this no callback starts, and the sender cannot reach the spool, even if its thread has yet to end."""
+        with self.changed:
+            if self.closed:
+                return
+            self.closed = True
+            self.changed.notify_all()
+        if self._settling.acquire(timeout=_CALLBACK_SECONDS):
+            self._settling.release()
+        with self.changed:
+            self.spool.close()
+            waiters, self._waiters = self._waiters, {}
+        durable = self.spool.durable
+        if self.unsettled:
+            fate = "stay in the spool" if durable else "have no label; a spool would keep them"
+            logger.warning("%d frames %s", self.unsettled, fate)
+        reason = "the agent closed first; " + ("the frame stays in the spool" if durable else "a spool would keep it")
+        for position, name, tell in waiters.values():
+            tell(failure(position, name, reason))
+
+    def _append(self, entry: Entry, origin: Origin | None) -> bool:
+        if not self.spool.fits(entry.frame):
+            if self.unsettled:
+                return False
+            raise StorageError("the spool is full of frames that got no label; empty its `failed` folder, and restart")
         try:
             self.spool.append(entry, origin)
         except StorageError as error:
             if not self.unsettled:
                 raise
             self._disk_trouble.warn(f"{error}. The spool counts as full until frames leave it")
-            return None
-        self.unsettled += 1
-        if self._wanted:
-            self._wanted = False
-            self.ring()
-        return entry
+            return False
+        return True
 
-    def fits(self, frame: Frame, limit: int) -> bool:
-        return not self.spool.size or self.spool.size + charge(frame) <= limit
-
-    def drop_oldest(self) -> Entry | None:
-        """Count one frame as dropped: the oldest not yet sent. None means the newcomer, as no other can go."""
+    def _drop_oldest(self) -> bool:
+        """Count one frame as dropped: the oldest not yet sent. False means the newcomer, as no other can go."""
         self.dropped += 1
+        self._drops.warn(f"the spool is full, so frames are dropped, oldest first: {self.dropped:,} so far")
         try:
             entry = self.spool.drop_oldest()
         except StorageError as error:
             self._disk_trouble.warn(str(error))
-            return None
-        self.unsettled -= entry is not None
-        return entry
+            return False
+        if entry:
+            self.unsettled -= 1
+            self._tell(entry, _dropped(entry.position, entry.name))
+        return entry is not None
 
-    def take(self, count: int, size: float) -> list[Entry]:
-        """As the spool's `take`. If that leaves none waiting, the next to come rings the doorbell."""
-        with self.changed:
-            entries = self.spool.take(count, size)
-            self._wanted = not self.spool.waiting
-            return entries
+    def _announce(self, entry: Entry, answer: Receipt | str) -> bool:
+        """Whether the frame may then leave the spool. One with no label must be set aside first."""
+        outcome: Outcome
+        if isinstance(answer, str):
+            outcome = failure(entry.position, entry.name, answer)
+        else:
+            outcome = Result(entry.position, entry.name, entry.captured_at, *answer)
+        self._hear(entry, outcome)
+        self._tell(entry, outcome)
+        try:
+            if isinstance(answer, str):
+                self.spool.set_aside(entry)
+        except StorageError as error:
+            self._disk_trouble.warn(f"frames without a label stay in the spool: {error}")
+            return False
+        return True
 
-    def settle(self, count: int, leaving: Sequence[Entry]) -> None:
-        """`count` more frames have their outcome. Those that are not `leaving` stay for the next run to try."""
+    def _tell(self, entry: Entry, outcome: Outcome) -> None:
+        if waiter := self._waiters.pop(entry.seq, None):
+            waiter[-1](outcome)
+
+    def _remove(self, settled: int, leaving: list[Entry]) -> None:
         with self.changed:
-            self.unsettled -= count
+            self.unsettled -= settled
             self.settled_at = time.monotonic()
             try:
-                if not self.closed:
-                    self.spool.remove(leaving)
+                self.spool.remove(leaving)
             except StorageError as error:
                 self._disk_trouble.warn(str(error))
             self.changed.notify_all()
 
-    def ring(self) -> None:
-        with contextlib.suppress(OSError):
-            self._bell_push.send(b"!")
 
-    def hush(self) -> None:
-        with contextlib.suppress(OSError):
-            self.doorbell.recv(4096)
+def failure(position: int, name: str | None, reason: str) -> FrameError:
+    return FrameError(printable(f"frame {position}{f' ({name})' if name else ''} has no label: {reason}"))
 
-    def close(self) -> None:
-        with self.changed:
-            self.closed = True
-            self.spool.close()
-            self.doorbell.close()
-            self._bell_push.close()
-            self.changed.notify_all()
+
+def _dropped(position: int, name: str | None) -> FrameDroppedError:
+    return FrameDroppedError(*failure(position, name, "the spool was full; raise its limit or send fewer frames").args)

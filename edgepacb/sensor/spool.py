@@ -1,8 +1,7 @@
-"""Where accepted frames wait for their labels: on disk, or in memory. Neither class locks; the backlog does."""
+"""Where accepted frames wait for their labels: in memory, or on disk. Neither class locks; the queue does."""
 
 import math
 import secrets
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,10 +13,13 @@ import numpy as np
 from edgepacb.errors import StorageError
 from edgepacb.frames import Frame
 from edgepacb.protocol.messages import STREAM_ID_BYTES
+from edgepacb.storage.archive import Archive
 from edgepacb.storage.database import Database, Schema
 
 Origin: TypeAlias = tuple[str, int]  # a version of a file, and a position in it
 
+DISK_LIMIT = 1 << 30
+MEMORY_LIMIT = 64 << 20
 ENTRY_OVERHEAD = 2048  # bytes that a frame is charged beside its samples, so that tiny frames are limited too
 MAX_BOOKMARKS = 1_000_000
 
@@ -53,18 +55,23 @@ def charge(frame: Frame) -> int:
     return frame.nbytes + ENTRY_OVERHEAD
 
 
-class Spool(ABC):
-    """A queue whose entries are taken oldest first, and stay held until they are removed."""
+class Spool:
+    """A spool in memory. Its entries are taken oldest first, and count towards its limit until they are removed."""
 
-    durable: bool
+    durable = False
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit = limit or (DISK_LIMIT if self.durable else MEMORY_LIMIT)
         # Each run draws its own stream id, so that a copied or restored spool never reuses an identity.
         self.stream = secrets.token_bytes(STREAM_ID_BYTES)
         self.next_seq = 0
         self.waiting = 0  # entries not yet taken
         self.size = 0  # the charge of all entries held
-        self._undeleted: list[int] = []
+        self._entries: deque[Entry] = deque()
+
+    def fits(self, frame: Frame) -> bool:
+        """An empty spool takes any frame, so that one larger than the limit still gets through."""
+        return not self.size or self.size + charge(frame) <= self.limit
 
     def append(self, entry: Entry, origin: Origin | None) -> None:
         self._write(entry, origin)
@@ -96,39 +103,15 @@ class Spool(ABC):
         return entry
 
     def remove(self, entries: Sequence[Entry]) -> None:
-        """They were taken before. What cannot be deleted now goes with the next removal."""
+        """They were taken before."""
         self.size -= sum(charge(entry.frame) for entry in entries)
-        self._undeleted += [entry.seq for entry in entries]
-        self._delete(self._undeleted)
-        self._undeleted.clear()
+
+    def set_aside(self, entry: Entry) -> None:
+        """Keep a frame that got no label, if this spool has somewhere to keep it."""
 
     def has_taken(self, origin: Origin) -> bool:
         """Whether this or an earlier run accepted the frame at `origin`."""
         return False
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def _write(self, entry: Entry, origin: Origin | None) -> None: ...
-
-    @abstractmethod
-    def _waiting_entries(self) -> Iterator[Entry]: ...
-
-    @abstractmethod
-    def _pass(self, entries: list[Entry]) -> None:
-        """These, the oldest that waited, wait no longer."""
-
-    @abstractmethod
-    def _delete(self, seqs: list[int]) -> None: ...
-
-
-class MemorySpool(Spool):
-    durable = False
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._entries: deque[Entry] = deque()
 
     def close(self) -> None:
         self._entries.clear()
@@ -140,6 +123,7 @@ class MemorySpool(Spool):
         return iter(self._entries)
 
     def _pass(self, entries: list[Entry]) -> None:
+        """These, the oldest that waited, wait no longer."""
         for _ in entries:
             self._entries.popleft()
 
@@ -148,22 +132,36 @@ class MemorySpool(Spool):
 
 
 class DiskSpool(Spool):
-    """A frame and the bookmark of its source are written in one transaction, so a restart skips exactly those taken."""
+    """A spool in SQLite. A frame and its source's bookmark share a transaction, so a restart skips just those taken."""
 
     durable = True
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
+    def __init__(self, folder: Path, limit: int | None = None) -> None:
+        super().__init__(limit)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise StorageError(f"cannot make the spool {folder}: {error.strerror}. Choose a writable folder") from None
         self._database = Database(folder / "spool.db", _SCHEMA)
+        self._failed = Archive(folder / "failed", self.limit, rotate=False)
         self._taken_seq = -1
+        self._undeleted: list[int] = []
+        self._open = True
         with self._database.transaction() as sql:
             self.waiting, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
             (self.next_seq,) = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()
         self.size = int(samples) + ENTRY_OVERHEAD * self.waiting
+
+    def remove(self, entries: Sequence[Entry]) -> None:
+        """What cannot be deleted now goes with the next removal, or is sent again by the next run."""
+        self.size -= sum(charge(entry.frame) for entry in entries)
+        self._undeleted += [entry.seq for entry in entries]
+        if self._open:
+            self._delete(self._undeleted)
+            self._undeleted.clear()
+
+    def set_aside(self, entry: Entry) -> None:
+        self._failed.add(entry.stream, entry.seq, entry.frame)
 
     def has_taken(self, origin: Origin) -> bool:
         with self._database.transaction() as sql:
@@ -171,6 +169,7 @@ class DiskSpool(Spool):
             return sql.execute(query, _bookmark(origin)).fetchone() is not None
 
     def close(self) -> None:
+        self._open = False
         self._database.close()
 
     def _write(self, entry: Entry, origin: Origin | None) -> None:

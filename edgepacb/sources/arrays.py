@@ -1,6 +1,5 @@
 """Frames that Python or a file holds as arrays."""
 
-import logging
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import suppress
@@ -11,15 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from edgepacb.errors import InputError
-from edgepacb.frames import MAX_SAMPLES, NATIVE_TYPES, Frame, FrameSpec
-from edgepacb.frames.fitting import from_bgr, is_channels_first, supported
+from edgepacb.frames import MAX_SAMPLES, NATIVE_TYPES, Frame, FrameSpec, as_frame
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
 
 _BLOCK_BYTES = 1 << 18
-
-logger = logging.getLogger(__name__)
 
 
 class Stack(NamedTuple):
@@ -35,6 +31,8 @@ class Stack(NamedTuple):
 
 
 class ArraySource(Source):
+    """The frames along an array's first axis, all in one type."""
+
     takes = ("bgr",)
 
     def __init__(self, stack: Stack, labels: Frame | None, path: Path | None, options: SourceOptions) -> None:
@@ -42,9 +40,6 @@ class ArraySource(Source):
         self._check(stack)
         self._stack = stack
         self._step = max(1, _BLOCK_BYTES // (math.prod(stack.shape[1:]) * stack.dtype.itemsize))
-        self._channels_first = is_channels_first(stack.shape[1:])
-        if self._channels_first:
-            logger.info("%s has its channels first; they are moved to the last axis", self.title)
         self._dtype = self._frame_type()
         self._labels = None if labels is None else self._label_list(labels)
         self._version = self._version_of(path, path.stat()) if path else None
@@ -57,8 +52,8 @@ class ArraySource(Source):
 
     def _frames(self) -> Iterator[Frame]:
         for block in self._stack.blocks(self._step):
-            frames = np.array(np.moveaxis(block, 1, 3) if self._channels_first else block, self._dtype, order="C")
-            yield from map(from_bgr, frames) if self.options.bgr else frames
+            for frame in np.array(block, self._dtype, order="C"):
+                yield _frame_if_any(frame, self.options.bgr)
 
     def _check(self, stack: Stack) -> None:
         if stack.dtype.kind not in "biuf" or stack.dtype.itemsize > 8:
@@ -80,7 +75,7 @@ class ArraySource(Source):
         if dtype in NATIVE_TYPES:
             return dtype
         if dtype.itemsize < 4:
-            return np.asarray(supported(np.zeros(1, dtype))).dtype
+            return as_frame(np.zeros(1, dtype)).dtype
         low = high = 0
         for block in self._stack.blocks(self._step):
             low, high = min(low, int(block.min())), max(high, int(block.max()))
@@ -124,7 +119,7 @@ def as_one_array(frames: object) -> Frame | None:
 
 
 class IterableSource(Source):
-    """Any iterable of frames. What is no frame passes through, for `fit` to refuse with the reason."""
+    """Any iterable of frames."""
 
     takes = ("bgr",)
 
@@ -135,9 +130,14 @@ class IterableSource(Source):
 
     def _items(self) -> Generator[Item, None, None]:
         for index, given in enumerate(self._frames):
-            frame: Any = supported(given)
-            if isinstance(frame, np.ndarray):
-                # A copy, because a camera's loop often fills one buffer again and again.
-                frame = np.array(np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame, order="C")
-                frame = from_bgr(frame) if self.options.bgr else frame
-            yield Item(frame, index)
+            frame = _frame_if_any(given, self.options.bgr)
+            # A copy, because a camera's loop often fills one buffer again and again.
+            yield Item(frame.copy() if isinstance(frame, np.ndarray) else frame, index)
+
+
+def _frame_if_any(given: Any, bgr: bool) -> Any:
+    """What is no frame passes through, so that its reader can refuse it by name and go on."""
+    try:
+        return as_frame(given, bgr=bgr)
+    except InputError:
+        return given

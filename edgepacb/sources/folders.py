@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from edgepacb.errors import InputError
+from edgepacb.frames.pillow import has_colour, pixels
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source, parse_label, unicode_name
 from edgepacb.sources.formats import IMAGE_SUFFIXES
-from edgepacb.sources.images import has_colour, open_image, pages, pixels, read_page, taken_at
+from edgepacb.sources.images import open_image, pages, read_page, taken_at
 from edgepacb.sources.options import SourceOptions
 
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")

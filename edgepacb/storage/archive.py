@@ -16,7 +16,7 @@ _OURS = re.compile(r"[0-9a-f]{16}-\d+\.(png|npy)")  # nothing else in the folder
 
 
 class Archive:
-    """8-bit images are kept as STREAM-SEQ.png, and all else as STREAM-SEQ.npy with a first axis of one frame."""
+    """A folder of frames: 8-bit images as STREAM-SEQ.png, and all else as STREAM-SEQ.npy, a stack of one frame."""
 
     def __init__(self, folder: Path, limit: int, *, rotate: bool) -> None:
         """At the limit, a rotating archive deletes its oldest files, and any other refuses."""

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from edgepacb.errors import InputError, UsageError
-from edgepacb.frames import Frame, FrameSpec, Kind, plain
-from edgepacb.frames.fitting import fit, is_channels_first, supported
+from edgepacb.frames import Frame, FrameSpec, Kind, as_frame
+from edgepacb.frames.fitting import fit
 from edgepacb.sources import Item, Source
 
 _GLANCE_FRAMES = 256
@@ -25,7 +23,7 @@ def glance(items: Iterator[Item]) -> list[Item]:
     held = 0
     for item in items:
         try:
-            first.append(item._replace(frame=plain(supported(item.frame)).copy()))
+            first.append(item._replace(frame=as_frame(item.frame).copy()))
         except InputError as error:
             raise InputError(f"{name_of(item)}: {error}") from None
         held += first[-1].frame.nbytes
@@ -36,9 +34,7 @@ def glance(items: Iterator[Item]) -> list[Item]:
 
 def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
     """The commonest size and type among frames, in colour if any of them is."""
-    upright = [frame[0] if frame.ndim == 4 and len(frame) == 1 else frame for frame in frames]
-    upright = [np.moveaxis(frame, 0, 2) if is_channels_first(frame.shape) else frame for frame in upright]
-    specs = [FrameSpec.of(frame, kind) for frame in upright]
+    specs = [FrameSpec.of(frame, kind) for frame in frames]
     usual = Counter(specs).most_common(1)[0][0]
     if usual.kind == "window" or len({spec.shape[2:] for spec in specs}) == 1:
         return usual

@@ -7,8 +7,7 @@ import pytest
 from edgepacb import Agent, AgentTimeoutError, FrameError
 from edgepacb.errors import StorageError
 from edgepacb.sensor.queue import FrameQueue
-from edgepacb.sensor.spool import DiskSpool, charge
-from edgepacb.sources import Item
+from edgepacb.sensor.spool import DiskSpool, Entry, charge
 from edgepacb.storage.archive import Archive
 from tests.processes import free_port
 
@@ -17,6 +16,10 @@ FRAME = np.arange(6, dtype=np.int16).reshape(2, 3)
 
 def offline(**options):
     return Agent(f"127.0.0.1:{free_port()}", timeout=0.2, **options)
+
+
+def entry(spool, frame):
+    return Entry(spool.next_seq, spool.stream, 0, None, 0.0, frame, ())
 
 
 def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
@@ -32,10 +35,10 @@ def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
 
 
 def test_a_backlog_is_read_a_few_megabytes_at_a_time(tmp_path):
-    with closing(FrameQueue(DiskSpool(tmp_path), 1 << 30)) as backlog:
-        for position in range(5):
-            backlog.offer(Item(FRAME, position, captured_at=0.0))
-        assert [len(backlog.take(9, size)) for size in (0, 1, 2 * charge(FRAME), 10**9)] == [0, 1, 2, 2]
+    with closing(DiskSpool(tmp_path)) as spool:
+        for _ in range(5):
+            spool.append(entry(spool, FRAME), None)
+        assert [len(spool.take(9, size)) for size in (0, 1, 2 * charge(FRAME), 10**9)] == [0, 1, 2, 2]
 
 
 def test_a_deleted_spool_accepts_nothing(tmp_path):
@@ -64,7 +67,7 @@ def test_at_the_limit_a_live_source_drops_its_oldest(tmp_path, durable):
     with offline(spool=tmp_path if durable else None, spool_limit=3 * charge(FRAME), when_full="drop") as agent:
         futures = [agent.submit(FRAME) for _ in range(5)]
         assert [future.done() for future in futures] == [True, True, False, False, False]
-        assert agent._outbox.backlog.dropped == 2
+        assert agent._queue.dropped == 2
         with pytest.raises(FrameError, match=r"frame 0 .* full"):
             futures[0].result()
 
@@ -79,13 +82,14 @@ def test_at_the_limit_any_other_source_waits():
 
 def test_a_full_disk_accepts_nothing_that_it_cannot_keep(tmp_path, caplog):
     large = np.zeros(100_000, np.uint8)
-    with closing(FrameQueue(DiskSpool(tmp_path), 1 << 30)) as backlog:
-        backlog.spool._database._connection.execute("PRAGMA max_page_count = 1")  # as SQLite meets a full disk
+    spool = DiskSpool(tmp_path)
+    with closing(FrameQueue(spool, "wait", print, print)) as queue:
+        spool._database._connection.execute("PRAGMA max_page_count = 1")  # as SQLite meets a full disk
         with pytest.raises(StorageError, match="Free some disk space"):
-            backlog.offer(Item(large, 0, captured_at=0.0))
-        assert backlog.offer(Item(FRAME, 0, captured_at=0.0, origin=("file", 0)))
-        assert backlog.offer(Item(large, 1, captured_at=0.0, origin=("file", 1))) is None
-        assert [backlog.spool.has_taken(("file", position)) for position in (0, 1)] == [True, False]
+            queue.put(entry(spool, large))
+        assert queue.put(entry(spool, FRAME), ("file", 0))
+        assert not queue.put(entry(spool, large), ("file", 1))
+        assert [spool.has_taken(("file", position)) for position in (0, 1)] == [True, False]
     assert "counts as full" in caplog.text
 
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from edgepacb.errors import InputError
-from edgepacb.sources import SourceOptions, images, open_source, watching
+from edgepacb.sources import SourceOptions, open_source, watching
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype="uint8")
 GREY = COLOUR[..., 0].copy()
@@ -91,7 +91,7 @@ def test_each_page_of_a_tiff_is_a_frame(tmp_path):
 
 
 def test_a_photo_over_the_limit_for_a_frame_is_shrunk(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_SAMPLES", COLOUR.size - 1)
+    monkeypatch.setattr("edgepacb.frames.pillow.MAX_SAMPLES", COLOUR.size - 1)
     assert only_frame(put(tmp_path / "a.png", encoded(COLOUR))).shape == (6, 10, 3)
 
 

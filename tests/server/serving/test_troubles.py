@@ -55,7 +55,7 @@ def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bu
         eventually(lambda: get(live, "/health")[0] == 503)
         assert "fell over" in get(live, "/health")[1]
         future = agent.submit(FRAMES[0])
-        eventually(lambda: "fell over" in agent._outbox.courier.trouble)
+        eventually(lambda: "fell over" in agent._sender.trouble)
         assert not future.done()
         flag.unlink()
         assert future.result(60).index == 0
