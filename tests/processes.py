@@ -31,11 +31,11 @@ def eventually(condition, seconds=60):
 class Process:
     """`edgepacb ARGUMENTS`, killed when its block ends. Its output goes to files, so that it never blocks."""
 
-    def __init__(self, *arguments, env=None, **options):
+    def __init__(self, *arguments, env=None, python=sys.executable, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = Path(self._folder.name, "out"), Path(self._folder.name, "err")
         environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
-        command = [sys.executable, "-m", "edgepacb", *map(str, arguments)]
+        command = [python, "-m", "edgepacb", *map(str, arguments)]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.popen = subprocess.Popen(command, stdout=out, stderr=err, env=environment, **options)
 
