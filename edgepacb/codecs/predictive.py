@@ -27,7 +27,7 @@ _HALF_OCTAVES = np.array([(eighths * eighths // 4).bit_length() for eighths in r
 _RATES = np.array([16_000 // (seen + 1) + 160 for seen in range(128)], np.int32)
 
 
-class _Model(NamedTuple):
+class _Contexts(NamedTuple):
     """The adaptive predictor's state, which is the same at both ends."""
 
     taps: Array
@@ -60,7 +60,7 @@ def _code(samples: Array, spec: FrameSpec, stream: Array, *, writing: bool) -> i
     step = _IMAGE_STEP if spec.kind == "image" else _WINDOW_STEP
     history, errors = np.empty(reach + chunk, np.int64), np.zeros(reach + chunk)
     history[:reach].reshape(-1, channels)[:] = samples[:channels]
-    model = _Model(taps, step, history, errors, np.empty(taps.size), weights, np.zeros((_CONTEXTS, 2), np.int32))
+    model = _Contexts(taps, step, history, errors, np.empty(taps.size), weights, np.zeros((_CONTEXTS, 2), np.int32))
     coder = np.array([(0, WINDOW, WINDOW - 1, 0, False)], _CODER)
     for start in range(channels, len(samples), chunk):
         part = samples[start : start + chunk]
@@ -95,7 +95,7 @@ def _taps(spec: FrameSpec) -> Array:
 
 @kernel
 def _code_chunk(
-    model: _Model, coders: Array, stream: Array, start: int, count: int, first: bool, last: bool, writing: bool
+    model: _Contexts, coders: Array, stream: Array, start: int, count: int, first: bool, last: bool, writing: bool
 ) -> bool:
     coder, channels, samples = coders[0], len(model.weights), model.samples
     if first and not writing:
@@ -128,7 +128,7 @@ def _code_chunk(
 
 
 @inlined
-def _predict(model: _Model, weights: Array, at: int) -> tuple[float, float, float]:
+def _predict(model: _Contexts, weights: Array, at: int) -> tuple[float, float, float]:
     """The change from the channel's last sample, the size of error to expect, and the energy of the inputs."""
     change, expected, energy = 0.0, 0.0, 16.0
     for k in range(model.taps.size):
@@ -161,7 +161,7 @@ def _half_octaves(expected: float) -> int:
 
 
 @inlined
-def _code_number(model: _Model, coder: Record, stream: Array, scale: int, number: int, writing: bool) -> int:
+def _code_number(model: _Contexts, coder: Record, stream: Array, scale: int, number: int, writing: bool) -> int:
     """Whole steps in unary, then the rest in plain bits, then the sign. A negative n stands as -n - 1."""
     shift = max(scale - 6, 0) >> 1
     context = scale - 2 * max(shift - 1, 0)
@@ -178,7 +178,7 @@ def _code_number(model: _Model, coder: Record, stream: Array, scale: int, number
 
 
 @inlined
-def _code_bit(model: _Model, coder: Record, stream: Array, context: int, truth: bool, writing: bool) -> int:
+def _code_bit(model: _Contexts, coder: Record, stream: Array, context: int, truth: bool, writing: bool) -> int:
     odds = model.odds[context]
     chance = rangecoder.probability(int64(odds[0]), SUREST)
     bit = rangecoder.code_bit(coder, stream, chance, int64(truth), writing)

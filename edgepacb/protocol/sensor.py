@@ -29,7 +29,7 @@ class Receipt(NamedTuple):
 
 
 @dataclass(slots=True)
-class _OpenFrame:
+class _Outgoing:
     """A fitted frame, its encoder, and what has been sent of it."""
 
     seq: int
@@ -63,11 +63,11 @@ class SensorEnd:
         self._window = 0
         self._classes: dict[int, m.Class] = {}
         # Each open frame is in exactly one of the first four.
-        self._unsent: deque[_OpenFrame] = deque()
-        self._unanswered: deque[_OpenFrame] = deque()
-        self._to_refine: deque[_OpenFrame] = deque()
+        self._unsent: deque[_Outgoing] = deque()
+        self._unanswered: deque[_Outgoing] = deque()
+        self._to_refine: deque[_Outgoing] = deque()
         self._audited: dict[int, Receipt] = {}
-        self._to_audit: deque[_OpenFrame] = deque()
+        self._to_audit: deque[_Outgoing] = deque()
 
     @property
     def open_frames(self) -> int:
@@ -89,7 +89,7 @@ class SensorEnd:
     def open(self, seq: int, frame: Frame, captured_at: float, name: str | None) -> None:
         """`frame` is fitted to the policy, and `seq` is higher than any before it."""
         assert self.policy is not None and self.room > 0
-        self._unsent.append(_OpenFrame(seq, frame, round(captured_at * 1000), name, self.policy.pieces(frame)))
+        self._unsent.append(_Outgoing(seq, frame, round(captured_at * 1000), name, self.policy.pieces(frame)))
 
     def outgoing(self) -> m.Pieces | m.Audit:
         """Encode the next message. Call it only when `has_outgoing`."""
