@@ -1,6 +1,5 @@
 """Compression without a server: `compress` a frame to a target σ², and `decompress` it again."""
 
-import zlib
 from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Real
@@ -10,12 +9,12 @@ import msgpack
 
 from edgepacb.codecs import codec_class
 from edgepacb.codecs.base import Codec
+from edgepacb.codecs.exact import CHECKSUM_BYTES, checksum
 from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import Frame, FrameSpec, Kind, plain
 
 _MAGIC = b"\xe9P"
 _VERSION = 1
-_CHECKSUM_BYTES = 4
 _LONGEST_LIST = 1024
 
 
@@ -37,16 +36,16 @@ class Code:
     def __bytes__(self) -> bytes:
         fields = [self.spec.pack(), self.codec, self.exact, self.sigma2, self.payload]
         content: bytes = _MAGIC + bytes([_VERSION]) + msgpack.packb(fields)
-        return content + _checksum(content)
+        return content + checksum(content)
 
     @classmethod
     def _parse(cls, stored: bytes) -> Self:
-        content, start = stored[:-_CHECKSUM_BYTES], len(_MAGIC) + 1
+        content, start = stored[:-CHECKSUM_BYTES], len(_MAGIC) + 1
         if len(content) < start or not content.startswith(_MAGIC):
             raise DecodeError("these bytes are not an edgepacb code; give bytes(code), not code.payload")
         if content[start - 1] > _VERSION:
             raise DecodeError(f"this is a version {content[start - 1]} code; upgrade edgepacb to read it")
-        if _checksum(content) != stored[-_CHECKSUM_BYTES:]:
+        if checksum(content) != stored[-CHECKSUM_BYTES:]:
             raise DecodeError("the code is cut short or damaged; copy it again")
         try:
             match msgpack.unpackb(content[start:], max_array_len=_LONGEST_LIST, max_map_len=0):
@@ -85,7 +84,3 @@ def decompress(code: Code | bytes | bytearray | memoryview) -> Frame:
 @lru_cache(maxsize=4)
 def _codec(name: str, spec: FrameSpec) -> Codec:
     return codec_class(name)(spec)
-
-
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")

@@ -13,8 +13,8 @@ from scipy.stats import chi2, ncx2
 
 from bench.papers.output import parser_for, print_table, save, two_panels
 from edgepacb_server import bounds
+from edgepacb_server.learners.gaussian_process import Laplace
 from edgepacb_server.learners.kernels import Kernel
-from edgepacb_server.learners.laplace import Laplace
 
 CONTROL_SD, PROCESS_SD, MEASUREMENT_SD = 0.3, 0.2, 0.3
 DISPLACEMENT = 0.75

@@ -15,7 +15,8 @@ _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 def parse_with_settings(parser: argparse.ArgumentParser, command: str, arguments: list[str]) -> argparse.Namespace:
     """Parse `arguments`, with defaults from the file's `[command]` table and from `EDGEPACB_COMMAND_OPTION`."""
     finder = argparse.ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
-    options = {_name(action): action for action in parser._actions if action.dest != "help"}
+    flags = {max(action.option_strings, key=len, default=action.dest): action for action in parser._actions}
+    options = {flag.lstrip("-").replace("_", "-"): action for flag, action in flags.items() if action.dest != "help"}
     for each in (finder, parser):
         each.add_argument(
             "--config",
@@ -42,10 +43,6 @@ def parse_with_settings(parser: argparse.ArgumentParser, command: str, arguments
         if getattr(args, dest) in (None, []):
             setattr(args, dest, value)
     return args
-
-
-def _name(action: argparse.Action) -> str:
-    return max(action.option_strings, key=len, default=action.dest).lstrip("-").replace("_", "-")
 
 
 def _read_file(path: Path, command: str, options: dict[str, argparse.Action]) -> dict[str, tuple[str, object]]:

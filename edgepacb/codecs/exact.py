@@ -14,8 +14,8 @@ from edgepacb.frames import Frame, FrameSpec
 EXACT_VERSION = 1
 
 _STORED, _PREDICTED, _DECIMAL, _INDEXED = range(4)
-_CHECKSUM_BYTES = 4
-_OVERHEAD = 1 + _CHECKSUM_BYTES
+CHECKSUM_BYTES = 4
+_OVERHEAD = 1 + CHECKSUM_BYTES
 _COUNT_BYTES = 3
 _MOST_INDEXED = 1 << 16  # distinct values
 _FEW_BYTES, _GLANCE = 16, 4096  # of 8-bit frames only masks and the like gain, and a glance rules out most others
@@ -52,8 +52,8 @@ def decode_exact(payload: bytes, spec: FrameSpec) -> Frame:
     dtype = np.dtype(spec.dtype).newbyteorder("<")
     samples = None
     if _OVERHEAD <= len(payload) <= spec.nbytes + _OVERHEAD:
-        samples = _decode(payload[0], payload[1:-_CHECKSUM_BYTES], spec, dtype)
-    if samples is None or _checksum(samples) != payload[-_CHECKSUM_BYTES:]:
+        samples = _decode(payload[0], payload[1:-CHECKSUM_BYTES], spec, dtype)
+    if samples is None or checksum(samples.data) != payload[-CHECKSUM_BYTES:]:
         raise DecodeError(f"the exact frame is cut short or damaged, or is not a {spec}")
     if dtype.kind == "f" and not np.isfinite(samples).all():
         raise DecodeError("the exact frame holds NaN or infinity")
@@ -175,8 +175,8 @@ def _little(frame: Frame) -> Array:
 
 
 def _sealed(method: int, body: bytes, samples: Array) -> bytes:
-    return bytes([method]) + body + _checksum(samples)
+    return bytes([method]) + body + checksum(samples.data)
 
 
-def _checksum(samples: Array) -> bytes:
-    return zlib.crc32(samples.data).to_bytes(_CHECKSUM_BYTES, "little")
+def checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES, "little")

@@ -1,6 +1,7 @@
 """The search for the smallest d_c over a standard image codec, whose every piece replaces the one before."""
 
 from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
@@ -138,14 +139,8 @@ class _Search(Encoder):
         return self._sent
 
     def _bisect(self, run: Sequence[Hashable], max_sigma2: float) -> None:
-        low, high = 0, len(run)
-        while low < high:
-            middle = (low + high) // 2
-            if self._try(run[middle]) <= max_sigma2:
-                high = middle
-            else:
-                low = middle + 1
-        for setting in run[max(low - 1 - _LOOK_BACK, 0) : low]:
+        first = bisect_left(run, True, key=lambda setting: self._try(setting) <= max_sigma2)
+        for setting in run[max(first - 1 - _LOOK_BACK, 0) : first]:
             self._try(setting)
 
     def _try(self, setting: Hashable) -> float:

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -53,16 +54,8 @@ def read_npz(path: Path) -> tuple[Stack, Frame | None]:
             f"{path} has no array named x, only {', '.join(names[:20]) or 'other files'}; save it with "
             "numpy.savez(path, x=frames, y=labels), where y may be left out"
         )
-
-    def opener(name: str) -> _Opener:
-        @contextmanager
-        def open_member() -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
-            with _reading(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
-                yield file, _npy_header(file, f"{name} in {path}")
-
-        return open_member
-
-    return _stream(opener(frames), path), _load(opener(labels), path) if labels else None
+    stack = _stream(partial(_open_member, path, frames), path)
+    return stack, _load(partial(_open_member, path, labels), path) if labels else None
 
 
 def read_idx(path: Path) -> tuple[Stack, Frame | None]:
@@ -70,20 +63,23 @@ def read_idx(path: Path) -> tuple[Stack, Frame | None]:
     stem = re.sub(r"idx\d", "idx1", path.name.removesuffix(".gz").replace("images", "labels"))
     beside = [path.with_name(name) for name in (stem, f"{stem}.gz") if "images" in path.name]
     labels = next((each for each in beside if each.is_file() and format_of(each) == "idx"), None)
-    return _stream(_idx_opener(path), path), _load(_idx_opener(labels), labels) if labels else None
+    return _stream(partial(_open_idx, path), path), _load(partial(_open_idx, labels), labels) if labels else None
 
 
 READERS = {"npy": read_npy, "npz": read_npz, "idx": read_idx}
 
 
-def _idx_opener(path: Path) -> _Opener:
-    @contextmanager
-    def open_idx() -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
-        with _reading(path), open_unzipped(path) as file:
-            code, axes = struct.unpack("2xBB", file.read(4))
-            yield file, _ArrayHeader(struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code]))
+@contextmanager
+def _open_member(path: Path, name: str) -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
+    with _reading(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+        yield file, _npy_header(file, f"{name} in {path}")
 
-    return open_idx
+
+@contextmanager
+def _open_idx(path: Path) -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
+    with _reading(path), open_unzipped(path) as file:
+        code, axes = struct.unpack("2xBB", file.read(4))
+        yield file, _ArrayHeader(struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code]))
 
 
 def _npy_header(file: IO[bytes], title: object) -> _ArrayHeader:

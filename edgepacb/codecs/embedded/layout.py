@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from edgepacb.codecs.embedded.state import record
 from edgepacb.codecs.jit import Array
 
 ORIENTATIONS = 5
@@ -20,34 +21,31 @@ _LOW_NORMS = (1.0, 1.13976, 1.34166, 1.55838, 1.79694, 2.06741, 2.37718, 2.73296
 _HIGH_NORMS = (1.0, 0.88728, 0.98347, 1.17216, 1.37033, 1.58317, 1.8224, 2.09573, 2.40946)
 _FIRST_FREQUENCIES = (0, 1, 8, 32, 64, 128)  # of the cosine transform's bands
 
-GRID = np.dtype(
-    [
-        ("depth", np.int32),  # 0 for the coefficients. The grid before this one in the table is a depth lower
-        ("height", np.int32),
-        ("width", np.int32),
-        ("shift", np.int32),  # a node is named y << shift | x
-        ("list", np.int32),  # where its list of nodes starts
-        ("values", np.int32),  # where its coefficients, or the peaks over them, start
-        ("pitch", np.int32),  # from one row of those to the next
-        ("gain", np.float32),  # a value times this is what it weighs in the frame's error
-        ("loss", np.float32),  # 1 / gain
-        ("marks", np.int32),  # where its marks start
-        ("stride", np.int32),  # from one row of those to the next
-        ("sideways", np.int32),  # what a significant node adds to the marks left and right of it
-        ("upright", np.int32),  # and to those above and below
-        ("cousin", np.int32),  # from a mark to that of its place in a related band; 0 if there is none
-        ("other_cousin", np.int32),
-        ("twin", np.int32),  # the same, for the same band in other channels
-        ("other_twin", np.int32),
-        ("finer", np.int32),  # where the marks start for the same places in the next finer band
-        ("finer_stride", np.int32),
-        ("orientation", np.int32),
-        ("channel", np.int32),
-        ("strength", np.int32),
-    ],
-    align=True,
+GRID = record(
+    depth=np.int32,  # 0 for the coefficients. The grid before this one in the table is a depth lower
+    height=np.int32,
+    width=np.int32,
+    shift=np.int32,  # a node is named y << shift | x
+    list=np.int32,  # where its list of nodes starts
+    values=np.int32,  # where its coefficients, or the peaks over them, start
+    pitch=np.int32,  # from one row of those to the next
+    gain=np.float32,  # a value times this is what it weighs in the frame's error
+    loss=np.float32,  # 1 / gain
+    marks=np.int32,  # where its marks start
+    stride=np.int32,  # from one row of those to the next
+    sideways=np.int32,  # what a significant node adds to the marks left and right of it
+    upright=np.int32,  # and to those above and below
+    cousin=np.int32,  # from a mark to that of its place in a related band; 0 if there is none
+    other_cousin=np.int32,
+    twin=np.int32,  # the same, for the same band in other channels
+    other_twin=np.int32,
+    finer=np.int32,  # where the marks start for the same places in the next finer band
+    finer_stride=np.int32,
+    orientation=np.int32,
+    channel=np.int32,
+    strength=np.int32,
 )
-PASS = np.dtype([("grid", np.int32), ("refines", np.int32)], align=True)
+PASS = record(grid=np.int32, refines=np.int32)
 
 _Grids: TypeAlias = dict[tuple[int, int, int, int], dict[str, float]]  # by channel, scale, orientation and depth
 

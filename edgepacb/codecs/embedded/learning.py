@@ -6,18 +6,18 @@ Effort is counted in samples, not seconds, so that the same frames give the same
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from edgepacb.codecs.embedded import contexts
-from edgepacb.codecs.embedded.basis import fit_basis
 from edgepacb.codecs.embedded.coding import EmbeddedEncoder
 from edgepacb.codecs.embedded.header import Headers
-from edgepacb.codecs.embedded.params import MAX_SORTED, PRIOR_BITS, STRENGTHS, Params, default_params
+from edgepacb.codecs.embedded.params import MAX_SORTED, PRIOR_BITS, STRENGTHS, TURN, Params, default_params
 from edgepacb.codecs.embedded.plan import Plan
+from edgepacb.codecs.embedded.transforms import rotations
 from edgepacb.codecs.jit import Array
 from edgepacb.codecs.noise import is_narrow
 from edgepacb.frames import Frame, FrameSpec
@@ -32,6 +32,10 @@ _RUNGS = 4
 _FIRST_RATE, _LAST_RATE = 300, 10
 _RATES = (16, 64, 160, 400)
 _EVIDENCE = 50  # coefficients that weigh as much as a point's old value
+_MOST_TURNS = 3000
+_MOST_TURNED = 640  # coefficients, those that vary most
+_TURNS_AT_ONCE = 32
+_LEAST_EVIDENCE = 12.0  # samples × correlation², of which chance alone gives about 1
 
 
 class TrainingSet(NamedTuple):
@@ -53,7 +57,9 @@ def learn(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> Params
     trial = TrainingSet(spec, sample[::_HELD_OUT][:_MOST_TRIALS], targets)
     training = TrainingSet(spec, [frame for i, frame in enumerate(sample) if i % _HELD_OUT] or sample, targets)
     if spec.kind == "window":
-        start = min(_window_transforms(spec, start), key=lambda params: _cost(trial, _with_strengths(trial, params)))
+        tones = replace(default_params(spec)[1], centres=start.centres, exponent=start.exponent)
+        cosines = [replace(tones, block=block) for block in _BLOCKS if block < 2 * spec.shape[0]]
+        start = min([start, *cosines], key=lambda params: _cost(trial, _with_strengths(trial, params)))
     candidates = [start, _fitted(training, _with_strengths(training, start))]
     if Plan(spec, start).coefficients <= MAX_SORTED and len(weights) >= _FEWEST_FOR_BASIS:
         candidates.append(_fitted(training, _with_basis(training, start)))
@@ -81,12 +87,6 @@ def _targets(spec: FrameSpec, frames: Sequence[Frame], max_sigma2: float) -> lis
         coarsest = max(float(np.median([table.var(axis=0).mean() for table in tables])) / 6, max_sigma2)
         finest = max(max_sigma2, coarsest * 1e-6, sys.float_info.min)
     return [finest * (coarsest / finest) ** (rung / (_RUNGS - 1)) for rung in reversed(range(_RUNGS))]
-
-
-def _window_transforms(spec: FrameSpec, params: Params) -> Iterator[Params]:
-    yield params
-    tones = replace(default_params(spec)[1], centres=params.centres, exponent=params.exponent)
-    yield from (replace(tones, block=block) for block in _BLOCKS if block < 2 * spec.shape[0])
 
 
 def _analyse(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> tuple[Array, Array]:
@@ -120,7 +120,7 @@ def _with_strengths(training: TrainingSet, params: Params) -> Params:
 def _with_basis(training: TrainingSet, params: Params) -> Params:
     coefficients, weights = _analyse(training.spec, params, training.frames)
     floor = training.targets[1] / max(float(np.median(weights)), sys.float_info.min)
-    mean, turns, turned = fit_basis(coefficients.astype(np.float64), floor)
+    mean, turns, turned = _fit_basis(coefficients.astype(np.float64), floor)
     return replace(params, mean=mean, turns=turns, strengths=_strengths(np.square(turned).mean(axis=0)))
 
 
@@ -174,3 +174,54 @@ def _cost(training: TrainingSet, params: Params) -> float:
         encoder = EmbeddedEncoder(plan, frame)
         totals += np.cumsum([len(encoder.advance(target).payload) for target in training.targets])
     return float(np.log(totals).sum())
+
+
+# A basis fitted to small frames: the mean of each coefficient, and plane rotations that decorrelate them.
+
+
+def _fit_basis(coefficients: Array, floor: float) -> tuple[Array, Array, Array]:
+    """For one row a frame: the mean, the turns, and the rows once turned. Variance under `floor` is seldom coded.
+
+    Rotating the most correlated pair, again and again, tends to the Karhunen-Loève transform (Cao and Bouman's sparse
+    matrix transform). Stopped early, it needs fewer samples, bytes and operations, and it is orthogonal at every step.
+    """
+    mean = coefficients.mean(axis=0).astype(np.float16)
+    columns = np.ascontiguousarray((coefficients - mean).T)
+    chosen = np.argsort(-columns.var(axis=1), kind="stable")[:_MOST_TURNED]
+    covariance = columns[chosen] @ columns[chosen].T / len(coefficients)
+    turns = [np.zeros(0, TURN)]
+    while sum(map(len, turns)) < _MOST_TURNS:
+        batch = _best_turns(covariance, floor, _LEAST_EVIDENCE / len(coefficients))
+        if not batch.size:
+            break
+        _turn(covariance, batch)
+        _turn(covariance.T, batch)
+        batch["first"], batch["second"] = chosen[batch["first"]], chosen[batch["second"]]
+        _turn(columns, batch)
+        turns.append(batch)
+    return mean, np.concatenate(turns), columns.T
+
+
+def _best_turns(covariance: Array, floor: float, least: float) -> Array:
+    """Those of the pairs that are each other's best match. No two share a coefficient, so their order is free."""
+    variances = covariance.diagonal()
+    weights = 1 / np.sqrt(variances + floor)
+    likeness = np.abs(covariance * weights)
+    np.fill_diagonal(likeness, 0)
+    own, partner = np.arange(len(covariance)), likeness.argmax(axis=1)
+    squares = np.square(likeness[own, partner] * weights)
+    first = np.flatnonzero((partner[partner] == own) & (own < partner) & (squares > max(least, squares.max() / 4)))
+    first = first[np.argsort(-squares[first], kind="stable")[:_TURNS_AT_ONCE]]
+    second = partner[first]
+    angles = np.arctan2(2 * covariance[first, second], variances[first] - variances[second]) / 2
+    angles -= np.pi / 2 * np.rint(angles / (np.pi / 2))
+    turns = np.zeros(first.size, TURN)
+    turns["first"], turns["second"], turns["tangent"] = first, second, np.rint(256 * np.tan(angles / 2))
+    return turns.compress(turns["tangent"] != 0)
+
+
+def _turn(rows: Array, turns: Array) -> None:
+    table = rotations(turns)
+    cosines, sines = table["cosine"][:, np.newaxis], table["sine"][:, np.newaxis]
+    a, b = rows[table["first"]], rows[table["second"]]
+    rows[table["first"]], rows[table["second"]] = cosines * a + sines * b, cosines * b - sines * a

@@ -9,23 +9,21 @@ from typing import TypeAlias
 import numpy as np
 
 from edgepacb.codecs import noise
+from edgepacb.codecs.embedded.state import record
 from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int32, put
 
 NARROW, AS_IT_IS, TO_INTEGER, TO_FLOAT32 = range(4)
 
 # For one channel: sample = offset + unit × value, held between least and most, and rounded.
-LEVELS = np.dtype(
-    [
-        ("unit", np.float64),
-        ("offset", np.float64),
-        ("least", np.float64),
-        ("most", np.float64),
-        ("rounding", np.int32),
-        ("red", np.float32),  # the shares of a colour image's channels in this plane
-        ("green", np.float32),
-        ("blue", np.float32),
-    ],
-    align=True,
+LEVELS = record(
+    unit=np.float64,
+    offset=np.float64,
+    least=np.float64,
+    most=np.float64,
+    rounding=np.int32,
+    red=np.float32,  # the shares of a colour image's channels in this plane
+    green=np.float32,
+    blue=np.float32,
 )
 
 _Triple: TypeAlias = tuple[float, float, float]

@@ -9,19 +9,18 @@ import numpy as np
 
 from edgepacb.codecs.embedded import lanes
 from edgepacb.codecs.embedded.lanes import LANES
+from edgepacb.codecs.embedded.state import record
 from edgepacb.codecs.jit import Array, float32, get, inlined, int64, put
 
 # The lifting steps of the CDF 9/7 wavelet (Daubechies and Sweldens, 1998). The scaling is left to the bands' gains.
 _LIFTS = np.array([-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522], np.float32)
 _STRIP = 8  # rows that are lifted sideways together; an even number
 
-ROTATION = np.dtype(
-    [("first", np.uint32), ("second", np.uint32), ("cosine", np.float32), ("sine", np.float32)], align=True
-)
+ROTATION = record(first=np.uint32, second=np.uint32, cosine=np.float32, sine=np.float32)
 
 
 # For a small frame with a learned basis: a coefficient's weight and mean, and where it goes once it is rotated.
-BASIS = np.dtype([("gain", np.float32), ("loss", np.float32), ("mean", np.float32), ("place", np.uint32)], align=True)
+BASIS = record(gain=np.float32, loss=np.float32, mean=np.float32, place=np.uint32)
 
 
 class Transform(NamedTuple):

@@ -63,6 +63,10 @@ def run(args: argparse.Namespace) -> int:
     model = TrainedModel(estimator, sample.spec)
     model.save(args.output)
 
+    # A figure is None where it cannot be had. No bound holds on frames that overlap.
+    held_out, errors = len(sample.held_out.labels), _errors(model, sample.held_out)
+    bound = None if source.overlapping else estimator.risk_bound(args.delta)
+    bounded = held_out and not source.overlapping
     result = {
         "model": str(args.output),
         "learner": args.learner,
@@ -72,7 +76,16 @@ def run(args: argparse.Namespace) -> int:
         "frames": sample.available,
         "samples": len(frames),
         "seed": args.seed,
-        **_risks(estimator, model, sample, args.delta, independent=not source.overlapping),
+        "delta": args.delta,
+        "training_error": _errors(model, sample.training) / len(sample.training.labels),
+        "risk_bound": bound,
+        "vacuous": bound is None or bound >= 1 - 1 / len(model.classes),
+        "gibbs_risk": estimator.gibbs_.risk,
+        "kl": estimator.gibbs_.kl,
+        "bound_samples": estimator.gibbs_.samples,
+        "held_out": held_out,
+        "held_out_error": errors / held_out if held_out else None,
+        "held_out_bound": bounds.clopper_pearson_upper(errors, held_out, args.delta) if bounded else None,
     }
     print(json.dumps(result) if args.json else _in_words(result, sample))
     return 0
@@ -96,26 +109,6 @@ def _estimator(args: argparse.Namespace) -> PairwiseClassifier:
     if args.kernel == "linear" or args.mu is not None or args.noise_penalty is not None:
         raise UsageError("--kernel linear, --mu and --noise-penalty are for --learner mincq; leave them out")
     return GaussianProcess(random_state=args.seed)
-
-
-def _risks(
-    estimator: PairwiseClassifier, model: TrainedModel, sample: TrainingSample, delta: float, *, independent: bool
-) -> dict[str, Any]:
-    """A figure is None where it cannot be had. No bound holds on frames that overlap."""
-    held_out, errors = len(sample.held_out.labels), _errors(model, sample.held_out)
-    bound = estimator.risk_bound(delta) if independent else None
-    return {
-        "delta": delta,
-        "training_error": _errors(model, sample.training) / len(sample.training.labels),
-        "risk_bound": bound,
-        "vacuous": bound is None or bound >= 1 - 1 / len(model.classes),
-        "gibbs_risk": estimator.gibbs_.risk,
-        "kl": estimator.gibbs_.kl,
-        "bound_samples": estimator.gibbs_.samples,
-        "held_out": held_out,
-        "held_out_error": errors / held_out if held_out else None,
-        "held_out_bound": bounds.clopper_pearson_upper(errors, held_out, delta) if held_out and independent else None,
-    }
 
 
 def _errors(model: TrainedModel, part: LabelledFrames) -> int:

@@ -49,7 +49,10 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
     require_an_end(source)
     items = _labelled(source)
     first = glance(items)
-    spec = _spec(first, source, shape)
+    spec = usual_spec([item.frame for item in first], source.kind)
+    if shape is not None:
+        rows_of_pixels = len(spec.shape) == 1 and len(shape) > 1  # as a table holds images
+        spec = replace(spec, shape=shape, kind=(source.options.kind or "image") if rows_of_pixels else spec.kind)
     most = MAX_VALUES // spec.size
     if most < _FEWEST:
         raise InputError(f"a {spec} is too large to train on; give a smaller --shape, such as 64,64,3")
@@ -100,14 +103,6 @@ def _labelled(source: Source) -> Iterator[Item]:
         )
     if unlabelled:
         logger.warning("left out %s frames that have no label", f"{unlabelled:,}")
-
-
-def _spec(first: list[Item], source: Source, shape: tuple[int, ...] | None) -> FrameSpec:
-    usual = usual_spec([item.frame for item in first], source.kind)
-    if shape is None:
-        return usual
-    rows_of_pixels = len(usual.shape) == 1 and len(shape) > 1  # as a table holds images
-    return replace(usual, shape=shape, kind=(source.options.kind or "image") if rows_of_pixels else usual.kind)
 
 
 def _one_type(labels: list[Label | None]) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from edgepacb.errors import InputError
 from edgepacb_server import GaussianProcess, bounds
-from edgepacb_server.learners.laplace import Laplace
+from edgepacb_server.learners.gaussian_process import Laplace
 
 X, Y = make_moons(60, noise=0.3, random_state=0)
 KERNEL = 9.0 * RBF(0.3)
