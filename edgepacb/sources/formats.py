@@ -10,18 +10,32 @@ from edgepacb.errors import InputError
 
 Format: TypeAlias = Literal["folder", "image", "video", "table", "npy", "npz", "idx"]
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm")
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm"),
+    *(".avif", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"),
+)
+UNREAD_IMAGE_SUFFIXES = (  # pictures all the same, so a folder counts them as skipped
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".hdr", ".psd", ".tga", ".qoi", ".pbm", ".pnm", ".pfm"),
+    *(".dcm", ".fits", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef"),
+)
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
 )
 
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
 _GZIP_MAGIC = b"\x1f\x8b"
-_HEAD_BYTES = 512
+_HEAD_BYTES = 1 << 16
 _IDX_MAGIC = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]")
-_IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
-_WIDE_TEXT = (b"\xff\xfe", b"\xfe\xff")
-_CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_IMAGE_MAGIC = re.compile(rb"\x89PNG|\xff\xd8\xff|\xff\x4f\xff\x51|\0\0\0\x0cjP  |\0\0\0.ftypavi[fs]", re.DOTALL)
+_SOUND_MAGIC = re.compile(rb"(RIF[FX]|RF64)....WAVE|FORM....AIF[FC]|fLaC[\0\x80]|ID3[\2-\4]|\.snd\0|caff\0", re.DOTALL)
+_TEXT_HEADED_MAGIC = (b"%PDF-", b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT")
+# With the share of ASCII that each must exceed. Almost any bytes decode in all but the first.
+_TEXT_ENCODINGS = {"utf-8": 0.0} | dict.fromkeys(("latin-1", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"), 0.2)
+_NO_TEXT = re.compile(r"[\0-\x08\x0e-\x19\ufffd]")
+_PADDING = re.compile(r"\0{16,}")  # as a logger leaves in its file when the power fails
+_ASCII = re.compile(r"[ -~\t\r\n]")
 
 
 def format_of(path: Path) -> Format:
@@ -42,12 +56,16 @@ def format_of(path: Path) -> Format:
         return "npy"
     if suffix in VIDEO_SUFFIXES:
         return "video"
-    if suffix in IMAGE_SUFFIXES or head.startswith(_IMAGE_MAGIC):
+    if suffix in IMAGE_SUFFIXES or head.startswith(TIFF_MAGIC) or _IMAGE_MAGIC.match(head):
         return "image"
     if _IDX_MAGIC.match(head):
         return "idx"
-    if head.startswith(_WIDE_TEXT) or len(_CONTROL_BYTES.findall(head)) <= len(head) // 50:
+    if _SOUND_MAGIC.match(head):
+        raise InputError(f"{path} is sound, which edgepacb does not read; save its samples as .npy or CSV")
+    if not head.startswith(_TEXT_HEADED_MAGIC) and _is_text(head):
         return "table"
+    if suffix in UNREAD_IMAGE_SUFFIXES:
+        raise InputError(f"{path} is a picture in a format that edgepacb does not read; save it as PNG or JPEG")
     raise InputError(f"{path} is in no format that edgepacb reads; give images, video, CSV, .npy, .npz or IDX")
 
 
@@ -56,6 +74,15 @@ def open_unzipped(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         zipped = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
     return cast("IO[bytes]", gzip.open(path)) if zipped else path.open("rb")
+
+
+def _is_text(head: bytes) -> bool:
+    """Whether, in some encoding, there is some ASCII, as a table's numbers are, and next to nothing that is no text."""
+    for encoding, least_ascii in _TEXT_ENCODINGS.items():
+        text = _PADDING.sub("", head.decode(encoding, errors="replace"))
+        if len(_NO_TEXT.findall(text)) <= len(text) // 50 and len(_ASCII.findall(text)) > least_ascii * len(text):
+            return True
+    return False
 
 
 def _head(path: Path) -> bytes:
