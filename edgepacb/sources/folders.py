@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from edgepacb.errors import InputError
-from edgepacb.frames.pillow import has_colour, pixels
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source, parse_label, unicode_name
-from edgepacb.sources.formats import IMAGE_SUFFIXES
-from edgepacb.sources.images import open_image, pages, read_page, taken_at
+from edgepacb.sources.formats import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES
+from edgepacb.sources.images import open_image, read_page
 from edgepacb.sources.options import SourceOptions
 
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_PICTURE_SUFFIXES = IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES
 _COLOUR_PROBES = 200
 
 logger = logging.getLogger(__name__)
@@ -30,16 +30,16 @@ class ImageFile(Source):
     def __init__(self, path: Path, options: SourceOptions) -> None:
         super().__init__(str(path), options)
         self._path = path
-        with open_image(path) as image:
-            self._set_count(pages(image))
+        with open_image(path) as pages:
+            self._set_count(pages.count)
 
     def _items(self) -> Generator[Item, None, None]:
         status = self._path.stat()
         version = self._version_of(self._path, status)
-        with open_image(self._path) as image:
-            for page in range(pages(image)):
-                frame = read_page(image, self._path, page)
-                moment = taken_at(image) or status.st_mtime
+        with open_image(self._path) as pages:
+            for page in range(pages.count):
+                frame, taken_at = read_page(pages, page)
+                moment = taken_at or status.st_mtime
                 yield Item(frame, page, unicode_name(self._path.name), moment, None, (version, page))
 
 
@@ -55,22 +55,27 @@ class Folder(Source):
         self._survey()
 
     def _survey(self) -> None:
-        self._names = sorted((name for name, _ in image_entries(self._root, logger.warning)), key=natural_order)
+        found = sorted((name for name, _ in image_entries(self._root, self._report_unlisted)), key=natural_order)
+        self._names = [name for name in found if is_read(name)]
+        self._unread = [name for name in found if not is_read(name) and self._keeps(label_of(name))]
+        if self._unread and not self._names:
+            raise InputError(f"{self.title} holds only {_describe_unread(self._unread)}")
         if not self._names:
             raise InputError(
                 f"{self.title} holds no images ({' '.join(IMAGE_SUFFIXES)}); name one file to read another format, "
                 "or wait for images with --watch"
             )
-        labels = [_label(name) for name in self._names]
+        labels = [label_of(name) for name in self._names]
         self._set_count(len(labels), labels if any(label is not None for label in labels) else None)
-        kept = (name for name in self._names if self._keeps(_label(name)))
+        kept = (name for name in self._names if self._keeps(label_of(name)))
         self.class_names = tuple(dict.fromkeys(filter(None, map(_subfolder, kept)))) or None
         # The first frame sets a new model's shape, so a grey image that happens to come first must not drop colour.
         self._in_colour = any(map(self._has_colour, self._names[:: -(-len(self._names) // _COLOUR_PROBES)]))
 
     def _items(self) -> Generator[Item, None, None]:
+        self._skip_unread(self._unread)
         for index, name in enumerate(self._names):
-            if not self._keeps(_label(name)):
+            if not self._keeps(label_of(name)):
                 continue
             try:
                 yield self._read(name, index)
@@ -79,33 +84,44 @@ class Folder(Source):
 
     def _read(self, name: str, index: int) -> Item:
         path = self._root / name
-        with open_image(path) as image:
+        with open_image(path) as pages:
             status = path.stat()
-            frame = pixels(image)
-            moment = taken_at(image) or status.st_mtime
-            if pages(image) > 1:
+            frame, taken_at = read_page(pages, 0)
+            moment = taken_at or status.st_mtime
+            if pages.count > 1:
                 logger.warning("only the first page of %s is read; name the file itself to read them all", path)
         if self._in_colour and frame.ndim == 2:
             frame = np.dstack([frame] * 3)
-        return Item(frame, index, unicode_name(name), moment, _label(name), (self._version_of(path, status), 0))
+        return Item(frame, index, unicode_name(name), moment, label_of(name), (self._version_of(path, status), 0))
 
     def _skip(self, error: InputError) -> None:
         self.skipped += 1
         logger.warning("skipped a file: %s", error)
 
+    def _skip_unread(self, names: list[str]) -> None:
+        if names:
+            self.skipped += len(names)
+            logger.warning("skipped %s", _describe_unread(names))
+
+    def _report_unlisted(self, prefix: str, error: OSError) -> None:
+        logger.warning("%s cannot be listed (%s)", self._root / prefix, error.strerror)
+
     def _has_colour(self, name: str) -> bool:
         try:
-            with open_image(self._root / name) as image:
-                return has_colour(image)
+            with open_image(self._root / name) as pages:
+                return pages.has_colour()
         except InputError:
             return False  # reported when its turn comes
 
 
-def image_entries(root: Path, report: Callable[[str], None]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each image under `root`, with its name from there. Hidden files are passed over, and links are followed once."""
-    pending, seen = [""], set()
-    while pending:
-        prefix = pending.pop()
+def image_entries(root: Path, unlisted: Callable[[str, OSError], None]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each picture under `root`, with its name from there. `unlisted` is told each subfolder that cannot be listed.
+
+    Hidden files are passed over. Each folder is listed once, and under its own name rather than a link's.
+    """
+    pending, links, seen = [""], list[str](), set()
+    while pending or links:
+        prefix = (pending or links).pop()
         try:
             status = (root / prefix).stat()
             if (status.st_dev, status.st_ino) in seen:
@@ -116,11 +132,22 @@ def image_entries(root: Path, report: Callable[[str], None]) -> Iterator[tuple[s
                     if entry.name.startswith(".") or entry.name in _STRAY_FOLDERS:
                         continue
                     if entry.is_dir():
-                        pending.append(f"{prefix}{entry.name}/")
-                    elif entry.name.lower().endswith(IMAGE_SUFFIXES) and entry.is_file():
+                        (links if entry.is_symlink() else pending).append(f"{prefix}{entry.name}/")
+                    elif entry.name.lower().endswith(_PICTURE_SUFFIXES) and entry.is_file():
                         yield prefix + entry.name, entry
         except OSError as error:
-            report(f"{root / prefix} cannot be listed ({error.strerror})")
+            unlisted(prefix, error)
+
+
+def is_read(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _describe_unread(names: list[str]) -> str:
+    return (
+        f"{len(names):,} picture(s) in a format that edgepacb does not read, such as {unicode_name(names[0])}; "
+        "save them as PNG or JPEG"
+    )
 
 
 def natural_order(name: str) -> tuple[list[int | str], str]:
@@ -133,6 +160,6 @@ def _subfolder(name: str) -> str | None:
     return unicode_name(folder) if slash else None
 
 
-def _label(name: str) -> Label | None:
+def label_of(name: str) -> Label | None:
     folder = _subfolder(name)
     return parse_label(folder) if folder and folder.isdecimal() else folder

@@ -15,10 +15,11 @@ from pathlib import Path
 
 from edgepacb.errors import InputError
 from edgepacb.sources.base import Item
-from edgepacb.sources.folders import Folder, image_entries, natural_order
+from edgepacb.sources.folders import Folder, image_entries, is_read, label_of, natural_order
 
 SETTLE_SECONDS = 0.5  # a file is read only once it has not changed for this long
 PATIENCE_SECONDS = 60.0  # and is given this long if it still looks unfinished
+FORGET_SECONDS = 60.0  # a file that comes back unchanged within this time is not taken again
 POLL_SECONDS = 0.25
 
 _REST_PER_SCAN = 10  # so that listing a huge folder takes at most a tenth of a core
@@ -34,18 +35,20 @@ class _Known:
 
     version: int
     since: float
+    seen: float  # when it was last listed
+    linked: bool = False  # the same file may have another name
     failed: bool = False  # this version did not decode
     done: bool = False
 
 
 class WatchedFolder(Folder):
-    """A folder's images, then each one that is added or rewritten. It remembers only the files that remain."""
+    """A folder's images, then each one that is added or rewritten. It forgets files soon after they are removed."""
 
     takes = ("watch",)
 
     def _survey(self) -> None:
         self._known: dict[str, _Known] = {}
-        self._trouble: list[str] = []
+        self._unlisted: set[str] = set()
 
     def _items(self) -> Generator[Item, None, None]:
         self._known.clear()
@@ -54,7 +57,7 @@ class WatchedFolder(Folder):
             began = time.monotonic()
             settled = sorted(self._scan(), key=natural_order)
             rest = max(POLL_SECONDS, _REST_PER_SCAN * (time.monotonic() - began))
-            for name in settled:
+            for name in self._worth_reading(settled):
                 if item := self._take(name, index):
                     yield item
                     index += 1
@@ -63,22 +66,53 @@ class WatchedFolder(Folder):
 
     def _scan(self) -> Iterator[str]:
         """The names that are due to be read."""
-        present: dict[str, _Known] = {}
-        trouble: list[str] = []
-        for name, entry in image_entries(self._root, trouble.append):
-            with suppress(OSError):  # gone since it was listed
-                version, known = _version(entry.stat()), self._known.get(name)
-                if known is None or known.version != version:
-                    known = _Known(version, time.monotonic())
-                present[name] = known
-                wait = PATIENCE_SECONDS if known.failed else SETTLE_SECONDS
-                if not known.done and time.monotonic() - known.since >= wait:
-                    yield name
-        if trouble and trouble != self._trouble:
-            logger.warning("%s; trying again until it can be", trouble[0])
-        # Files that were only out of reach must not be taken again.
-        self._known = self._known | present if trouble and not present else present
-        self._trouble = trouble
+        began, unlisted = time.monotonic(), dict[str, OSError]()
+        for name, entry in image_entries(self._root, unlisted.__setitem__):
+            try:
+                status = entry.stat()
+            except FileNotFoundError:  # gone since it was listed
+                continue
+            except OSError as error:
+                unlisted[name] = error
+                continue
+            now, known = time.monotonic(), self._known.get(name)
+            if known is None or known.version != _version(status):
+                known = self._known[name] = _Known(_version(status), now, now)
+            known.seen, known.linked = now, entry.is_symlink() or status.st_nlink > 1
+            if not known.done and now - known.since >= (PATIENCE_SECONDS if known.failed else SETTLE_SECONDS):
+                yield name
+        if fresh := unlisted.keys() - self._unlisted:
+            self._report_unlisted(min(fresh), unlisted[min(fresh)])
+        self._unlisted = set(unlisted)
+        # Files that are only out of reach must not be taken again, however long that lasts.
+        out_of_reach = tuple(unlisted)
+        self._known = {
+            name: known
+            for name, known in self._known.items()
+            if known.seen >= began - FORGET_SECONDS or name.startswith(out_of_reach)
+        }
+
+    def _worth_reading(self, names: list[str]) -> Iterator[str]:
+        """Leaves out, for good, the formats that are not read and the links to pictures that have a name already."""
+        unread, claimed = [], self._claimed() if any(self._known[name].linked for name in names) else set()
+        for name in names:
+            known, kept = self._known[name], self._keeps(label_of(name))
+            if known.linked and known.version in claimed:
+                known.done = True
+            elif not is_read(name):
+                known.done = True
+                if kept:
+                    unread.append(name)
+            else:
+                yield name
+            if known.done and kept:
+                claimed.add(known.version)
+        self._skip_unread(unread)
+
+    def _claimed(self) -> set[int]:
+        """The versions that have been taken, or will be under a name that is no link."""
+        wanted = (known for name, known in self._known.items() if self._keeps(label_of(name)))
+        return {known.version for known in wanted if known.done or not known.linked}
 
     def _take(self, name: str, index: int) -> Item | None:
         known, path = self._known[name], self._root / name

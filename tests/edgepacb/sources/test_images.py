@@ -1,3 +1,4 @@
+import errno
 import io
 import os
 import struct
@@ -48,6 +49,11 @@ def test_an_image_of_several_strips_is_read_whole(tmp_path, mode):
         ("a.tif", encoded(COLOUR, "TIFF"), COLOUR),
         ("a.webp", encoded(COLOUR, "WEBP", lossless=True), COLOUR),
         ("a.bmp", encoded(GREY, "BMP"), GREY),
+        ("a.jp2", encoded(COLOUR, "JPEG2000"), COLOUR),
+        ("a.j2k", encoded(GREY, "JPEG2000", no_jp2=True), GREY),
+        ("thermal-jp2", encoded(GREY * np.uint16(201), "JPEG2000"), GREY * np.uint16(201)),
+        ("a.avif", encoded(GREY, "AVIF", quality=100), GREY),
+        ("avif", encoded(GREY, "AVIF", quality=100), GREY),
         ("misnamed.jpg", encoded(COLOUR), COLOUR),
         ("no-extension", encoded(COLOUR), COLOUR),
         ("cmyk.tif", encoded(Image.fromarray(COLOUR).convert("CMYK"), "TIFF"), COLOUR),
@@ -66,7 +72,7 @@ def test_images_read_as_a_person_sees_them(tmp_path, name, content, expected):
     np.testing.assert_array_equal(only_frame(put(tmp_path / name, content)), expected, strict=True)
 
 
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "AVIF"])
 def test_exif_turns_the_image_upright(tmp_path, form):
     stored = only_frame(put(tmp_path / "plain.jpg", encoded(COLOUR, form)))
     turned = stored.swapaxes(0, 1)
@@ -115,6 +121,23 @@ def test_a_folder_passes_over_strays_and_reports_what_is_unreadable(tmp_path, ca
     assert [(item.index, item.name) for item in source] == [(0, "f2.PNG"), (3, "f10.png"), (4, "g\\xff.png")]
     assert (source.skipped, source.class_names) == (2, None)
     assert "f3.png" in caplog.text and "f4.jpg" in caplog.text
+
+
+HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(range(256))
+
+
+def test_pictures_in_a_format_that_is_not_read_are_counted(tmp_path, caplog):
+    for name in ("a.HEIC", "b.dng"):
+        put(tmp_path / name, HEIC)
+    with pytest.raises(InputError, match=r"only 2 picture.*a\.HEIC; save them as PNG or JPEG"):
+        open_source(tmp_path)
+    with pytest.raises(InputError, match="save it as PNG or JPEG"):
+        open_source(tmp_path / "a.HEIC")
+    put(tmp_path / "c.avif", encoded(COLOUR, "AVIF"))
+    source = open_source(tmp_path)
+    assert [(item.index, item.name) for item in source] == [(0, "c.avif")]
+    assert (source.count, source.skipped) == (1, 2)
+    assert "skipped 2 picture(s)" in caplog.text
 
 
 def test_grey_among_colour_is_colour_even_when_it_comes_first(tmp_path):
@@ -199,7 +222,8 @@ def test_a_file_that_never_becomes_whole_is_reported_once(tmp_path, watcher, mon
     assert watcher.source.skipped == caplog.text.count("bad.png") == 1
 
 
-def test_rewritten_files_are_taken_again_and_removed_ones_forgotten(tmp_path, watcher):
+def test_rewritten_files_are_taken_again_and_removed_ones_forgotten(tmp_path, watcher, monkeypatch):
+    monkeypatch.setattr(watching, "FORGET_SECONDS", 0)
     put(tmp_path / "in" / "old.png", encoded(COLOUR))
     assert np.array_equal(watcher.next().frame, COLOUR)
     (tmp_path / "in" / "old.png").unlink()
@@ -208,9 +232,72 @@ def test_rewritten_files_are_taken_again_and_removed_ones_forgotten(tmp_path, wa
     assert list(watcher.source._known) == ["new.png"]
 
 
-def test_a_folder_that_goes_and_comes_back_repeats_nothing(tmp_path, watcher):
+def test_a_folder_that_goes_and_comes_back_repeats_nothing(tmp_path, watcher, monkeypatch):
+    monkeypatch.setattr(watching, "FORGET_SECONDS", 0)
     (tmp_path / "in").rename(tmp_path / "away")
     assert watcher.is_quiet()
     put(tmp_path / "away" / "young.png", encoded(GREY))
     (tmp_path / "away").rename(tmp_path / "in")
     assert watcher.next().name == "young.png"
+
+
+def test_a_subfolder_that_cannot_be_listed_for_a_while_repeats_nothing(tmp_path, watcher, monkeypatch, caplog):
+    monkeypatch.setattr(watching, "FORGET_SECONDS", 0, raising=False)
+    put(tmp_path / "in" / "share" / "a.png", encoded(GREY))
+    assert watcher.next().name == "share/a.png"
+
+    def scandir(path, real=os.scandir):  # no permission would stop root
+        if str(path).endswith("share"):
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return real(path)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(os, "scandir", scandir)
+        for name in ("b.png", "c.png"):
+            put(tmp_path / "in" / name, encoded(GREY))
+            assert watcher.next().name == name
+    assert watcher.is_quiet()
+    assert caplog.text.count("share cannot be listed (Stale file handle)") == 1
+
+
+def test_a_subfolder_that_is_briefly_away_repeats_nothing(tmp_path, watcher):
+    put(tmp_path / "in" / "share" / "a.png", encoded(GREY))
+    assert watcher.next().name == "share/a.png"
+    (tmp_path / "in" / "share").rename(tmp_path / "away")
+    put(tmp_path / "in" / "b.png", encoded(GREY))
+    assert watcher.next().name == "b.png"
+    (tmp_path / "away").rename(tmp_path / "in" / "share")
+    assert watcher.is_quiet()
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_to_the_latest_picture_repeats_nothing(tmp_path, watcher, link):
+    latest = tmp_path / "in" / "latest.png"
+    for name in ("day/1.png", "day/2.png"):
+        latest.unlink(missing_ok=True)
+        link(put(tmp_path / "in" / name, encoded(GREY)), latest)
+        assert watcher.next().name == name
+    assert watcher.is_quiet()
+
+
+def test_a_link_to_the_latest_folder_repeats_nothing(tmp_path, watcher):
+    put(tmp_path / "in" / "days" / "1" / "a.png", encoded(GREY))
+    assert watcher.next().name == "days/1/a.png"
+    for name in "abcdef":  # folders are listed in no set order
+        (tmp_path / "in" / name).symlink_to("days/1")
+    assert watcher.is_quiet()
+
+
+def test_a_link_to_a_picture_elsewhere_is_taken_whenever_it_moves(tmp_path, watcher):
+    for name, picture in (("a.png", GREY), ("b.png", COLOUR)):
+        (tmp_path / "link").symlink_to(put(tmp_path / name, encoded(picture)))
+        (tmp_path / "link").rename(tmp_path / "in" / "latest.png")
+        assert np.array_equal(watcher.next().frame, picture)
+
+
+def test_a_watched_folder_counts_each_picture_that_is_not_read_once(tmp_path, watcher):
+    put(tmp_path / "in" / "a.heic", HEIC)
+    put(tmp_path / "in" / "b.png", encoded(GREY))
+    assert watcher.next().name == "b.png"
+    assert watcher.is_quiet()
+    assert watcher.source.skipped == 1
