@@ -1,5 +1,6 @@
 """The source for RTSP, HTTP and V4L2 cameras, read through PyAV."""
 
+import errno
 import logging
 import queue
 import re
@@ -7,8 +8,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import av
 from av.container import InputContainer
@@ -16,15 +16,19 @@ from av.container import InputContainer
 from edgepacb.errors import InputError
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.video import RateCap, Upright, pictures
+from edgepacb.sources.tls import Verification
+from edgepacb.sources.video import RateCap, Upright, pictures, video_stream
 
 TIMEOUT_SECONDS = 10.0  # to connect, and for each read
 FIRST_RETRY_SECONDS = 0.5
 LAST_RETRY_SECONDS = 30.0
+STILL_SECONDS = 0.5  # between requests to a URL that gives one picture for each, unless --fps is given
 QUEUED_FRAMES = 16
 
 _POLL_SECONDS = 0.1
 _REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError, PermissionError)
+
+_Picture: TypeAlias = tuple[av.VideoFrame, Upright]
 
 logger = logging.getLogger(__name__)
 
@@ -44,13 +48,16 @@ class Camera(Source):
     A thread does the reading, because FFmpeg's waits ignore Ctrl-C and a slow taker must not make frames stale.
     """
 
-    takes = ("fps",)
+    takes = ("fps", "camera_ca", "camera_insecure")
     kind = "image"
     live = True
 
     def __init__(self, address: str, options: SourceOptions) -> None:
         super().__init__(without_secrets(address), options)
         self._address = address
+        self._over_http = address.startswith("http")
+        self._bare_jpegs = False
+        self._verification = Verification(address, options)
         self._set_count(None)
 
     def _items(self) -> Generator[Item, None, None]:
@@ -83,56 +90,109 @@ class Camera(Source):
 
         cap = RateCap(self.options.fps)
         try:
-            for position, (picture, upright) in zip(count(), self._pictures(done)):
+            for position, (picture, upright) in enumerate(self._pictures(done, cap)):
                 if cap.admits(time.monotonic()):
                     offer(_Shot(picture, upright, position, time.time()))
         except Exception as error:  # raised again in the thread that iterates
             offer(error)
 
-    def _pictures(self, done: threading.Event) -> Iterator[tuple[av.VideoFrame, Upright]]:
+    def _pictures(self, done: threading.Event, cap: RateCap) -> Iterator[_Picture]:
         """Reconnects for ever. Only a refusal before the first picture, which waiting will not mend, is an error."""
-        delay, ever_worked = FIRST_RETRY_SECONDS, False
+        delay, ever_worked, working = FIRST_RETRY_SECONDS, False, False
         while not done.is_set():
-            reason, upright = "the stream ended", None
+            given, failure = 0, None
             try:
-                with self._connect() as container:
-                    for picture in pictures(container, self.title):
-                        if done.is_set():
-                            return
-                        if picture is not None:
-                            if upright is None:
-                                logger.info("reading %s", self.title)
-                                upright, delay, ever_worked = Upright(picture), FIRST_RETRY_SECONDS, True
-                            yield picture, upright
-            except InputError as error:
-                if not ever_worked:
-                    raise
-                reason = str(error)
-            except av.FFmpegError as error:  # its text holds the address, password and all; `strerror` does not
-                reason = "it timed out" if isinstance(error, av.ExitError) else str(error.strerror)
-                if isinstance(error, _REFUSALS) and not ever_worked:
-                    mend = "the user name and password" if "://" in self._address else "that you are in the video group"
-                    raise InputError(f"{self.title} refused access ({reason}); check {mend}") from None
+                for each in self._visit(done):
+                    if not working:
+                        logger.info("reading %s", self.title)
+                    given, delay, ever_worked, working = given + 1, FIRST_RETRY_SECONDS, True, True
+                    yield each
+            except (InputError, av.FFmpegError) as error:
+                failure = error
+            if self._over_http and given == 1:  # a still
+                pause = cap.seconds_to_next(time.monotonic())
+                done.wait(STILL_SECONDS if pause is None else pause)
+                continue
+            refusal = self._refusal(failure)
+            if refusal and not ever_worked:
+                raise refusal
             if not done.is_set():
+                reason = _reason(refusal or failure)
                 logger.warning("no frames from %s (%s); trying again in %.1f s", self.title, reason, delay)
             done.wait(delay)
-            delay = min(2 * delay, LAST_RETRY_SECONDS)
+            delay, working = min(2 * delay, LAST_RETRY_SECONDS), False
 
-    def _connect(self) -> InputContainer:
+    def _visit(self, done: threading.Event) -> Iterator[_Picture]:
+        """The pictures of one connection.
+
+        FFmpeg insists on MJPEG's boundaries, and on a length for what ends in .jpg. Where it makes nothing of an HTTP
+        answer, it is asked again to look for bare JPEGs, and that choice is kept for as long as it finds some.
+        """
+        misread = None
+        for bare_jpegs in (self._bare_jpegs, not self._bare_jpegs) if self._over_http else (False,):
+            given = False
+            try:
+                for each in self._decode(done, bare_jpegs):
+                    given, self._bare_jpegs = True, bare_jpegs
+                    yield each
+            except av.FFmpegError as error:
+                if given or not (isinstance(error, av.InvalidDataError) or error.errno == errno.EINVAL):
+                    raise
+                misread = misread or error
+            if given or done.is_set():
+                return
+        if misread:
+            raise misread
+
+    def _decode(self, done: threading.Event, bare_jpegs: bool) -> Iterator[_Picture]:
+        with self._connect(bare_jpegs) as container:
+            if self._over_http and container.duration and container.format.name != "image2":  # that is a still
+                raise InputError(f"{self.title} gives a recording, not a live stream; download it and name the file")
+            upright = None
+            for picture in pictures(container, video_stream(container, self.title)):
+                if done.is_set():
+                    return
+                if picture is not None:
+                    upright = upright or Upright(picture)
+                    yield picture, upright
+
+    def _connect(self, bare_jpegs: bool) -> InputContainer:
         if "://" not in self._address and not any("v4l2" in names for names in av.formats_available):
             raise InputError(f"this build of PyAV cannot read {self.title}; give its frames to Agent from Python")
-        container = av.open(
+        # Over TCP, a lost packet cannot smear the picture.
+        options = {"rtsp_transport": "tcp", "allowed_media_types": "video", "analyzeduration": "500000"}
+        return av.open(
             self._address,
-            format=None if "://" in self._address else "v4l2",
-            # Over TCP, a lost packet cannot smear the picture.
-            container_options={"rtsp_transport": "tcp", "allowed_media_types": "video", "analyzeduration": "500000"},
+            format="v4l2" if "://" not in self._address else "mjpeg" if bare_jpegs else None,
+            container_options=options | self._verification.ffmpeg_options(),
             timeout=TIMEOUT_SECONDS,
             metadata_errors="replace",
         )
-        if self._address.startswith("http") and container.duration:
-            container.close()
-            raise InputError(f"{self.title} gives a recording, not a camera's stream; download it and name the file")
-        return container
+
+    def _refusal(self, failure: InputError | av.FFmpegError | None) -> InputError | None:
+        """The failure as the user should hear of it, if it is one that only the user can mend."""
+        if not isinstance(failure, av.FFmpegError):
+            return failure
+        if isinstance(failure, _REFUSALS):
+            mend = "the user name and password" if "://" in self._address else "that you are in the video group"
+            return InputError(f"{self.title} refused access ({failure.strerror}); check {mend}")
+        if failure.errno == errno.EIO and (fault := self._verification.fault(TIMEOUT_SECONDS)):
+            return InputError(
+                f"the certificate of {self.title} cannot be verified ({fault}); give the one that signed it with "
+                "--camera-ca FILE and use the name that it was made for, or accept any with --camera-insecure"
+            )
+        if failure.errno == errno.EINVAL and self._over_http and self._verification.required:
+            return InputError(
+                f"{self.title} gives a playlist, such as HLS, whose parts cannot be verified; give the camera's rtsps "
+                "or MJPEG URL, or accept any certificate with --camera-insecure"
+            )
+        return None
+
+
+def _reason(failure: InputError | av.FFmpegError | None) -> str:
+    if isinstance(failure, av.FFmpegError):  # its text holds the address, password and all; `strerror` does not
+        return "it timed out" if isinstance(failure, av.ExitError) else str(failure.strerror)
+    return str(failure or "the stream ended")
 
 
 def without_secrets(address: str) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -19,6 +20,8 @@ class SourceOptions:
     bgr: bool = False
     watch: bool = False
     fps: float | None = None
+    camera_ca: str | os.PathLike[str] | None = None
+    camera_insecure: bool = False
     window: int | None = None
     stride: int | None = None
     columns: Sequence[int | str] | None = None
@@ -40,6 +43,8 @@ class SourceOptions:
             raise UsageError(f"--kind is {self.kind!r}; use image or window")
         if self.fps is not None and not 0 < self.fps < math.inf:
             raise UsageError(f"--fps is {self.fps}; give frames a second, above 0")
+        if self.camera_ca is not None and self.camera_insecure:
+            raise UsageError("--camera-insecure turns off the check that --camera-ca is for; give only one of them")
         if self.stride is not None and self.window is None:
             raise UsageError("--stride is the step between windows; give --window too")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
@@ -64,6 +69,8 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bgr", action="store_true", help="arrays: colour frames are in OpenCV's channel order")
     add("--watch", action="store_true", help="folder: go on to take new images as they arrive")
     add("--fps", type=float, metavar="RATE", help="video, camera: take at most RATE frames a second")
+    add("--camera-ca", metavar="FILE", help="https, rtsps: trust the certificates in this PEM file, not the system's")
+    add("--camera-insecure", action="store_true", help="https, rtsps: accept any certificate, even an impostor's")
 
     add = parser.add_argument_group("reading CSV (columns go by name, or by number from 1)").add_argument
     add("--window", type=int, metavar="ROWS", help="make each frame of ROWS rows (default: each row is a frame)")

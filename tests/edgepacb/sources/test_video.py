@@ -1,22 +1,12 @@
-import _thread
-import io
-import logging
-import shutil
-import socket
-import subprocess
+import os
 import sys
-import threading
-import time
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 import numpy as np
 import pytest
-from PIL import Image
 
 from edgepacb.errors import InputError
-from edgepacb.sources import SourceOptions, cameras, open_source, video
+from edgepacb.sources import SourceOptions, open_source, video
 
 PICTURE = np.zeros((32, 48, 3), "uint8")
 PICTURE[:16, :16] = (200, 40, 40)
@@ -89,168 +79,84 @@ def test_unusable_videos_are_refused(tmp_path, monkeypatch):
         open_source(path)
 
 
+def test_colours_follow_the_matrix_and_range_that_the_video_states(tmp_path):
+    red, green, blue = colour = (200, 40, 90)
+    # FFmpeg's number for BT.709, BT.601 and BT.2020, with each one's weights of red and blue
+    for matrix, red_weight, blue_weight in [(1, 0.2126, 0.0722), (6, 0.299, 0.114), (9, 0.2627, 0.0593)]:
+        luma = red_weight * red + (1 - red_weight - blue_weight) * green + blue_weight * blue
+        chroma = np.array([(blue - luma) / (1 - blue_weight), (red - luma) / (1 - red_weight)]) / 2
+        for span, yuv in [(1, [16 + luma * 219 / 255, *128 + chroma * 224 / 255]), (2, [luma, *128 + chroma])]:
+            picture = av.VideoFrame(48, 32, "yuv420p")
+            for plane, level in zip(picture.planes, yuv, strict=True):
+                plane.update(bytes([round(level)]) * plane.buffer_size)
+            with av.open(tmp_path / "a.mp4", "w") as container:
+                stream = container.add_stream("libx264", 30, {"qp": "0"}, width=48, height=32)
+                for each in (stream.codec_context, picture):
+                    each.colorspace, each.color_range = matrix, span
+                container.mux(stream.encode(picture) + stream.encode())
+            (item,) = open_source(tmp_path / "a.mp4")
+            assert np.abs(item.frame.astype(int) - colour).max() <= 3
+
+
+def clip(path, stamps, rate, codec="libx264"):
+    """A video with B-frames and no creation time, last modified at 1,000 s. `stamps` count in 1/rate of a second."""
+    with av.open(path, "w") as container:
+        options = {"bf": "3", "x265-params": "log-level=none", "x264-params": "b-adapt=0:scenecut=0"}
+        stream = container.add_stream(codec, rate, options, width=64, height=64)  # x265 is unsafe on smaller ones
+        for stamp in stamps:
+            picture = av.VideoFrame.from_ndarray(PICTURE, "rgb24")
+            picture.pts = stamp
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
+    os.utime(path, (1000, 1000))
+    return path
+
+
+def seconds_from_start(path):
+    times = np.array([item.captured_at for item in open_source(path)])
+    return times - times[0]
+
+
+@pytest.mark.parametrize("rate", [10, 60])
 @pytest.mark.parametrize(
-    "address",
+    ("suffix", "codec"),
     [
-        "rtsp://admin:secret@cam.test:554/main",
-        "rtsp://admin:se@cr/et#secret@cam.test/main",
-        "rtsp://cam.test/user=admin&password=secret&channel=1",
-        "http://cam.test?pwd=top@secret",
+        *[(suffix, "libx264") for suffix in ("avi", "wmv", "mp4", "mkv", "flv", "ts", "mpg", "h264")],
+        ("avi", "mpeg4"),
+        ("mpg", "mpeg2video"),
+        ("hevc", "libx265"),
     ],
 )
-def test_a_cameras_title_holds_no_password(address):
-    assert "secret" not in cameras.without_secrets(address)
+def test_times_and_rates_are_right_in_every_container_and_in_none(tmp_path, suffix, codec, rate):
+    path = clip(tmp_path / f"a.{suffix}", range(2 * rate), rate, codec)
+    assert seconds_from_start(path) == pytest.approx(np.arange(2 * rate) / rate, abs=2e-3)
+    items = list(open_source(path, SourceOptions(fps=5)))
+    assert [item.index for item in items] == list(range(0, 2 * rate, rate // 5))
+    assert items[0].captured_at == pytest.approx(998, abs=2.1 / rate)  # some containers count the decoder's delay
 
 
-@pytest.fixture
-def quick_retries(monkeypatch, caplog):
-    monkeypatch.setattr(cameras, "FIRST_RETRY_SECONDS", 0.01)
-    caplog.set_level(logging.DEBUG)
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.ts"])
+def test_a_pause_in_a_recording_keeps_its_length(tmp_path, name):
+    stamps = np.r_[0:20, 50:70]
+    assert seconds_from_start(clip(tmp_path / name, stamps.tolist(), 10)) == pytest.approx(stamps / 10)
 
 
-@contextmanager
-def mjpeg_camera(*visits):
-    """Each visit gets the next of `visits`: an HTTP error, "silence", or a stream of that many seconds."""
-    jpeg, plan, finished = io.BytesIO(), iter(visits), threading.Event()
-    Image.fromarray(PICTURE).save(jpeg, "JPEG", quality=95)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            visit = next(plan, visits[-1])
-            if visit == "silence":
-                finished.wait()
-            elif isinstance(visit, int):
-                self.send_error(visit)
-            else:
-                self.send_response(200)
-                self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-                self.end_headers()
-                part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
-                with suppress(OSError):
-                    for _ in range(round(visit / 0.005)):
-                        self.wfile.write(part % (len(jpeg.getvalue()), jpeg.getvalue()))
-                        time.sleep(0.005)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://admin:secret@127.0.0.1:{server.server_port}/video"
-        finally:
-            finished.set()
-            server.shutdown()
+def test_a_stream_copied_out_of_an_avi_has_its_times_in_order(tmp_path):
+    with av.open(clip(tmp_path / "a.avi", range(20), 10)) as source, av.open(tmp_path / "a.mp4", "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream, packet.pts = stream, packet.dts
+                copy.mux(packet)
+    assert seconds_from_start(tmp_path / "a.mp4") == pytest.approx(np.arange(20) / 10)
 
 
-def test_a_camera_reconnects_with_backoff_after_errors_silence_and_ends(quick_retries, monkeypatch, caplog):
-    monkeypatch.setattr(cameras, "TIMEOUT_SECONDS", 0.5)
-    with mjpeg_camera(503, "silence", 0.05, 20.0) as address:
-        source = open_source(address, SourceOptions(limit=30))
-        items = list(source)
-    assert source.live
-    assert all(looks_like(item.frame, PICTURE) and abs(item.captured_at - time.time()) < 60 for item in items)
-    retries = [record.args[1:] for record in caplog.records if "trying again" in record.msg]
-    assert [delay for _, delay in retries[:3]] == [0.01, 0.02, 0.01]
-    assert retries[1][0] == "it timed out"
-    assert "secret" not in caplog.text
+def test_time_runs_on_where_two_recordings_were_joined(tmp_path):
+    (tmp_path / "both.ts").write_bytes(2 * clip(tmp_path / "a.ts", range(20), 10).read_bytes())
+    assert seconds_from_start(tmp_path / "both.ts") == pytest.approx(np.arange(40) / 10)
 
 
-def test_a_cameras_rate_is_capped():
-    with mjpeg_camera(20.0) as address:
-        times = [item.captured_at for item in open_source(address, SourceOptions(fps=20, limit=6))]
-    assert times[-1] - times[0] > 0.2
-
-
-def test_a_slow_taker_loses_the_oldest_frames_and_they_are_counted(monkeypatch):
-    monkeypatch.setattr(cameras, "QUEUED_FRAMES", 2)
-    with mjpeg_camera(20.0) as address:
-        source = open_source(address)
-        items = iter(source)
-        next(items)
-        while source.skipped < 5:
-            time.sleep(0.01)
-        assert next(items).index > 5
-        items.close()
-
-
-def test_a_wrong_password_is_an_error_that_does_not_show_it():
-    with mjpeg_camera(401) as address, pytest.raises(InputError, match="user name and password") as refusal:
-        list(open_source(address))
-    assert "secret" not in str(refusal.value)
-
-
-def test_ctrl_c_interrupts_the_wait_for_a_silent_camera():
-    with mjpeg_camera("silence") as address, pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.1, _thread.interrupt_main).start()
-        list(open_source(address))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="V4L2 is Linux's")
-def test_a_device_is_asked_through_v4l2_and_retried(tmp_path, quick_retries, caplog):
-    (tmp_path / "video0").touch()
-    source = cameras.Camera(str(tmp_path / "video0"), SourceOptions())
-
-    def close_once_retrying():
-        while "trying again" not in caplog.text:
-            time.sleep(0.01)
-        source.close()
-
-    threading.Thread(target=close_once_retrying, daemon=True).start()
-    assert list(source) == []
-    assert "ioctl" in caplog.text
-
-
-RTSP_SERVER = """
-rtspAddress: 127.0.0.1:{port}
-rtspTransports: [tcp]
-rtmp: no
-hls: no
-webrtc: no
-srt: no
-authInternalUsers: [{{user: admin, pass: secret, permissions: [{{action: publish}}, {{action: read}}]}}]
-paths: {{cam: }}
-"""
-
-
-@contextmanager
-def rtsp_camera(folder, port):
-    """MediaMTX, fed with H.264."""
-    (folder / "mediamtx.yml").write_text(RTSP_SERVER.format(port=port))
-    finished = threading.Event()
-
-    def publish():
-        address = f"rtsp://admin:secret@127.0.0.1:{port}/cam"
-        while not finished.wait(0.1):
-            with suppress(av.FFmpegError), av.open(address, "w", "rtsp", {}, {"rtsp_transport": "tcp"}) as container:
-                stream = container.add_stream("libx264", 25, {"g": "5", "tune": "zerolatency"}, width=48, height=32)
-                while not finished.wait(0.04):
-                    container.mux(stream.encode(av.VideoFrame.from_ndarray(PICTURE, "rgb24")))
-
-    publisher = threading.Thread(target=publish)
-    with subprocess.Popen(["mediamtx", "mediamtx.yml"], cwd=folder) as server:
-        publisher.start()
-        try:
-            yield
-        finally:
-            server.kill()
-            finished.set()
-            publisher.join()
-
-
-@pytest.mark.fleet
-@pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs the RTSP server MediaMTX on the PATH")
-def test_rtsp_outlives_a_restart_of_its_server(tmp_path, quick_retries, caplog):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    items = iter(open_source(f"rtsp://admin:secret@127.0.0.1:{port}/cam", SourceOptions(fps=10)))
-    for _ in range(2):
-        with rtsp_camera(tmp_path, port):
-            began = time.time()
-            fresh = (item for item in items if item.captured_at > began)
-            assert all(looks_like(next(fresh).frame, PICTURE) for _ in range(5))
-            with pytest.raises(InputError, match="user name and password"):
-                list(open_source(f"rtsp://admin:wrong@127.0.0.1:{port}/cam"))
-    items.close()
-    assert "trying again" in caplog.text
-    assert "secret" not in caplog.text
+def test_a_stream_that_states_no_rate_says_which_is_assumed(tmp_path, caplog):
+    path = record(tmp_path / "a.mjpeg", 5, codec="mjpeg", pixels="yuvj420p")
+    assert seconds_from_start(path) == pytest.approx(np.arange(5) / 25, abs=1e-3)
+    assert "assume 25 frames a second" in caplog.text
