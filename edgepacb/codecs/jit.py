@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
+from edgepacb.codecs.cache import KernelCache
+
 logger = logging.getLogger(__name__)
 
 Array: TypeAlias = NDArray[Any]
@@ -40,11 +42,11 @@ class _CompiledKernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         # numba names a cache file after its function, and does not notice a change in a callee's file.
         function.__qualname__ += f"_{_source_digest()}"
+        self.checked = numba.njit(function, nogil=True, **_OPTIONS)
         try:
-            self.checked = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+            self.checked._cache = KernelCache(function)
         except RuntimeError:
             _warn_of_no_cache()
-            self.checked = numba.njit(function, nogil=True, **_OPTIONS)
         self._compiled: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
