@@ -2,12 +2,18 @@
 
 Samples are drawn with replacement from a small population, so replaying that population gives the true rates exactly.
 Each repeat is a whole calibration, with the real codec, tuning, refinement and a protected class.
+
+That count notices only gross faults, since the test is conservative. So each premise of the proof is also checked
+exactly, from outside: the test is the binomial one at δ, its frames have no say in tuning, and it ends at a failure.
 """
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy.stats import binom
+import pytest
+from scipy.stats import beta, binom
 
 from edgepacb.frames import FrameSpec
 from edgepacb_server.bundle.classifier import Classifier
@@ -30,25 +36,42 @@ def chequer(frames):
     return (frames[:, ::2, ::2].sum(axis=(1, 2), dtype=float) - frames[:, 1::2, 1::2].sum(axis=(1, 2))) / 100
 
 
+def certifier(model, population):
+    """A function from frames and a goal to a bundle."""
+    return partial(certify, Classifier.of(load_model(model), FrameSpec.of(population[0]), population))
+
+
+def is_the_binomial_test(certificate, goal):
+    """Whether each constraint allowed just the flips that δ does, and the chosen setting kept within them."""
+    tests = [(certificate, goal.eta), *((each, goal.protect[each.column]) for each in certificate.protected)]
+    bound = beta.isf(goal.delta, certificate.allowed + 1, certificate.frames - certificate.allowed)
+    return certificate.bound == pytest.approx(bound) and all(
+        test.flips <= test.allowed == np.sum(binom.cdf(np.arange(test.frames), test.frames, eta) <= goal.delta) - 1
+        for test, eta in tests
+    )
+
+
 def repeats():
     """The tally after each calibration."""
-    classifier = Classifier.of(load_model(chequer), FrameSpec.of(POPULATION[0]), POPULATION)
+    certified = certifier(chequer, POPULATION)
     tally = Counter()
     for seed in range(REPEATS):
         goal = GOALS[seed % 2]
-        bundle = certify(classifier, np.random.default_rng(seed).choice(POPULATION, SAMPLE), goal)
+        bundle = certified(np.random.default_rng(seed).choice(POPULATION, SAMPLE), goal)
         truth = evaluate(bundle, POPULATION)
         flipped = truth.labels != truth.original_labels
         overall = float(flipped.mean()) > min(goal.eta, bundle.certificate.bound)
         protected = float(flipped[truth.original_labels == 1].mean()) > goal.protect[1]
         tally.update(failed=overall or protected, overall=overall, protected=protected)
         tally.update(tuned=bundle.stop.weights != StopRule().weights, refined=len(set(truth.rounds)) > 1)
+        tally.update(binomial=int(is_the_binomial_test(bundle.certificate, goal)))
         yield tally
 
 
 def test_the_bound_fails_no_more_often_than_delta():
     *_, tally = repeats()
     assert tally["failed"] < TOO_MANY
+    assert tally["binomial"] == REPEATS
     assert min(tally["tuned"], tally["refined"]) > REPEATS / 2
 
 
@@ -59,3 +82,47 @@ def test_the_same_test_catches_an_optimistic_bound(monkeypatch):
     monkeypatch.setattr(binomial, "clopper_pearson_upper", the_rate_seen)
     tally = next(tally for tally in repeats() if tally["failed"] >= TOO_MANY)
     assert min(tally["overall"], tally["protected"]) > 5
+
+
+def test_the_tested_frames_have_no_say_in_tuning():
+    """Changing one frame at a time shows which frames tuning saw. The certificate must count just the others."""
+    certified, goal = certifier(chequer, POPULATION), Goal(0.2, DELTA, max_rounds=3, round_cost=0)
+    frames = POPULATION[:SAMPLE]
+
+    def tuned(bundle):
+        """All but what the test chooses: τ, and whether the last rung is the safer of two."""
+        return bundle.policy.params, bundle.policy.ladder[:-1], replace(bundle.stop, tau=0.0)
+
+    def with_another_at(position):
+        changed = frames.copy()
+        changed[position] = changed[position].T[::-1] // 2
+        return certified(changed, goal)
+
+    bundle = certified(frames, goal)
+    unseen = [position for position in range(SAMPLE) if tuned(with_another_at(position)) == tuned(bundle)]
+    assert not bundle.certificate.exact
+    assert len(unseen) == bundle.certificate.frames == SAMPLE - bundle.certificate.tuning_frames < SAMPLE
+    recount = evaluate(bundle, frames[unseen])
+    assert recount.flips == bundle.certificate.flips
+    assert recount.mean_code_length == pytest.approx(bundle.certificate.mean_code_length)
+
+
+@pytest.mark.parametrize("max_rounds", [1, 8], ids=["falling targets", "falling tau"])
+def test_nothing_after_a_failed_setting_is_chosen(max_rounds):
+    """A model that minds only slight damage fails the safe settings. The bold ones would pass, but come too late."""
+    count = 40  # too few to tune on, so that the order of settings owes nothing to the model
+    frames = np.random.default_rng(1).integers(100, size=(count, 16, 16), dtype=np.uint8)
+    frames[::2] += 150
+
+    def brightness(batch):
+        return np.sign(batch.mean(axis=(1, 2)) - 125)
+
+    def touchy(batch):
+        damage = np.square(batch[:, np.newaxis] - frames.astype(float)).mean(axis=(2, 3)).min(axis=1)
+        return brightness(batch) * np.where((damage > 0) & (damage < 20), -1, 1)
+
+    goal = Goal(0.2, DELTA, max_rounds=max_rounds, round_cost=0)
+    bold, stopped = (certifier(model, frames)(frames, goal) for model in (brightness, touchy))
+    assert evaluate(replace(bold, classifier=stopped.classifier), frames).flips == 0
+    assert bold.certificate.mean_code_length < bold.certificate.mean_exact_length / 2
+    assert stopped.certificate.mean_code_length >= stopped.certificate.mean_exact_length
