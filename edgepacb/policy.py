@@ -15,12 +15,14 @@ import numpy as np
 from edgepacb.codecs import codec_class
 from edgepacb.codecs.base import Codec, Piece
 from edgepacb.errors import InputError
-from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames import Frame, FrameSpec, probes
 from edgepacb.frames.fitting import FIT_VERSION
+from edgepacb.text import printable
 
 MAX_RUNGS = 32
 MAX_SIGMA_CODE = 0xFEFF
 
+_FITTING = f"fit {FIT_VERSION}; "  # the start of a policy's version
 _FLOAT32 = struct.Struct("<f")
 _BITS = struct.Struct("<I")
 _DROPPED_BITS = 15
@@ -41,7 +43,7 @@ def carried_sigma2(code: int) -> float:
 
 def current_version(codec: str) -> str:
     """The versions of all that shapes a frame's bytes in this installation."""
-    return f"fit {FIT_VERSION}; {codec_class(codec).version()}"
+    return _FITTING + codec_class(codec).version()
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,24 @@ class Policy:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(msgpack.packb(self.pack())).hexdigest()
+
+    def check_installation(self) -> None:
+        """Raise InputError unless frames are fitted and coded here as they were where the policy was certified."""
+        try:
+            codec = self.codec
+        except InputError as error:
+            raise InputError(f"{error}. Install the same edgepacb as calibration had") from None
+        if not (self.version.startswith(_FITTING) and codec.reproduces(self.version.removeprefix(_FITTING))):
+            raise InputError(
+                f"it was certified with [{printable(self.version)}] and this installation has "
+                f"[{current_version(self.codec_name)}], which is not known to give the same bytes. Install the same "
+                "edgepacb and imagecodecs as calibration had, or calibrate again with --codec embedded"
+            )
+        if self.spec.kind == "image" and probes.resize_digest() != probes.RESIZED:
+            raise InputError(
+                "the installed Pillow resizes images to other pixels than were certified; "
+                "run: pip install --force-reinstall 'pillow>=11.1,<=13.0'"
+            )
 
     def pieces(self, frame: Frame) -> Iterator[Piece]:
         """A fitted frame's piece for each rung, coded only when asked for. An exact piece ends them."""

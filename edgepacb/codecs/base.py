@@ -59,7 +59,12 @@ class Codec(ABC):
     @classmethod
     @abstractmethod
     def version(cls) -> str:
-        """Names all that shapes this codec's bytes. Two ends agree on frames only if they agree on this."""
+        """Names all that shapes this codec's bytes. Released sensors compare it with their own for equality."""
+
+    @classmethod
+    def reproduces(cls, version: str) -> bool:
+        """Whether this installation codes frames as one with that `version` does."""
+        return version == cls.version()
 
     def encoder(self, frame: Frame) -> Encoder:
         """`frame` must not change while the encoder lives. Kernels trust its shape and type, so they are checked."""

@@ -1,8 +1,9 @@
 """The search for the smallest d_c over a standard image codec, whose every piece replaces the one before."""
 
+import hashlib
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,9 @@ from edgepacb.codecs.base import Codec, Decoder, Encoder, Piece
 from edgepacb.codecs.exact import EXACT_VERSION, decode_exact, encode_exact, max_payload
 from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.probes import probe_picture
 
+_PROBED_SETTINGS = 12  # of each run
 _LOOK_BACK = 2  # error is not monotone in quality, so a few settings below the bisection's answer are tried too
 
 
@@ -26,6 +29,8 @@ class ImageCodec(Codec):
     embedded = False
     max_side: ClassVar[int]
     deepest: ClassVar[str] = "uint8"
+    probe_digests: ClassVar[Mapping[str, str]] = {}  # what `probe_digest` gives on x86-64 with each known `library`
+    portable: ClassVar[bool] = False  # the library gives the same results on every processor
 
     def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
         if not self.supports(spec):
@@ -46,7 +51,37 @@ class ImageCodec(Codec):
 
     @classmethod
     def version(cls) -> str:
-        return f"{cls.name} 1, {cls.library()}; exact {EXACT_VERSION}"
+        return cls._version_with(cls.library())
+
+    @classmethod
+    def _version_with(cls, library: str) -> str:
+        return f"{cls.name} 1, {library}; exact {EXACT_VERSION}"
+
+    @classmethod
+    def reproduces(cls, version: str) -> bool:
+        """A policy has room only for its library's name, so that library's probes are looked up and ours compared.
+
+        Equal names must do for an unknown library, and where the policy's own processor may have given other probes.
+        """
+        known = {cls._version_with(library): digest for library, digest in cls.probe_digests.items()}
+        if version == cls.version() and not (cls.portable and version in known):
+            return True
+        return version in known and known[version] == cls.probe_digest()
+
+    @classmethod
+    def probe_digest(cls) -> str:
+        """A digest of all that a certificate depends on: the lengths of probes' files, and the pictures in them."""
+        digest = hashlib.sha256()
+        for shape, dtype in (((45, 70, 3), "uint8"), ((45, 70), cls.deepest)):
+            codec = cls(FrameSpec(shape, dtype, "image"))
+            picture = probe_picture(codec.spec)
+            for run in codec.settings():
+                for setting in run[:: max(len(run) // _PROBED_SETTINGS, 1)]:
+                    file = codec.write(picture, setting)
+                    digest.update(
+                        b"%d %d" % (len(file), codec.accepts(file)) + codec.read(file).astype("<u2").tobytes()
+                    )
+        return digest.hexdigest()[:12]
 
     @classmethod
     @abstractmethod

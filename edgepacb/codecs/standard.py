@@ -1,6 +1,6 @@
 """JPEG, JPEG 2000, WebP and AVIF, through imagecodecs, which is imported only once one of them is used."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -33,6 +33,10 @@ class Jpeg(_Wrapped):
     name = "jpeg"
     max_side = 65500
     prefix = "jpeg8"
+    portable = True  # its arithmetic is all in integers
+    probe_digests: ClassVar[Mapping[str, str]] = {
+        f"libjpeg_turbo {release}/8.0": "fd532a3373d9" for release in ("3.1.3", "3.1.4", "3.2.0", "3.2.1")
+    }
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         samplings = ("420", "444") if len(self.shape) == 3 else (None,)
@@ -55,6 +59,7 @@ class Jpeg2000(_Wrapped):
     max_side = 1 << 15  # one precinct
     deepest = "uint16"
     prefix = "jpeg2k"
+    probe_digests: ClassVar[Mapping[str, str]] = {"openjpeg 2.5.4": "f110f39746f8"}
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         return [range(10, 130 + 480 * self.dtype.itemsize)]  # PSNR in tenths of a decibel
@@ -76,6 +81,7 @@ class Webp(_Wrapped):
     name = "webp"
     max_side = 16383
     prefix = "webp"
+    probe_digests: ClassVar[Mapping[str, str]] = {"libwebp 1.6.0": "7a52d14fdefb"}
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         return [_QUALITIES]
@@ -96,6 +102,11 @@ class Avif(_Wrapped):
     name = "avif"
     max_side = 16384
     prefix = "avif"
+    probe_digests: ClassVar[Mapping[str, str]] = {
+        "libavif 1.4.0": "c089d856abd4",
+        "libavif 1.4.1": "c089d856abd4",
+        "libavif 1.4.2": "b2818069b39b",
+    }
 
     def settings(self) -> Sequence[Sequence[Hashable]]:
         return [_QUALITIES[:-1]]  # 100 would switch to another, lossless layout

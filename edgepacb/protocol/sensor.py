@@ -9,7 +9,7 @@ from edgepacb.codecs.base import Piece
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.errors import InputError, ProtocolError, RejectedError
 from edgepacb.frames import Frame
-from edgepacb.policy import Policy, current_version, sigma_code
+from edgepacb.policy import Policy, sigma_code
 from edgepacb.protocol import messages as m
 from edgepacb.result import Label
 
@@ -136,14 +136,9 @@ class SensorEnd:
         if self.policy is not None or policy is None:
             raise ProtocolError("a second welcome, or one without a policy")
         try:
-            ours = current_version(policy.codec_name)
-            if ours != policy.version:
-                raise InputError(f"it was certified for '{policy.version}' and this sensor has '{ours}'")
-            _ = policy.codec
+            policy.check_installation()
         except InputError as error:
-            raise RejectedError(
-                f"cannot follow the server's policy: {error}. Install the same edgepacb and imagecodecs on both ends"
-            ) from None
+            raise RejectedError(f"cannot follow the server's policy: {error}") from None
         self.policy, self._window = policy, welcome.window
 
     def _take_answers(self, message: m.Answers) -> dict[int, Receipt | str]:

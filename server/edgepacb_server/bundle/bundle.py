@@ -78,12 +78,10 @@ class Bundle:
         return bundle
 
     def _check(self, path: str | os.PathLike[str]) -> None:
-        installed = current_version(self.policy.codec_name)
-        if self.policy.version != installed:
-            raise InputError(
-                f"{path} was certified with [{self.policy.version}] and this installation has [{installed}], whose "
-                "bytes may differ; install the same versions, or calibrate again"
-            )
+        try:
+            self.policy.check_installation()
+        except InputError as error:
+            raise InputError(f"cannot use {path}: {error}") from None
         if self.certificate is None:
             if self.policy.ladder != (0.0,):
                 raise InputError(f"{path} has a lossy policy and no certificate; calibrate again")

@@ -49,7 +49,7 @@ def test_a_model_in_memory_calibrates_and_saving_says_what_to_do(tmp_path):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda fields: fields["policy"].__setitem__(3, "fit 0; embedded 0"), "install the same versions"),
+        (lambda fields: fields["policy"].__setitem__(3, "fit 0; embedded 0"), "Install the same edgepacb"),
         (lambda fields: fields["policy"][2].__setitem__(0, 1e9), "for another policy"),
         (lambda fields: fields.update(certificate=None), "lossy policy and no certificate"),
         (lambda fields: fields.pop("stop"), "not a whole bundle"),
