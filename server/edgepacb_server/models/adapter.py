@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Model, Scores
-from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.options import ModelOptions, Traits
 from edgepacb_server.models.preprocessing import Preprocessor
 
 # A network's activations are many times its input, so both limits are modest.
@@ -26,9 +27,10 @@ class Adapter(Model):
 
     _preprocessor: Preprocessor
 
-    def __init__(self, name: str, options: ModelOptions) -> None:
+    def __init__(self, name: str, options: ModelOptions, traits: Traits) -> None:
         self.name = name
         self.options = options
+        self.traits = traits
         self._columns: int | None = None
 
     def _preprocessor_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
@@ -48,25 +50,36 @@ class Adapter(Model):
     def scores(self, frames: Frame) -> Scores:
         if not len(frames):
             return np.empty((0, self._columns or len(self.classes or ())))
-        preprocessor = self._preprocessor_for(frames.shape[1:])
-        fixed = preprocessor.layout_for(frames.shape[1:]).batch
-        step = fixed or self.options.model_batch or max(1, min(_MOST_FRAMES, _MOST_SAMPLES // frames[0].size))
-        parts = [self._score(preprocessor, frames[start : start + step]) for start in range(0, len(frames), step)]
+        parts = [
+            self._finite(self._table(answer, rows)[:count]) for answer, rows, count in self._answers(frames, self._run)
+        ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _score(self, preprocessor: Preprocessor, frames: Frame) -> Scores:
-        count = len(frames)
+    def _packed_settings(self) -> dict[str, Any]:
+        traits = self.traits.pack()
+        return {"options": self.options.pack()} | ({"traits": traits} if traits else {})
+
+    def _most_frames(self, frame: Frame) -> int:
+        return self.options.model_batch or max(1, min(_MOST_FRAMES, _MOST_SAMPLES // frame.size))
+
+    def _answers(self, frames: Frame, run: Callable[[NDArray[Any]], object]) -> Iterator[tuple[Any, int, int]]:
+        """For each batch: what `run` gave, the batch's size, and how many of its frames are not padding."""
+        preprocessor = self._preprocessor_for(frames.shape[1:])
         layout = preprocessor.layout_for(frames.shape[1:])
-        if layout.batch and count < layout.batch:
-            frames = frames[np.minimum(np.arange(layout.batch), count - 1)]
-        try:
-            tensor = preprocessor.tensor(frames)
-            answer = _as_array(self._run(tensor if "n" in layout.axes else tensor[0]))
-        except ModelError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise ModelError(f"{self.name} failed on a batch of {len(frames)}: {describe(error)}") from error
-        return self._finite(self._table(answer, len(frames))[:count])
+        step = layout.batch or self._most_frames(frames[0])
+        for start in range(0, len(frames), step):
+            batch = frames[start : start + step]
+            count = len(batch)
+            if layout.batch and count < layout.batch:
+                batch = batch[np.minimum(np.arange(layout.batch), count - 1)]
+            try:
+                tensor = preprocessor.tensor(batch)
+                answer = _as_array(run(tensor if "n" in layout.axes else tensor[0]))
+            except ModelError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise ModelError(f"{self.name} failed on a batch of {len(batch)}: {describe(error)}") from error
+            yield answer, len(batch), count
 
     def _table(self, answer: NDArray[Any], rows: int) -> Scores:
         """A row for each frame. Axes of length one, as in N×K×1×1, carry nothing."""

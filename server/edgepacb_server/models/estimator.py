@@ -4,8 +4,9 @@ import copy
 import importlib
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,21 @@ from edgepacb.frames import Frame
 from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Scores
-from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.options import ModelOptions, Traits
 from edgepacb_server.models.preprocessing import PREPROCESSING_OPTIONS, Preprocessor
 from edgepacb_server.models.python import PythonModel
 
 logger = logging.getLogger(__name__)
+
+_TINY = 1e-9
+
+
+class Cutoff(NamedTuple):
+    """The score from which a FixedThresholdClassifier or TunedThresholdClassifierCV chooses its positive class."""
+
+    column: int
+    level: float
+    on_margins: bool  # else the score is a probability
 
 
 def is_estimator(target: object) -> bool:
@@ -27,12 +38,18 @@ def is_estimator(target: object) -> bool:
     return scoring or (hasattr(target, "predict") and not callable(target))
 
 
+def cuts_margins(estimator: object) -> bool:
+    """Whether the estimator decides by a threshold of its own on `decision_function`."""
+    cutoff = _cutoff(estimator)
+    return bool(cutoff and cutoff.on_margins)
+
+
 class EstimatorModel(PythonModel):
     """A fitted scikit-learn classifier. It gets float64 samples, in the frames' own units unless options scale them."""
 
-    def __init__(self, estimator: Any, reference: str | None, options: ModelOptions) -> None:
+    def __init__(self, estimator: Any, reference: str | None, options: ModelOptions, traits: Traits) -> None:
         options.allow_only((*PREPROCESSING_OPTIONS, "model_batch"), "a scikit-learn estimator")
-        super().__init__(estimator, reference, options)
+        super().__init__(estimator, reference, options, traits)
         self.classes = self._read_classes()
         self._features: int | None = getattr(estimator, "n_features_in_", None)
         self._column_names = getattr(estimator, "feature_names_in_", None)
@@ -42,7 +59,10 @@ class EstimatorModel(PythonModel):
         self._wants_flat = False
 
         self.output = "margins"
-        if hasattr(estimator, "predict_proba"):
+        self._cutoff = _cutoff(estimator)
+        if traits.shifted_margins:
+            self._method = self._margins_from_cutoff
+        elif hasattr(estimator, "predict_proba"):
             self.output, self._method = "probabilities", estimator.predict_proba
         elif hasattr(_last_step(estimator), "decision_function_shape") and len(self.classes or ()) > 2:
             self._pairwise = copy.deepcopy(estimator)
@@ -74,6 +94,22 @@ class EstimatorModel(PythonModel):
                 self._wants_flat = False
                 raise error from error.__cause__
 
+    @property
+    def thresholds(self) -> dict[int, float]:
+        if self._cutoff is None or self._cutoff.on_margins:
+            return {}
+        return {self._cutoff.column: min(max(self._cutoff.level, _TINY), 1 - _TINY)}
+
+    def own_columns(self, frames: Frame) -> NDArray[np.int64] | None:
+        if not (self.classes and hasattr(self._target, "predict")):
+            return None
+        if not len(frames):
+            return np.empty(0, np.int64)
+        if not self._columns:
+            self.scores(frames[:1])  # which settles whether it takes flat frames
+        answers = self._answers(frames, lambda tensor: self._call(self._hard_scores, tensor))
+        return np.concatenate([chosen.argmax(axis=1) for chosen, _, _ in answers])
+
     def _read_classes(self) -> tuple[Label, ...] | None:
         classes = getattr(self._target, "classes_", None)
         if classes is None:
@@ -93,17 +129,28 @@ class EstimatorModel(PythonModel):
         return self._shaped if whole else self._flat
 
     def _run(self, tensor: NDArray[Any]) -> object:
+        return self._call(self._method, tensor)
+
+    def _call(self, method: Callable[[Any], object], tensor: NDArray[Any]) -> object:
         inputs = tensor
         if self._column_names is not None:  # it was fitted on a table, and may pick columns by name
             inputs = importlib.import_module("pandas").DataFrame(tensor, columns=self._column_names)
         with self._lock:
-            return self._method(inputs)
+            return method(inputs)
 
     def _hard_scores(self, inputs: Any) -> Scores:
         chosen: NDArray[np.bool_] = np.reshape(self._target.predict(inputs), (-1, 1)) == self._target.classes_
         if not chosen.any(axis=1).all():
             raise ModelError(f"{self.name} predicted a value that is not in its classes_; it must be a classifier")
         return chosen.astype(np.float64)
+
+    def _margins_from_cutoff(self, inputs: Any) -> Scores:
+        """The second class's margin, which is 0 at the estimator's threshold. A tie goes to the positive class."""
+        column, level, _ = self._cutoff or (1, 0.0, True)
+        sign = 1 if column else -1
+        excess = sign * self._target.decision_function(inputs) - level
+        margins: Scores = sign * np.where(excess == 0, _TINY, excess)
+        return margins
 
     def _worst_pairwise_margins(self, inputs: Any) -> Scores:
         """Each class's smallest margin against another. Unlike a count of votes, it shrinks near a boundary."""
@@ -119,6 +166,22 @@ class EstimatorModel(PythonModel):
             chosen = self._hard_scores(inputs[undecided]).argmax(axis=1)
             scores[undecided, chosen] = scores[undecided].max(axis=1) + 1e-6
         return scores
+
+
+def _cutoff(estimator: Any) -> Cutoff | None:
+    last = _last_step(estimator)
+    if not (hasattr(last, "response_method") and hasattr(last, "classes_")):
+        return None
+    on_margins = last.response_method == "decision_function" or not hasattr(last, "predict_proba")
+    if hasattr(last, "best_threshold_"):  # only its scorer knows the positive class
+        level, positive = last.best_threshold_, last._curve_scorer._get_pos_label()
+    elif hasattr(last, "threshold"):
+        level, positive = last.threshold, last.pos_label
+    else:
+        return None
+    if level == "auto":
+        level = 0.0 if on_margins else 0.5
+    return Cutoff(1 if positive is None else list(last.classes_).index(positive), float(level), on_margins)
 
 
 def _last_step(estimator: Any) -> Any:

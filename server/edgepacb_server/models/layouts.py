@@ -54,7 +54,8 @@ class InputLayout(NamedTuple):
 class InputShape:
     """A model's input, with the layouts that it may have. `dims` is None where even the number of axes is unknown."""
 
-    def __init__(self, dims: Dims | None, layout: str | None) -> None:
+    def __init__(self, dims: Dims | None, layout: str | None, size: Shape | None = None) -> None:
+        self._usual = dict(zip("hw", size or (), strict=False))  # an image's sizes, where the input leaves them free
         self._dims = dims
         self._stated = layout
         if dims is not None and len(dims) not in _BY_RANK:
@@ -116,11 +117,14 @@ class InputShape:
         transposed = layout.takes(sample.shape[::-1]) and not layout.takes(sample.shape)
         if layout.axes == "nhw" and transposed and not self._stated:  # perhaps a wide window, taken for an image
             raise self._ambiguous(("nhw", "nct"))
-        height, width = layout.size("h") or sample.shape[0], layout.size("w") or sample.shape[1]
+        height, width = self._size(layout, "h") or sample.shape[0], self._size(layout, "w") or sample.shape[1]
         channels = layout.size("c") or sample.channels
         if channels == sample.channels:
             return (height, width, *sample.shape[2:])
         return (height, width) if channels == 1 else (height, width, channels)
+
+    def _size(self, layout: InputLayout, axis: str) -> int | None:
+        return layout.size(axis) or self._usual.get(axis)
 
     def _image_layout(self) -> InputLayout | None:
         """None for a flat input, which tells nothing of height and width."""
@@ -147,7 +151,7 @@ class InputShape:
             sizes: Dims = (None,)
         else:
             layout = self._layouts[0] if self._stated else self._image_layout() if rank == 4 else self._likely_layout()
-            sizes = tuple(layout.size(axis) for axis in layout.frame_axes) if layout else (None,)
+            sizes = tuple(self._size(layout, axis) for axis in layout.frame_axes) if layout else (None,)
         known = tuple(size for size in sizes if size)
         if len(known) < len(sizes):
             raise UsageError(

@@ -9,8 +9,8 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Model
-from edgepacb_server.models.estimator import EstimatorModel, is_estimator
-from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.estimator import EstimatorModel, cuts_margins, is_estimator
+from edgepacb_server.models.options import ModelOptions, Traits
 from edgepacb_server.models.preprocessing import Preprocessor
 from edgepacb_server.models.python import CallableModel, import_object
 from edgepacb_server.models.remote import RemoteModel
@@ -39,26 +39,27 @@ def load_model(model: object, options: ModelOptions = _NO_OPTIONS, *, sample: Fr
     `sample` tells a MinCq or GaussianProcess object what its frames are, since it knows only their size.
     """
     if not isinstance(model, str | os.PathLike):
-        return _wrap(model, None, options, sample)
+        return _load_object(model, None, options, sample)
     text = os.fsdecode(model)
     if "://" in text:
         return RemoteModel.connect(text, options)
     if _REFERENCE.fullmatch(text) and ".py:" not in text and not Path(text).exists():
-        return _wrap(import_object(text), text, options, sample)
+        return _load_object(import_object(text), text, options, sample)
     return _load_file(Path(text).expanduser(), options)
 
 
 def unpack_model(packed: dict[str, Any]) -> Model:
     """The inverse of `Model.pack`."""
+    traits = Traits.unpack(packed.get("traits", {}))
     match packed:
         case {"type": "onnx", "name": str(name), "content": bytes(content), "options": dict(options)}:
             from edgepacb_server.models.onnx import OnnxModel
 
-            return OnnxModel(content, name, ModelOptions.unpack(options))
+            return OnnxModel(content, name, ModelOptions.unpack(options), traits)
         case {"type": "python", "reference": str(reference), "options": dict(options)}:
-            return _wrap(import_object(reference), reference, ModelOptions.unpack(options), None)
+            return _wrap(import_object(reference), reference, ModelOptions.unpack(options), traits, None)
         case {"type": "remote", "url": str(url), "signature": list(signature), "options": dict(options)}:
-            return RemoteModel.unpack(url, signature, ModelOptions.unpack(options))
+            return RemoteModel.unpack(url, signature, ModelOptions.unpack(options), traits)
         case {"type": "trained"}:
             from edgepacb_server.models.trained import TrainedModel
 
@@ -92,7 +93,13 @@ def _load_file(path: Path, options: ModelOptions) -> Model:
     return OnnxModel.load(path, options)
 
 
-def _wrap(target: object, reference: str | None, options: ModelOptions, sample: FrameSpec | None) -> Model:
+def _load_object(target: object, reference: str | None, options: ModelOptions, sample: FrameSpec | None) -> Model:
+    return _wrap(target, reference, options, Traits(shifted_margins=cuts_margins(target)), sample)
+
+
+def _wrap(
+    target: object, reference: str | None, options: ModelOptions, traits: Traits, sample: FrameSpec | None
+) -> Model:
     if isinstance(target, Model):
         options.allow_only((), "a model that is already loaded")
         return target
@@ -102,9 +109,9 @@ def _wrap(target: object, reference: str | None, options: ModelOptions, sample: 
     if type(target).__module__.startswith("edgepacb_server.learners"):
         return _trained(target, options, sample)
     if is_estimator(target):
-        return EstimatorModel(target, reference, options)
+        return EstimatorModel(target, reference, options, traits)
     if callable(target):
-        return CallableModel(target, reference, options)
+        return CallableModel(target, reference, options, traits)
     raise ModelError(f"{name} is of type {type(target).__name__}; give a function or a scikit-learn classifier")
 
 

@@ -54,6 +54,24 @@ class ModelOptions:
         return cls(**packed)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What was settled about a model when it was first loaded, and is no option.
+
+    A bundle keeps them and nothing is settled anew when it opens, so its model runs as it did when it was certified.
+    """
+
+    exact_int8: bool = False  # onnxruntime must not let 8-bit products saturate
+    shifted_margins: bool = False  # an estimator's margins are measured from its own threshold
+
+    def pack(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value}
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any]) -> Self:
+        return cls(**packed)
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model", "needed only where the model itself does not say").add_argument
     add("--shape", metavar="H,W[,C]", help="shape of a frame, channels last; for windows, SAMPLES[,CHANNELS]")

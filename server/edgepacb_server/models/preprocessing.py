@@ -23,11 +23,20 @@ PREPROCESSING_OPTIONS = ("shape", "dtype", "layout", "input_divisor", "input_mea
 class Preprocessor:
     """The conversion of frames for one input of a model. They keep their own type if `input_type` is None.
 
-    With `unit_range`, 8-bit frames become floats in [0, 1], as networks expect.
+    With `unit_range`, 8-bit frames become floats in [0, 1], as networks expect. `size` is the height and width that
+    an image gets where the input leaves them free.
     """
 
-    def __init__(self, dims: Dims | None, input_type: str | None, options: ModelOptions, *, unit_range: bool) -> None:
-        self._shape = InputShape(dims, options.layout)
+    def __init__(
+        self,
+        dims: Dims | None,
+        input_type: str | None,
+        options: ModelOptions,
+        *,
+        unit_range: bool,
+        size: Shape | None = None,
+    ) -> None:
+        self._shape = InputShape(dims, options.layout, size)
         self.layout_for: Callable[[Shape], InputLayout] = cache(self._shape.layout_for)
         self._converts = input_type is not None
         self._type = np.dtype(input_type or "float32")

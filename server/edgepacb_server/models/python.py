@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, describe
-from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.options import ModelOptions, Traits
 from edgepacb_server.models.preprocessing import Preprocessor
 
 
@@ -39,9 +39,9 @@ def import_object(reference: str) -> object:
 class PythonModel(Adapter):
     """An object in this process. A bundle holds only its `reference`, where it has one."""
 
-    def __init__(self, target: Any, reference: str | None, options: ModelOptions) -> None:
+    def __init__(self, target: Any, reference: str | None, options: ModelOptions, traits: Traits) -> None:
         self._reference = reference or _reference_to(target)
-        super().__init__(self._reference or getattr(target, "__name__", type(target).__name__), options)
+        super().__init__(self._reference or getattr(target, "__name__", type(target).__name__), options, traits)
         self._target = target
         self._lock = threading.Lock()  # the user's code need not be safe for threads
 
@@ -51,15 +51,15 @@ class PythonModel(Adapter):
                 f"{self.name} cannot be saved, because a bundle holds no pickle and a server could not import it. "
                 "Put it in a module (not the main script) and give it as 'module:name', or export it to ONNX"
             )
-        return {"type": "python", "reference": self._reference, "options": self.options.pack()}
+        return {"type": "python", "reference": self._reference} | self._packed_settings()
 
 
 class CallableModel(PythonModel):
     """A function from a batch of frames, in their own shape and type, to a row of scores for each."""
 
-    def __init__(self, function: Any, reference: str | None, options: ModelOptions) -> None:
+    def __init__(self, function: Any, reference: str | None, options: ModelOptions, traits: Traits) -> None:
         options.allow_only(("shape", "dtype", "model_batch"), "a function, which prepares its own input")
-        super().__init__(function, reference, options)
+        super().__init__(function, reference, options, traits)
         self._preprocessor = Preprocessor(None, None, options, unit_range=False)
 
     def _run(self, tensor: NDArray[Any]) -> object:

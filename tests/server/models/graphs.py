@@ -8,7 +8,9 @@ from onnx import helper, numpy_helper
 from edgepacb_server.models import unpack_model
 
 
-def save_graph(path, nodes, dims, dtype="float32", *, constants=None, outputs=("y",), inputs=("x",), **saving):
+def save_graph(
+    path, nodes, dims, dtype="float32", *, constants=None, outputs=("y",), inputs=("x",), metadata=None, **saving
+):
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph = helper.make_graph(
         nodes,
@@ -17,7 +19,9 @@ def save_graph(path, nodes, dims, dtype="float32", *, constants=None, outputs=("
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs],
         [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
     )
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path, **saving)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, {key: str(value) for key, value in (metadata or {}).items()})
+    onnx.save(model, path, **saving)
     return path
 
 
@@ -37,6 +41,11 @@ def random_frames(count, shape, dtype="uint8"):
 def repacked(model):
     """The model as a server gets it from a bundle."""
     return unpack_model(msgpack.unpackb(msgpack.packb(model.pack())))
+
+
+def as_released(model):
+    """The model as the first release would have packed it, given no options."""
+    return unpack_model({key: value for key, value in model.pack().items() if key != "traits"} | {"options": {}})
 
 
 def first_pixel(frames):

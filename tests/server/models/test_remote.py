@@ -14,6 +14,7 @@ from tests.server.models.inference_server import InferenceServer
 
 FRAMES = random_frames(4, (8, 6, 3))
 ECHOED = FRAMES.transpose(0, 3, 1, 2).reshape(4, -1) / 255
+TRITON = {"name": "triton", "version": "2.51.0", "extensions": ["model_configuration", "binary_tensor_data"]}
 
 
 @pytest.fixture
@@ -29,6 +30,11 @@ def trickle(handler):
     for _ in range(1000):
         handler.wfile.write(b" ")
         time.sleep(0.02)
+
+
+def binary_answer(datatype, size):
+    output = {"name": "echo", "datatype": datatype, "shape": [4, 2], "parameters": {"binary_data_size": size}}
+    return {"outputs": [output]}
 
 
 def cut_short(handler):
@@ -55,6 +61,46 @@ def test_options_stand_in_for_missing_metadata(server):
     assert sent == [("UINT8", [3, 144]), ("UINT8", [1, 144])]
 
 
+@pytest.mark.parametrize("about", [TRITON, {"name": "kserve", "version": "0.14.1", "extensions": []}])
+@pytest.mark.parametrize("datatype", ["FP16", "FP32"])
+@pytest.mark.parametrize("publishes_outputs", [True, False])
+def test_tensors_are_binary_where_the_server_takes_that(server, about, datatype, publishes_outputs):
+    server.about, server.metadata["inputs"][0]["datatype"] = about, datatype
+    if not publishes_outputs:
+        del server.metadata["outputs"]
+    np.testing.assert_allclose(repacked(load_model(server.url)).scores(FRAMES), ECHOED, atol=1e-3)
+    assert "data" not in server.requests[0]["inputs"][0]
+    assert str(server.requests[0]).count("binary_data") == 2, "the answer is asked for in binary too"
+
+
+@pytest.mark.parametrize(
+    "about", [None, ["no", "mapping"], b"<html>", {"name": "kserve", "version": "0.13.1"}, {"extensions": None}]
+)
+def test_other_servers_get_json(server, about):
+    server.about = about
+    np.testing.assert_allclose(load_model(server.url).scores(FRAMES), ECHOED, atol=1e-7)
+    assert "binary" not in str(server.requests)
+
+
+def test_bfloat16_scores_are_read_past_a_text_output(server):
+    server.metadata["outputs"] = []
+    answer = binary_answer("BF16", 16)
+    answer["outputs"].insert(
+        0, {"name": "label", "datatype": "BYTES", "shape": [4], "parameters": {"binary_data_size": 20}}
+    )
+    server.respond = lambda handler: handler.send(answer, tail=b"\1\0\0\0a" * 4 + b"\x80\x3f\x20\xc0" * 4)
+    np.testing.assert_array_equal(load_model(server.url).scores(FRAMES), [[1, -2.5]] * 4)
+
+
+@pytest.mark.parametrize(("given", "sizes"), [(None, [3, 1]), (8, [3, 1]), (2, [2, 2])])
+def test_a_batch_is_no_larger_than_triton_allows(server, given, sizes):
+    server.about, server.max_batch_size = TRITON, 3
+    np.testing.assert_allclose(
+        load_model(server.url, ModelOptions(model_batch=given)).scores(FRAMES), ECHOED, atol=1e-7
+    )
+    assert [request["inputs"][0]["shape"][0] for request in server.requests] == sizes
+
+
 def test_one_connection_is_reused_and_replaced_once_the_server_closes_it(server):
     model = load_model(server.url)
     for _ in range(3):
@@ -78,12 +124,13 @@ def test_threads_get_their_own_answers(server):
     [
         (lambda handler: handler.send({"error": "out of memory"}, 500), "HTTP 500 .*out of memory"),
         (lambda handler: handler.send(b"", 307), "HTTP 307"),
-        (lambda handler: handler.send(b"<html>"), "did not answer in JSON"),
+        (lambda handler: handler.send(b"<html>"), "malformed"),
         (lambda handler: handler.send([]), "malformed"),
         (lambda handler: handler.send_output([1.0], [4, 2]), "malformed"),
         (lambda handler: handler.send_output([None] * 576, [4, 144]), "NaN"),
         (lambda handler: handler.send_output([1, 2, 3, 4], [4, 1], "INT64"), "--model-output"),
         (lambda handler: handler.send(bytes(MAX_ANSWER_BYTES + 1)), "over 32 MB"),
+        (lambda handler: handler.send(binary_answer("FP32", 8), tail=bytes(8)), "malformed"),
         (cut_short, "IncompleteRead"),
     ],
 )
@@ -109,6 +156,9 @@ def test_a_wrong_or_dead_url_is_explained(server):
         load_model(server.url + "2")
     server.metadata = {"name": "a server, not a model", "extensions": []}
     with pytest.raises(ModelError, match="did not describe a model"):
+        load_model(server.url)
+    server.metadata = b"<html>"
+    with pytest.raises(ModelError, match="did not answer in JSON"):
         load_model(server.url)
     server.stop()
     with pytest.raises(ModelError, match="check that its server is running"):
