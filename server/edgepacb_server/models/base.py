@@ -1,16 +1,38 @@
 """The interface of every model, whatever runs it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
+from edgepacb_server.errors import ModelError
 
 Scores: TypeAlias = NDArray[np.float64]
 ScoreKind: TypeAlias = Literal["logits", "probabilities", "margins"]
+
+MAX_CANDIDATES = 1000  # a frame's best, where it has more
+FINGERPRINT_WIDTH = 16
+
+
+class Candidates(NamedTuple):
+    """The boxes that a detector proposes for one frame, best first, before any suppression of ours."""
+
+    boxes: NDArray[np.float32]  # (M, 4): x1, y1, x2, y2 in the pixels of the frame that `candidates` was given
+    scores: NDArray[np.float32]  # (M,), in [0, 1]
+    columns: NDArray[np.int64]  # (M,)
+
+
+class Head(NamedTuple):
+    """A detector's kind of output, with the defaults of its family."""
+
+    name: str
+    classes: int | None  # how many, where the model says
+    fit: Literal["stretch", "letterbox", "crop"]  # how its training images were brought to size
+    min_score: float
+    nms_iou: float | None  # None if it needs no suppression, or has done it
 
 
 class Model(ABC):
@@ -22,7 +44,19 @@ class Model(ABC):
 
     @abstractmethod
     def scores(self, frames: Frame) -> Scores:
-        """Finite scores of shape (frames, classes), or (frames, 1) for one binary output; else a ModelError."""
+        """Finite scores of shape (frames, classes), or (frames, 1) for one binary output; else a ModelError.
+
+        A detector gives a fingerprint for probes: its `FINGERPRINT_WIDTH` best scores, padded with 0.
+        """
+
+    @property
+    def head(self) -> Head | None:
+        """None unless it is a detector. A function, or a remote model with no metadata, tells on its first call."""
+        return None
+
+    def candidates(self, frames: Frame, floor: float) -> list[Candidates]:
+        """Each frame's boxes that score at least `floor`, without NaN and empty ones: `MAX_CANDIDATES` at most."""
+        raise ModelError("the model gives no boxes; give a detector, or choose another --task")
 
     @property
     def thresholds(self) -> dict[int, float]:
