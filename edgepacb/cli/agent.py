@@ -104,7 +104,7 @@ class _SourceAgent(Agent):
         repeats = 0
         for item in self._source:
             with self._lock:
-                if item.origin and self._queue.spool.has_taken(item.origin):
+                if item.was_taken(self._queue.spool.has_taken):
                     repeats += 1
                     continue
             try:

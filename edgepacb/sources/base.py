@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -26,6 +26,11 @@ class Item(NamedTuple):
     label: Label | None = None
     origin: tuple[str, int] | None = None  # the version of the file that it came from, and its position there
     names: tuple[str, ...] = ()  # the headings of the columns along the frame's last axis
+    aliases: tuple[tuple[str, int], ...] = ()  # other origins under which an earlier run may have taken this very frame
+
+    def was_taken(self, has_taken: Callable[[tuple[str, int]], bool]) -> bool:
+        """Whether a spool, asked through its `has_taken`, has accepted this frame before."""
+        return self.origin is not None and any(map(has_taken, (self.origin, *self.aliases)))
 
 
 class Source(ABC):
@@ -62,7 +67,7 @@ class Source(ABC):
                     return
                 if not self._keeps(item.label):
                     continue
-                yield item
+                yield self._bookmarked_by_label(item)
                 taken += 1
                 if taken == self.options.limit:
                     return
@@ -80,6 +85,17 @@ class Source(ABC):
 
     def _keeps(self, label: Label | None) -> bool:
         return not self._wanted or label in self._wanted or str(label) in self._wanted
+
+    def _bookmarked_by_label(self, item: Item) -> Item:
+        """A bookmark stands for all the frames before it, so each label needs its own: `--classes` passes some over.
+
+        edgepacb 0.1 kept one for the whole file, whatever it had passed over. A run of all classes still honours that.
+        """
+        if item.origin is None or item.label is None or item.name is not None:  # a named file has but one label
+            return item
+        shared = (item.origin, *item.aliases)
+        origin, *aliases = ((f"{key}|label={item.label!r}", position) for key, position in shared)
+        return item._replace(origin=origin, aliases=(*aliases, *(() if self._wanted else shared)))
 
     def _require_labels(self, present: bool) -> None:
         if self._wanted and not present:
