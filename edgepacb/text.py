@@ -9,11 +9,11 @@ ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252")  # the wide ones are known b
 _MOST_MESS = 3.0  # keys and tables look messy beside prose, but UTF-16 read as single bytes scores 4
 
 
-def encoding_of(content: bytes, among: Sequence[str] = ENCODINGS) -> str:
+def encoding_of(content: bytes, among: Sequence[str] = ENCODINGS, most_mess: float = _MOST_MESS) -> str:
     """The first of those encodings that fits. The library's own favourite may read "°C" in UTF-8 as "Â°C"."""
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(content, cp_isolation=list(among), threshold=_MOST_MESS, preemptive_behaviour=False)
+    matches = from_bytes(content, cp_isolation=list(among), threshold=most_mess, preemptive_behaviour=False)
     if not matches:
         raise InputError("it is not text in an encoding that edgepacb reads; save it as UTF-8")
     return min((match.encoding for match in matches), key=among.index)

@@ -16,6 +16,7 @@ from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tables.lines import read_lines
+from edgepacb.sources.tables.origins import with_origins
 from edgepacb.sources.tables.rows import Gap, Reading, Rows
 from edgepacb.system.logs import ThrottledLog
 
@@ -46,7 +47,12 @@ class Table(Source):
         self._rows_read = 0
 
     def _items(self) -> Generator[Item, None, None]:
-        version = self._version_of(self._file, self._file.stat()) if self._file else None
+        if self._file:
+            yield from with_origins(self._frames(), self._file, self._version_of(self._file, self._file.stat()))
+        else:
+            yield from self._frames()
+
+    def _frames(self) -> Iterator[Item]:
         try:
             rows = self._open()
         except InputError:
@@ -56,8 +62,7 @@ class Table(Source):
         one_channel = self.options.window and len(rows.columns.channels) == 1  # then the last axis is time
         names = () if one_channel else rows.columns.channel_names
         for index, first, frame, label in self._windows(rows):
-            moment = rows.time_of(first.line, first.time)
-            yield Item(frame, index, None, moment, label, (version, index) if version else None, names)
+            yield Item(frame, index, None, rows.time_of(first.line, first.time), label, names=names)
         if self.skipped > _REPORTED_IN_FULL:
             logger.warning("skipped %d rows of %s in all", self.skipped, self.title)
 

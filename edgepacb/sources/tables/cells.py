@@ -5,25 +5,25 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
 
 _MISSING = re.compile(r"|-+|\?|[-+]?(nan|inf|infinity)|na|n/a|null|none|nil|#[a-z/0]+[!?]?", re.IGNORECASE)
 _GROUPS = re.compile(r"(?<=\d)[\u00a0\u202f\u2009'\u2019](?=\d{3}(?!\d))")
-_PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # the typographic minus, and full-width forms
+_PLAIN_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c", "---.,")  # typographic and full-width forms
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _NUMBER = {
     mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}([{other}]\d{{3}})+|\d+)([{mark}]\d+|{bare})?|[{mark}]\d+)([eE][-+]?\d+)?")
     for mark, other, bare in ((".", ",", r"\."), (",", ".", ""))  # "1." is a number, and "1," is not
 }
-_CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?"
-_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
-_TIME = re.compile(rf"({_DATE})([T ,_]+{_CLOCK}.*)?|{_CLOCK}.{{0,6}}")
-_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y")
+CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?"
+_DATE = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|"
+    r"[A-Za-z]{3,9} \d\d?, \d{4}"
+)
+_ZONE = r"\D{0,9}(([-+]\d\d:?\d\d|(?<! )[-+]\d\d?)\D{0,30})?"  # and no other digits, which could be a reading
+_TIME = re.compile(rf"\[?(({_DATE})\]?|(({_DATE})[T ,_]+)?{CLOCK}([:.]\d+)?{_ZONE})")
+_STAMP = re.compile(rf"\[?(?P<time>(({_DATE})[T ])?\d\d?:\d\d:\d\d(\.\d+)?)(\]| ?-?>|: ) *+(?![,;|\t])")
 _WORD = re.compile(r"[^\W_]+")
-
-SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
 class AmbiguousNumber(ValueError):
@@ -34,6 +34,8 @@ def split(text: str, delimiter: str) -> list[str]:
     """A line's cells. The delimiter " " stands for any run of spaces and tabs."""
     if delimiter == " ":
         text = re.sub(r"[ \t]+", " ", text.strip())
+    elif stamp := _STAMP.match(text):  # a serial monitor's "09:15:00.250 -> "
+        text = stamp["time"] + delimiter + text[stamp.end() :]
     if '"' not in text:
         return text.split(delimiter)
     try:
@@ -91,45 +93,6 @@ class Numbers:
         if mark not in marks:
             raise ValueError(text)
         return float(text.replace("," if mark == "." else ".", "").replace(mark, "."))
-
-
-class Times:
-    """The reader of a time column, which gives Unix seconds. A time that names no zone is taken to be UTC."""
-
-    def __init__(self, form: str | None, name: str, numbers: Numbers) -> None:
-        units = {"millis": "ms", "milliseconds": "ms", "micros": "us", "μs": "us", "nanos": "ns"}
-        named = [unit for word in words(name) if (unit := units.get(word, word)) in SECONDS_IN]
-        self._form = form or (named[-1] if named else None)
-        self._numbers = numbers
-
-    def read(self, cell: str) -> float:
-        """The time, or ValueError."""
-        text = tidy(cell)
-        if self._form and self._form not in SECONDS_IN:
-            return _seconds(datetime.strptime(text, self._form))
-        if is_number(text):
-            value = self._numbers.read(text)
-            # Unix time in seconds stays under 1e11 until the year 5138.
-            unit = self._form or ("s" if value < 1e11 else "ms" if value < 1e14 else "us" if value < 1e17 else "ns")
-            return value * SECONDS_IN[unit]
-        with suppress(ValueError):
-            return _seconds(datetime.fromisoformat(text))
-        clock = re.search(rf"(?:^|[T ,_]+){_CLOCK}$", text)
-        if clock is None:
-            return _midnight(text)
-        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
-        return (_midnight(text[: clock.start()]) if clock.start() else 0) + 3600 * hours + 60 * minutes + seconds
-
-
-def _midnight(date: str) -> float:
-    for form in _DATE_FORMATS:
-        with suppress(ValueError):
-            return _seconds(datetime.strptime(date, form))
-    raise ValueError(date)
-
-
-def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _bare(cell: str) -> str:

@@ -1,21 +1,27 @@
 """Which of a table's columns are channels, which is the time and which the label."""
 
+import logging
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.tables import cells
+from edgepacb.sources.tables import cells, decorations, times
 from edgepacb.sources.tables.layout import TableLayout
 
-_UNIT = r"( (in )?(s|sec|secs|seconds|ms|millis|us|μs|ns|utc|local|unix|elapsed|stamp))*"
-_TIME = re.compile(
-    rf"((unix|epoch|elapsed|utc|local|date) )?(time|timestamps?|datetime|date|ts|epoch|seconds|millis){_UNIT}"
-)
-_FIRST_COLUMN_TIME = re.compile(rf"(t|ms|sec){_UNIT}")
 _LABEL = re.compile(r"(\w+ )?(labels?|class)( id| name)?|target|activity( id)?|category|annotation|anomaly|fault|is .+")
 _COUNTER = re.compile(r"index|idx|id|row|seq|unnamed \d+|(sample|row) (no|number|index)|subject|user|\w+ id")
+_DESCRIPTION = re.compile(
+    r"(\w+ )?(notes?|comments?|remarks?|description|message|file ?(name)?|path|url|units?|version|firmware|"
+    r"ip|mac|address|[ug]uid|serial( number)?)"
+)
+_NAME_IN_ROW = re.compile(r"""([^\s,;:={"']+)["']? ?[:=]\W*$""")
 _LISTED = 12
+_MOST_NAMES = 12  # a column with more of "T21", "T22" and so on holds readings
+_RISING_ROWS = 8
+
+logger = logging.getLogger(__name__)
 
 
 class Columns:
@@ -23,8 +29,9 @@ class Columns:
 
     def __init__(self, layout: TableLayout, title: str, options: SourceOptions) -> None:
         self._title = title
+        self._layout = layout
         self._contents = layout.contents
-        self._names = layout.names or [""] * len(layout.contents)
+        self._names = layout.names or _names_in_rows(layout)
         self._keys = [" ".join(cells.words(name)) for name in self._names]
         self.width = len(layout.contents)
 
@@ -32,15 +39,24 @@ class Columns:
         label = None if options.label_column is None else self._find(options.label_column, "--label-column")
         time = None if options.time_column is None else self._find(options.time_column, "--time-column")
         free = [column for column in range(self.width) if column not in {*chosen, label, time}]
-        times = [column for column in free if self._is_time(column)]
-        labels = [column for column in free if column not in times and self._is_label(column)]
-        texts = [column for column in free if column not in times and self._contents[column] == "text"]
-
-        self.time = self._join(times, layout) if time is None else [time]
-        self.label = next(iter(labels or (texts if len(texts) == 1 else [])), None) if label is None else label
-        rest = [column for column in free if column not in times + labels and not self._is_counter(column, layout)]
+        timed = [column for column in free if self._is_time(column)]
+        labels = [column for column in free if column not in timed and self._is_label(column)]
+        rest = [column for column in free if column not in timed + labels and not self._is_counter(column)]
         self.channels = chosen or [column for column in rest if self._contents[column] == "number"]
-        self.unfilled = [] if chosen else [column for column in rest if self._contents[column] == "empty"]
+        # These are taken to hold no readings, on the evidence of the first rows alone.
+        self.watched = [
+            column
+            for column in ([] if chosen else rest)
+            if column not in self.channels and not _DESCRIPTION.fullmatch(self._keys[column])
+        ]
+        for column in self.watched:
+            self._check_text(column)
+
+        texts = [column for column in free if column not in timed and self._is_text(column)]
+        if len(texts) == 1 and not self._holds_readings(texts[0]):
+            labels.append(texts[0])
+        self.time = self._join(timed) if time is None else [time]
+        self.label = next(iter(labels), None) if label is None else label
         if not self.channels:
             raise InputError(f"{title} has no channel of numbers in {self._list(range(self.width))}; give --columns")
 
@@ -53,6 +69,9 @@ class Columns:
     def name(self, column: int) -> str:
         name = self._names[column][:40]
         return (name if name.isprintable() else repr(name)) or f"column {column + 1}"
+
+    def name_with_unit(self, column: int) -> str:
+        return f"{self._names[column]} {self._layout.decorations[column].after}"
 
     def __str__(self) -> str:
         taken = {*self.channels, *self.time, self.label}
@@ -68,27 +87,64 @@ class Columns:
         more = f" and {len(columns) - _LISTED} more" if len(columns) > _LISTED else ""
         return ", ".join(map(self.name, columns[:_LISTED])) + more
 
+    def _cells(self, column: int) -> list[tuple[int, str]]:
+        """Its filled cells among the first rows, each with its line."""
+        return [(line, cell) for line, row in self._layout.rows for cell in row[column : column + 1] if cell]
+
+    def _is_text(self, column: int) -> bool:
+        """Other than the "ax:" or "->" that leads up to the number in the next column."""
+        leads = all(cell.endswith((":", "=", "->")) for _, cell in self._cells(column))
+        return self._contents[column] == "text" and not leads
+
+    def _holds_readings(self, column: int) -> bool:
+        """Whether a column of text has digits in more than a few names that recur."""
+        found = {cell for _, cell in self._cells(column) if decorations.has_digits(cell)}
+        few = len(found) <= min(_MOST_NAMES, max(1, len(self._layout.rows) // 2))
+        return not (few and all(map(decorations.could_be_name, found)))
+
+    def _check_text(self, column: int) -> None:
+        found = [(line, cell) for line, cell in self._cells(column) if decorations.has_digits(cell)]
+        if not found:
+            return
+        line, cell = min(found, key=lambda each: decorations.could_be_name(each[1]))
+        place = f"line {line} of {self._title}: {self.name(column)} is {cell[:40]!r}"
+        if self._holds_readings(column):
+            raise InputError(
+                f"{place}, and the numbers in that column cannot be read; write them plainly, give --columns to "
+                f"leave it out, or give --label-column {column + 1}"
+            )
+        logger.warning(
+            "%s, which is taken for a name, not a reading; give --columns or --label-column to say so", place
+        )
+
     def _is_time(self, column: int) -> bool:
-        key = self._keys[column]
-        named = _TIME.fullmatch(key) or (column == 0 and _FIRST_COLUMN_TIME.fullmatch(key))
-        return bool(named) or self._contents[column] == "time"
+        name = self.name_with_unit(column)
+        if self._contents[column] == "time" or times.names_time(name, first=column == 0):
+            return True
+        # "Response time" is a channel, but "capture time" is not.
+        shown = self._cells(column) if times.mentions_time(name) else []
+        values = [float(cell.replace(",", ".")) for _, cell in shown if re.fullmatch(r"\d+([.,]\d+)?", cell)]
+        return len(values) >= _RISING_ROWS and all(before < after for before, after in pairwise(values))
 
     def _is_label(self, column: int) -> bool:
         if self._keys[column] == "y":  # beside x or z it is an axis
             return column in (0, self.width - 1) and self.width > 1 and not {"x", "z"} & set(self._keys)
         return _LABEL.fullmatch(self._keys[column]) is not None
 
-    def _is_counter(self, column: int, layout: TableLayout) -> bool:
-        unnamed_index = column == 0 and layout.names is not None and not self._keys[0]
+    def _is_counter(self, column: int) -> bool:
+        unnamed_index = column == 0 and self._layout.names is not None and not self._keys[0]
         return unnamed_index or _COUNTER.fullmatch(self._keys[column]) is not None
 
-    def _join(self, times: list[int], layout: TableLayout) -> list[int]:
-        """A column of dates and one of clock times are read together."""
-        row = next((row.cells for row in layout.rows if len(row.cells) > max(times, default=0)), None)
-        written = [column for column in times if row and cells.is_time(row[column])]
-        dates = [column for column in written if row and ":" not in row[column]]
-        clocks = [column for column in written if row and ":" in row[column][:3]]
-        return [dates[0], clocks[0]] if dates and clocks else times[:1]
+    def _join(self, timed: list[int]) -> list[int]:
+        """A column of dates and one of clock times are read together, also where Excel has made numbers of them."""
+        first = {column: cell for column in timed for _, cell in self._cells(column)[:1]}
+        dated = (
+            column for column, cell in first.items() if cells.is_time(cell) or times.names_date(self._names[column])
+        )
+        date = next((column for column in dated if ":" not in first[column]), None)
+        clock = r"\d\d?:.*|0([.,]\d+)?" if date is not None and cells.is_number(first[date]) else r"\d\d?:.*"
+        clocks = [column for column, cell in first.items() if column != date and re.fullmatch(clock, cell)]
+        return [date, clocks[0]] if date is not None and clocks else timed[:1]
 
     def _find_range(self, wanted: int | str) -> Sequence[int]:
         span = re.fullmatch(r"(\d+)-(\d*)", str(wanted))
@@ -114,3 +170,11 @@ class Columns:
             f"{self._title} has no column {wanted}; give {flag} a number from 1 to {self.width}, or one of "
             f"{self._list(range(self.width))}"
         )
+
+
+def _names_in_rows(layout: TableLayout) -> list[str]:
+    """With no header, a row may name its own numbers, as "ax: 1.5" does, in the same cell or in those before."""
+    row = layout.rows[0].cells
+    before = (" ".join([*row[max(at - 2, 0) : at], each.before]) for at, each in enumerate(layout.decorations))
+    found = (_NAME_IN_ROW.search(text[-80:]) for text in before)
+    return [name[1] if name and content != "text" else "" for name, content in zip(found, layout.contents, strict=True)]

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from edgepacb.errors import InputError
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.tables import cells
-from edgepacb.sources.tables.lines import Line
+from edgepacb.sources.tables import cells, decorations
+from edgepacb.sources.tables.decorations import PLAIN, Decoration
+from edgepacb.sources.tables.lines import Line, is_noise
 
 Content: TypeAlias = Literal["number", "time", "text", "empty"]
 
@@ -24,7 +25,7 @@ class Row(NamedTuple):
     """One of the first lines, split into cells."""
 
     number: int
-    cells: list[str]  # tidied, without the empty ones at the end
+    cells: list[str]  # tidied and undecorated, without the empty ones at the end
 
 
 class TableLayout(NamedTuple):
@@ -33,6 +34,7 @@ class TableLayout(NamedTuple):
     delimiter: str
     names: list[str] | None
     contents: list[Content]  # one for each column
+    decorations: list[Decoration]  # likewise
     rows: list[Row]  # the rows of data among the first lines
 
 
@@ -44,6 +46,11 @@ def ends_in_data(sample: Sequence[Line], options: SourceOptions) -> bool:
     """Whether the last line looks like a row of data, rather than a device's greeting such as "Firmware 2"."""
     for delimiter in options.delimiter or _DELIMITERS:
         *before, row = (_row(line, delimiter).cells for line in sample[-2:])
+        if (shown := _decorations_in(row)) != [PLAIN] * len(row):  # one line cannot tell "ax: 2" from "Firmware: 2"
+            if [_decorations_in(each) for each in before] == [shown]:
+                return not is_comment(sample[-1].text)
+            if delimiter != " " and delimiter in sample[-1].text:
+                return False
         numbers = sum(map(cells.is_number, row))
         aligned = delimiter != " " and [len(each) for each in before] == [len(row)]
         if 2 * numbers > len(row) or (numbers and aligned):
@@ -54,19 +61,22 @@ def ends_in_data(sample: Sequence[Line], options: SourceOptions) -> bool:
 def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> TableLayout:
     below = [line for line in sample if line.number > (options.header_line or 0) and not is_comment(line.text)]
     delimiter = options.delimiter or _delimiter(below[-_VOTING_LINES:])
-    rows = [row for line in below if (row := _row(line, delimiter)).cells]
+    rows, decorated = _undecorate([row for line in below if (row := _row(line, delimiter)).cells])
     body = _body(rows)
     if not body:
-        raise InputError(f"{title} has no rows of numbers; give CSV, or see docs/sources.md for the other formats")
+        last = next((line for line in reversed(sample) if decorations.has_digits(line.text)), None)
+        example = f" (line {last.number} is {last.text[:60]!r})" if last else ""
+        raise InputError(f"{title} has no rows of numbers{example}; give CSV in a form that docs/tables.md lists")
     contents = [_content([row.cells[column] for row in body]) for column in range(len(body[0].cells))]
     first = next((row for row in rows if _is_data(row, contents)), body[0])
 
     if options.header_line is None:
-        above = [row for line in sample if line.number < first.number and (row := _row(line, delimiter)).cells]
+        preamble = (line for line in sample if line.number < first.number and not is_noise(line))
+        above = [row for line in preamble if (row := _row(line, delimiter)).cells]
         header = _header(above, contents) or _numbered_header(first, body, title)
         if header is None and above and options.delimiter is None:
             _check_not_a_header(above[-1], first, delimiter, title)
-        if header and (numbers := list(filter(cells.is_number, header.cells))) and not _counts_up(numbers):
+        if header and (numbers := list(filter(decorations.parse, header.cells))) and not _counts_up(numbers):
             logger.warning(
                 "line %d of %s is read as the header; if it is not, give --header-line", header.number, title
             )
@@ -81,7 +91,8 @@ def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> T
     # Under a header only a row of units is passed over. With none, so are titles, but not a row with a bad cell.
     start = next((at for at, row in enumerate(rows) if _matches(row, contents, whole=not header)), 0)
     names = header.cells + [""] * (len(contents) - len(header.cells)) if header else None
-    return TableLayout(delimiter, names, contents, rows[start:])
+    decorated = (decorated + [PLAIN] * len(contents))[: len(contents)]
+    return TableLayout(delimiter, names, contents, decorated, rows[start:])
 
 
 def _row(line: Line, delimiter: str) -> Row:
@@ -92,26 +103,43 @@ def _row(line: Line, delimiter: str) -> Row:
     return Row(line.number, row)
 
 
-def _body(rows: Sequence[Row]) -> list[Row]:
+def _decorations_in(row: Sequence[str]) -> list[Decoration]:
+    return [decorations.shared_by([cell]) for cell in row]
+
+
+def _undecorate(rows: list[Row]) -> tuple[list[Row], list[Decoration]]:
+    """The rows without what most cells of a column have around their number, and what that is."""
+    body = _body(rows, decorations.parse)
+    shared = [decorations.shared_by(column) for column in zip(*(row.cells for row in body), strict=True)]
+    if len(body) < 2 < len(rows):  # a title such as "Rate: 100", among lines that hold no number
+        return rows, []
+    return [Row(number, [*map(Decoration.remove, shared, row), *row[len(shared) :]]) for number, row in rows], shared
+
+
+def _body(rows: Sequence[Row], is_number: Callable[[str], object] = cells.is_number) -> list[Row]:
     """The rows that hold a number and have the commonest width."""
-    numeric = [row for row in rows if any(map(cells.is_number, row.cells))]
+    numeric = [row for row in rows if any(map(is_number, row.cells))]
     widths = Counter(len(row.cells) for row in numeric)
     width = max(widths, key=lambda each: (widths[each], each), default=0)
     return [row for row in numeric if len(row.cells) == width]
 
 
 def _delimiter(lines: Sequence[Line]) -> str:
-    """Of those that split most lines alike, one that leaves nothing but numbers, or else the likeliest."""
-    bodies = {
-        delimiter: _body([_row(line, delimiter) for line in lines if delimiter in f"{line.text}\n"])
-        for delimiter in _DELIMITERS
-    }
+    """Of those that split most lines alike, one that leaves only numbers, else one that leaves none within text."""
+    split = {each: [_row(line, each) for line in lines if each in f"{line.text}\n"] for each in _DELIMITERS}
+    bodies = {delimiter: _body(_undecorate(rows)[0]) for delimiter, rows in split.items()}
     if all(len(row.cells) == 1 for row in bodies[" "]):
         del bodies[" "]  # padding around one column
     most = max(map(len, bodies.values()))
     likely = [delimiter for delimiter, body in bodies.items() if 2 * len(body) > most] or [","]
-    clean = (each for each in likely if all(cells.is_number(cell) for row in bodies[each] for cell in row.cells))
-    return next((each for each in clean if each != "\n"), likely[0])  # 1,5 is two cells before it is one number
+    bare = {each: [cell for row in _body(split[each]) for cell in row.cells] for each in likely}
+    clean = (each for each in likely if bare[each] and all(map(cells.is_number, bare[each])))
+    legible = min(likely, key=lambda each: 2 * sum(map(_hides_numbers, bodies[each])) > len(bodies[each]))
+    return next((each for each in clean if each != "\n"), legible)  # 1,5 is two cells before it is one number
+
+
+def _hides_numbers(row: Row) -> bool:
+    return any(not cells.is_number(cell) and decorations.holds_reading(cell) for cell in row.cells)
 
 
 def _content(column: Sequence[str]) -> Content:
@@ -134,7 +162,8 @@ def _matches(row: Row, contents: Sequence[Content], *, whole: bool) -> bool:
     if whole and len(row.cells) < len(contents) - 1:
         return False
     all_nan = all(cells.is_missing(cell) and cell.strip("-") for cell in row.cells)  # dashes stand for no unit
-    return all_nan or any(_kind(cell) == content for cell, content in _typed(row, contents))
+    odd = len(row.cells) == len(contents) and any(decorations.parse(cell) for cell, _ in _typed(row, contents))
+    return all_nan or odd or any(_kind(cell) == content for cell, content in _typed(row, contents))
 
 
 def _is_data(row: Row, contents: Sequence[Content]) -> bool:

@@ -2,12 +2,14 @@
 
 import codecs
 import io
+import math
 import os
 import re
 import select
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +19,19 @@ from edgepacb.text import ENCODINGS, encoding_of
 
 MAX_LINE = 1 << 22  # characters
 MAX_LINES_IN_CELL = 10
+BINARY = "it holds binary data, not a table; give CSV in UTF-8, and unpack an archive first"
 
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.1
-_ENCODINGS = (*ENCODINGS, "latin_1", "utf_16_le", "utf_16_be")  # Latin-1 takes any noise that a serial line begins with
+_FILE_ENCODING = partial(encoding_of, among=(*ENCODINGS, "latin_1", "utf_16_le", "utf_16_be"))
+# A serial line may begin with any noise. Latin-1 takes it, where UTF-16 with no mark would garble all that follows.
+_PIPE_ENCODING = partial(encoding_of, among=(*ENCODINGS, "latin_1"), most_mess=math.inf)
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f\ue000-\uf8ff]")
+_SIGNATURE = re.compile(  # of formats that may hold lines of text
+    rb"RIFF....(WAVE|AVI |WEBP)|PK\x03\x04|\x1f\x8b|SQLite format 3|%PDF-|PAR1|.NUMPY|.HDF\r|.{257}ustar[\0 ]",
+    re.DOTALL,
+)
 _OPENS_CELL = re.compile(r'(^|[,;\t|] *)"[^"]*(""[^"]*)*$')
 
 
@@ -34,13 +44,24 @@ class Line(NamedTuple):
 
 def read_lines(path: Path | None, title: str, closed: Callable[[], bool]) -> Iterator[Line | None]:
     """The lines at `path`, or of standard input. None says that a pipe is quiet for the moment."""
-    chunks = _file_chunks(path) if path and path.is_file() else _pipe_chunks(path, closed)
+    is_file = path is not None and path.is_file()
+    chunks = _file_chunks(path) if path and is_file else _pipe_chunks(path, closed)
     try:
-        yield from _join_quoted(_split(_decode(chunks)))
+        yield from _join_quoted(_split(_decode(chunks, _FILE_ENCODING if is_file else _PIPE_ENCODING)))
     except InputError as error:
         raise InputError(f"cannot read {title}: {error}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {title} ({error}); check it, or copy it again") from None
+
+
+def is_noise(line: Line) -> bool:
+    """Whether it holds control characters, other than those that pad or frame it."""
+    return _CONTROL.search(line.text.strip("\0\2\3 \t")) is not None
+
+
+def looks_binary(sample: Sequence[Line]) -> bool:
+    filled = [line for line in sample if line.text.strip("\0 \t")]
+    return 2 * sum(map(is_noise, filled)) >= len(filled) > 0
 
 
 def _file_chunks(path: Path) -> Iterator[bytes]:
@@ -58,16 +79,18 @@ def _pipe_chunks(pipe: Path | None, closed: Callable[[], bool]) -> Iterator[byte
             yield chunk or b""
 
 
-def _decode(chunks: Iterator[bytes]) -> Iterator[str]:
+def _decode(chunks: Iterator[bytes], encoding: Callable[[bytes], str]) -> Iterator[str]:
     head = b""
     for chunk in chunks:
         head += chunk
         if b"\n" in head or b"\r" in head or len(head) >= _CHUNK:
             break
+    if _SIGNATURE.match(head):
+        raise InputError(BINARY)
     sample = head.replace(bytes(8), b"")  # loggers pad their files with zeros
     while len(sample) > 4 and sample[-1] > 0x7F:  # it may end within a character
         sample = sample[:-4]
-    decoder = codecs.getincrementaldecoder(encoding_of(sample, _ENCODINGS))("replace")
+    decoder = codecs.getincrementaldecoder(encoding(sample))("replace")
     yield decoder.decode(head).removeprefix("\ufeff")
     yield from map(decoder.decode, chunks)
 

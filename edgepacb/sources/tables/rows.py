@@ -10,10 +10,11 @@ from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.sources.base import parse_label
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.tables import cells
+from edgepacb.sources.tables import cells, decorations
 from edgepacb.sources.tables.columns import Columns
 from edgepacb.sources.tables.layout import ends_in_data, find_layout, is_comment
-from edgepacb.sources.tables.lines import Line
+from edgepacb.sources.tables.lines import BINARY, Line, looks_binary
+from edgepacb.sources.tables.times import Times
 
 SAMPLE_LINES = 1000
 MAX_MISSHAPEN_RUN = 1000
@@ -30,7 +31,7 @@ class Reading(NamedTuple):
 
     line: int
     values: list[float]
-    time: str
+    time: list[str]
     label: Label | None
 
 
@@ -47,7 +48,9 @@ class Rows:
     def __init__(self, lines: Iterator[Line | None], title: str, options: SourceOptions, *, piped: bool) -> None:
         self._title, self._piped = title, piped
         sample = _first_lines(lines, options, piped)
-        layout = find_layout(sample, title, options)
+        if looks_binary(sample):
+            raise InputError(f"cannot read {title}: {BINARY}")
+        self._layout = layout = find_layout(sample, title, options)
         self.columns = Columns(layout, title, options)
         self._delimiter = layout.delimiter
         start = layout.rows[0].number if layout.rows else sample[-1].number + 1
@@ -56,8 +59,10 @@ class Rows:
         numeric = [*self.columns.channels, *self.columns.time]
         shown = (row.cells[column] for row in layout.rows for column in numeric if column < len(row.cells))
         self._numbers = cells.Numbers(options.decimal, layout.delimiter, shown)
-        time_name = " ".join(map(self.columns.name, self.columns.time))
-        self._times = cells.Times(options.time_format, time_name, self._numbers)
+        time_name = " ".join(map(self.columns.name_with_unit, self.columns.time))
+        first_times = [cell for row in layout.rows for at in self.columns.time[:1] for cell in row.cells[at : at + 1]]
+        self._times = Times(options.time_format, time_name, self._numbers, first_times)
+        self._decorated = [column for column in numeric if layout.decorations[column] != decorations.PLAIN]
         self._misshapen = 0
         self._began = False
         self._told: set[str] = set()
@@ -75,13 +80,16 @@ class Rows:
                 self._warn_once(blank, "it is empty, and such lines are passed over; write NaN for a missing sample")
             yield self._read(line)
 
-    def time_of(self, line: int, text: str) -> float | None:
+    def time_of(self, line: int, parts: list[str]) -> float | None:
         """A time that cannot be read costs no frame."""
         try:
-            return self._times.read(text) if self.columns.time else None
+            return self._times.read(parts) if parts else None
         except (ValueError, OverflowError):
-            mend = "give --time-format, such as '%%d/%%m/%%Y %%H:%%M:%%S'"
-            self._warn_once(line, f"the time %r is unclear, so frames with such times have none; {mend}", text[:40])
+            message = (
+                "the time %r is unclear, so frames with such times have none; give --time-format, such as "
+                "'%%d/%%m/%%Y %%H:%%M:%%S', s, ms or excel"
+            )
+            self._warn_once(line, message, " ".join(parts)[:40])
             return None
 
     def _warn_once(self, line: int, message: str, *details: object) -> None:
@@ -97,7 +105,8 @@ class Rows:
         self._misshapen = 0
         if columns.label != 0 and row[0].strip(" :").casefold() in _SUMS:
             return Gap(line.number, "it holds totals")
-        self._check_unfilled(line.number, row)
+        if reason := self._stray_number(line.number, row) or self._undecorate(row):
+            return self._refuse(line.number, reason)
         values = []
         for column in columns.channels:
             try:
@@ -108,13 +117,16 @@ class Rows:
         unlabelled = columns.label is None or not (label := cells.tidy(row[columns.label]))
         if not unlabelled and "\ufffd" in label:
             self._warn_once(line.number, "the label %r is not in the first lines' encoding; save as UTF-8", label[:40])
-        moment = " ".join(row[column].strip() for column in columns.time)
+        moment = [row[column] for column in columns.time]
         return Reading(line.number, values, moment, None if unlabelled else parse_label(label))
 
     def _bad_cell(self, line: int, cell: str, error: ValueError) -> Gap:
         if not isinstance(error, cells.AmbiguousNumber):
             return Gap(line, f"{cell}, not a number; mend it, or choose other --columns")
         reason = f"{cell}, where the mark may set off decimals or thousands; give --decimal . or --decimal ,"
+        return self._refuse(line, reason)
+
+    def _refuse(self, line: int, reason: str) -> Gap:
         if self._piped and self._began:  # noise on a line must not end a stream that has run for months
             return Gap(line, reason)
         raise InputError(f"line {line} of {self._title}: {reason}")
@@ -129,13 +141,33 @@ class Rows:
             )
         return Gap(line, f"{reason}; mend it, or check --delimiter")
 
-    def _check_unfilled(self, line: int, row: list[str]) -> None:
-        for column in self.columns.unfilled:
-            if cells.is_number(row[column]):
-                raise InputError(
-                    f"line {line} of {self._title}: {self.columns.name(column)} is {row[column][:40]!r} but was empty "
-                    "in the first rows; give --columns to say whether it is a channel"
+    def _stray_number(self, line: int, row: list[str]) -> str | None:
+        """Why the row is refused, if it has a number in a column that was taken to hold none."""
+        for column in self.columns.watched:
+            if decorations.holds_reading(cell := row[column]):
+                content = self._layout.contents[column]
+                reason = (
+                    f"{self.columns.name(column)} is {cell[:40]!r} but was {content} in the first rows; give --columns "
+                    "to say whether it is a channel"
                 )
+                if content == "empty" and cells.is_number(cell):  # a sensor that began late, and will go on
+                    raise InputError(f"line {line} of {self._title}: {reason}")
+                return reason
+        return None
+
+    def _undecorate(self, row: list[str]) -> str | None:
+        """Leaves bare numbers in the row, or says why not: "5 mV" cannot be compared with "5 V"."""
+        for column in self._decorated:
+            usual = self._layout.decorations[column]
+            found = decorations.parse(row[column])
+            if found and found[0] == usual:
+                row[column] = found[1]
+            elif found and column not in self.columns.time:
+                return (
+                    f"{self.columns.name(column)} is {row[column][:40]!r}, where others are like "
+                    f"{'1'.join(usual)!r}; write the column in one way, or choose other --columns"
+                )
+        return None
 
 
 def _first_lines(lines: Iterator[Line | None], options: SourceOptions, piped: bool) -> list[Line]:
@@ -150,7 +182,7 @@ def _first_lines(lines: Iterator[Line | None], options: SourceOptions, piped: bo
             characters += len(line.text)
             if len(sample) >= SAMPLE_LINES or (characters > _SAMPLE_CHARACTERS and len(sample) > 3):
                 break
-            if piped and deadline is None and ends_in_data(sample, options):
+            if piped and deadline is None and ends_in_data(sample, options) and not looks_binary(sample):
                 deadline = time.monotonic() + _SAMPLE_SECONDS
         if deadline is not None and time.monotonic() > deadline:
             break

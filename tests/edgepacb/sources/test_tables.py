@@ -58,6 +58,7 @@ FORMS = {
     "padded": CLEAN.replace(",", ", "),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "decimal commas": EUROPEAN,
+    "decimal commas among spaces": EUROPEAN.replace(" ", "T").replace(";", " "),
     "thousands points": EUROPEAN.replace("101", "1.01"),
     "thousands spaces": EUROPEAN.replace("101", "1\u00a001"),
     "thousands commas": CLEAN.replace("1013.25", '"1,013.25"'),

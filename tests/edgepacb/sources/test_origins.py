@@ -1,0 +1,123 @@
+"""What a second run over a source still sends, given the bookmarks that the first left in a spool."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from edgepacb.cli import main
+from edgepacb.errors import InputError
+from edgepacb.sensor.spool import DiskSpool, Entry
+from edgepacb.sources import SourceOptions, open_source
+from tests import toy
+from tests.live import serving
+
+
+@pytest.fixture
+def spool(tmp_path):
+    with closing(DiskSpool(tmp_path / "spool")) as opened:
+        yield opened
+
+
+def take(spool, frame, origin):
+    spool.append(Entry(spool.next_seq, spool.stream, 0, None, 0.0, frame, ()), origin)
+
+
+def send(spool, path, **options):
+    """The last value of each frame that the spool had not taken."""
+    sent = []
+    for item in open_source(path, SourceOptions(**options)):
+        if not item.was_taken(spool.has_taken):
+            take(spool, item.frame, item.origin)
+            sent.append(item.frame.flat[-1])
+    return sent
+
+
+def write(path, numbers, end=""):
+    path.write_text("a\n" + "".join(f"{number}\n" for number in numbers) + end)
+
+
+@pytest.fixture(params=["npz", "csv"])
+def labelled(request, tmp_path):
+    path = tmp_path / f"a.{request.param}"
+    if request.param == "npz":
+        np.savez(path, x=np.arange(9.0).reshape(9, 1), y=np.arange(9) % 3)
+    else:
+        path.write_text("a,label\n" + "".join(f"{at},{at % 3}\n" for at in range(9)))
+    return path
+
+
+def test_each_frame_is_sent_once_whatever_the_classes(spool, labelled):
+    assert send(spool, labelled, classes=["2"]) == [2, 5, 8]
+    assert send(spool, labelled, classes=[0, 2]) == [0, 3, 6]
+    assert send(spool, labelled) == [1, 4, 7]
+    assert send(spool, labelled) == send(spool, labelled, classes=[1]) == []
+
+
+def test_the_agent_sends_the_classes_that_it_passed_over_and_no_others(toy_bundle, tmp_path, capsys):
+    np.savez(tmp_path / "a.npz", x=toy.frames(4, seed=0), y=[0, 1, 0, 1])
+    with serving(toy_bundle) as live:
+        command = ["agent", str(tmp_path / "a.npz"), "--server", live.url, "--spool", str(tmp_path / "spool"), "--json"]
+        capsys.readouterr()
+        for choice, expected in ((["--classes", "1"], [1, 3]), ([], [0, 2]), ([], [])):
+            assert main(command + choice) == 0
+            assert sorted(json.loads(line)["index"] for line in capsys.readouterr().out.splitlines()) == expected
+
+
+def test_a_bookmark_of_version_0_1_holds_unless_classes_are_chosen(spool, labelled):
+    status = labelled.stat()
+    take(spool, np.zeros(1), (f"{labelled}|{status.st_size}|{status.st_mtime_ns}", 5))
+    assert send(spool, labelled, classes=[1]) == [1, 4, 7]
+    assert send(spool, labelled) == [6, 8]
+
+
+def test_a_file_that_has_grown_is_resumed_with_few_bookmarks(tmp_path):
+    path, rows = tmp_path / "a.csv", 0
+    with closing(DiskSpool(tmp_path / "spool")) as spool:
+        for length in (3, 600, 600, 601):
+            write(path, range(length))
+            assert send(spool, path) == list(range(rows, length))
+            rows = length
+    with closing(sqlite3.connect(tmp_path / "spool" / "spool.db")) as database:
+        assert database.execute("SELECT count(*) FROM bookmarks").fetchone()[0] < 100
+
+
+def test_windows_go_on_where_they_stopped(spool, tmp_path):
+    write(path := tmp_path / "a.csv", range(7))
+    assert send(spool, path, window=4, stride=2) == [3, 5]
+    write(path, range(10))
+    assert send(spool, path, window=4, stride=2) == [7, 9]
+
+
+@pytest.mark.parametrize("rows", [3, 255])
+def test_a_half_written_line_is_sent_again_when_it_is_whole(spool, tmp_path, rows):
+    write(path := tmp_path / "a.csv", range(rows), end="12")
+    send(spool, path)
+    write(path, range(rows), end="12.75\n5\n")
+    assert send(spool, path) == [12.75, 5]
+
+
+def test_a_replaced_file_loses_nothing_though_it_begins_alike(spool, tmp_path):
+    write(path := tmp_path / "a.csv", [0, 0, 1, 2])
+    send(spool, path)
+    write(path, [0, 0, 7, 2, 3])
+    assert send(spool, path) == [7, 2, 3]
+    write(path, [5, 0])
+    assert send(spool, path) == [5, 0]
+
+
+def test_a_change_within_a_whole_block_sends_it_again(spool, tmp_path):
+    write(path := tmp_path / "a.csv", range(260))
+    send(spool, path)
+    write(path, changed := [*range(100), -1, *range(101, 260)])
+    assert send(spool, path) == changed
+
+
+def test_the_frames_before_a_refused_line_are_given(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b\n" + "1,\n" * 1100 + "1,2\n")
+    items = []
+    with pytest.raises(InputError):
+        items.extend(open_source(path))
+    assert len(items) == 1100
