@@ -2,6 +2,8 @@
 
 import argparse
 import sqlite3
+import subprocess
+import sys
 import threading
 from contextlib import closing, contextmanager
 from typing import NamedTuple
@@ -47,6 +49,25 @@ def rows(path, query="SELECT * FROM results ORDER BY seq"):
     with closing(sqlite3.connect(path)) as database:
         database.row_factory = sqlite3.Row
         return [dict(row) for row in database.execute(query)]
+
+
+_READER = """
+import sqlite3, sys
+database = sqlite3.connect(sys.argv[1])
+database.execute("BEGIN")
+print(database.execute("SELECT count(*) FROM results").fetchone(), flush=True)
+sys.stdin.read()
+database.close()
+"""
+
+
+@contextmanager
+def open_cursor(path):
+    """Another program in the middle of reading the results. SQLite treats connections of one process differently."""
+    command = [sys.executable, "-S", "-c", _READER, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        assert reader.stdout.readline()
+        yield
 
 
 class Peer:

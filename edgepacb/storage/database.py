@@ -11,7 +11,7 @@ from edgepacb.errors import StorageError
 _MENDS = {
     sqlite3.SQLITE_FULL: "Free some disk space",
     sqlite3.SQLITE_BUSY: "Another process is using it; stop that one, or choose another path",
-    sqlite3.SQLITE_NOTADB: "Choose another path",
+    sqlite3.SQLITE_NOTADB: "Move it aside if it is damaged, or else choose another path",
     sqlite3.SQLITE_CORRUPT: "Move it aside; the `.recover` command of sqlite3 can save what is left",
 }
 
@@ -37,7 +37,8 @@ class Database:
         self._schema = schema
         self._create = create
         try:
-            self._connection = sqlite3.connect(path, timeout=1.0, check_same_thread=False)
+            uri = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+            self._connection = sqlite3.connect(uri, timeout=1.0, check_same_thread=False, uri=True)
         except sqlite3.Error as error:
             raise self._explain(error) from None
         try:
@@ -66,6 +67,12 @@ class Database:
         """Move the log's rows into the file itself, so that a copy of that file alone has them."""
         with suppress(sqlite3.Error):
             self._connection.execute("PRAGMA wal_checkpoint")
+
+    def empty_log(self) -> bool:
+        """Checkpoint, and cut the log to nothing. False if a reader or the disk kept that from finishing."""
+        with suppress(sqlite3.Error):
+            return not self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        return False
 
     def close(self) -> None:
         self._connection.close()

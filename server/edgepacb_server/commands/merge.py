@@ -1,4 +1,4 @@
-"""Merge replicas' results into one file, with one row for each frame. It is safe to repeat, and while they run."""
+"""Merge rotated files or replicas' results into one, with one row a frame. It is safe to repeat, and while they run."""
 
 import argparse
 import logging

@@ -4,6 +4,8 @@ import argparse
 import hashlib
 import json
 import logging
+import math
+import re
 import shutil
 import signal
 import tempfile
@@ -28,7 +30,8 @@ from edgepacb_server.serving.guarantee.state import StateStore
 from edgepacb_server.serving.monitoring.routes import MonitorServer
 from edgepacb_server.serving.reloading import Reloader, warmed_up
 from edgepacb_server.serving.results.outputs import Outputs, Publisher
-from edgepacb_server.serving.results.store import ResultStore
+from edgepacb_server.serving.results.recorder import Recorder
+from edgepacb_server.serving.results.rotation import Limit
 from edgepacb_server.serving.server import Server, max_message
 from edgepacb_server.serving.sessions.allowlist import AllowList
 from edgepacb_server.serving.sessions.listener import Listener, ServerKeys
@@ -52,6 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allow", type=Path, metavar="DIR", help="a folder with the .pub file of each sensor that may connect")
     add("--insecure", action="store_true", help="listen beyond loopback without keys")
     add("--results", type=Path, metavar="FILE", help="record each frame once, in SQLite")
+    add("--rotate-size", type=values.size, metavar="SIZE", help="move the results to a dated file at this size")
+    add("--rotate-age", type=_duration, metavar="TIME", help="or when the oldest is this old, such as 12h or 7d")
+    add("--prune-size", type=values.size, metavar="SIZE", help="delete the oldest dated files beyond this total")
+    add("--prune-age", type=_duration, metavar="TIME", help="delete the dated files that are older than this")
     add("--publish", metavar="tcp://HOST:PORT", help="publish each result as JSON on a ZeroMQ PUB socket")
     add("--keep-dir", type=Path, metavar="DIR", help="keep the decoded frames here")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
@@ -89,7 +96,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())
         listener = stack.enter_context(closing(Listener(context, bind, server_keys, max_message(bundle.policy.spec))))
-        results = args.results and stack.enter_context(closing(ResultStore(args.results)))
+        results = args.results and stack.enter_context(closing(_recorder(args)))
         publisher = args.publish and stack.enter_context(closing(Publisher(context, Endpoint.parse(args.publish))))
         outputs = Outputs(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
         state = stack.enter_context(closing(_state(args, stack)))
@@ -125,6 +132,10 @@ def _check(args: argparse.Namespace, bind: Endpoint) -> None:
         )
     if args.publish and not (Endpoint.parse(args.publish).loopback or args.insecure):
         raise UsageError("anyone who can reach --publish can read every result; use 127.0.0.1, or add --insecure")
+    if (args.prune_size or args.prune_age) and not (args.rotate_size or args.rotate_age):
+        raise UsageError("only rotated files are pruned; add --rotate-size or --rotate-age")
+    if (args.rotate_size or args.rotate_age) and not args.results:
+        raise UsageError("there is nothing to rotate; add --results FILE")
     if args.max_open_frames is not None and not 1 <= args.max_open_frames <= MAX_WINDOW:
         raise UsageError(f"--max-open-frames is {args.max_open_frames}; give 1 to {MAX_WINDOW}")
     if not 0 <= (args.audit_rate or 0) <= 1:
@@ -144,6 +155,18 @@ def _load(path: Path) -> Bundle:
     return Bundle.load(path)
 
 
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", text.strip())
+    if not (found and float(found[1])):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a length of time; write it like 90s, 30m, 12h or 7d")
+    return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
+
+
+def _recorder(args: argparse.Namespace) -> Recorder:
+    rotate_at = Limit(args.rotate_size or math.inf, args.rotate_age or math.inf)
+    return Recorder(args.results, rotate_at, Limit(args.prune_size or math.inf, args.prune_age or math.inf))
+
+
 def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:
     if args.state:
         return StateStore(args.state)
@@ -154,7 +177,7 @@ def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:
     except StorageError as error:  # read-only, or another server's. An alarm in it must still be heeded
         logger.warning("%s. This server works on a copy that it will not keep; give it a --state of its own", error)
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgepacb-")))
-        for path in [*folder.glob("state.db*"), *folder.glob("*.bundle")]:
+        for path in [*folder.glob("state.db*"), *folder.glob("*.json"), *folder.glob("*.bundle")]:
             shutil.copyfile(path, copy / path.name)
         return StateStore(copy)
 
@@ -183,6 +206,7 @@ def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) ->
     bundle = server.guarantee.bundle
     if bundle.certificate and server.guarantee.phase == "certified":
         logger.info("bundle %s. %s", bundle.id, bundle.certificate.summary().partition("\n")[0])
+    server.guarantee.log_warnings()
     status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""
     logger.info("listening on %s%s", addresses.bind, status)
     if args.json:

@@ -50,6 +50,7 @@ def fetch(endpoint: Endpoint) -> dict[str, Any]:
 
 def _guarantee(status: dict[str, Any]) -> list[str]:
     lines = [f"Bundle {status['bundle']}: {_PHASES[status['phase']].format_map(status)}"]
+    lines += [f"Warning: {warning}" for warning in status.get("warnings", ())]  # the first release sends none
     if status["trouble"]:
         lines.append(f"NOT HEALTHY: {status['trouble']}")
     for each in status["constraints"]:
@@ -77,7 +78,9 @@ def _row(sensor: dict[str, Any]) -> tuple[str, ...]:
         "up" if sensor["sessions"] else f"down, {heard}",
         *(f"{sensor[field]:,}" for field in ("frames", "payload_bytes")),
         f"{sensor['payload_bytes'] / max(sensor['frames'], 1):,.1f}",
-        *(f"{sensor[field]:,}" for field in ("audit_bytes", "backlog", "dropped", "failed")),
+        f"{sensor['audit_bytes']:,}",
+        f"{sensor['backlog']:,}" if sensor["sessions"] else "-",
+        *(f"{sensor[field]:,}" for field in ("dropped", "failed")),
         _rate(sensor["audit_flips"], sensor["audits"]),
     )
 

@@ -184,3 +184,4 @@ class Server:
             raise InputError("its frames are larger than the socket was opened for; restart the server")
         self.guarantee = self.guarantee.for_new_base(bundle)
         logger.info("now serving bundle %s", bundle.id)
+        self.guarantee.log_warnings()

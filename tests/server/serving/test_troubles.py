@@ -64,7 +64,7 @@ def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bu
 
 def test_nothing_is_acknowledged_while_the_disk_is_full(toy_bundle, tmp_path):
     with serving(toy_bundle, "--results", tmp_path / "r.db") as live, Agent(live.url) as agent:
-        connection = live.server._outputs._results._database._connection
+        connection = live.server._outputs._results._store.database._connection
         connection.execute("PRAGMA max_page_count = 1")  # SQLite now answers as it does on a full disk
         futures = [agent.submit(frame) for frame in FRAMES]
         eventually(lambda: "Free some disk space" in get(live, "/health")[1])

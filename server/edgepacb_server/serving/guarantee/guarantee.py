@@ -11,6 +11,7 @@ import msgpack
 
 from edgepacb.errors import EdgepacbError
 from edgepacb.system.logs import ThrottledLog
+from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.guarantee import alarm
 from edgepacb_server.serving.guarantee.attempts import expected_shares
@@ -49,7 +50,7 @@ class Guarantee:
         self._latest = Bundle.load(store.bundle_path(successor)) if successor else base
         self._exact = base if base.certificate is None else Bundle.exact(base.classifier, base.goal)
         self._replaced: Bundle | None = None  # still certified, for frames that were in flight under it
-        self._warnings = ThrottledLog(logger)
+        self._errors = ThrottledLog(logger)
         if not rate:
             logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
         if self.saved.state.alarmed:
@@ -68,6 +69,16 @@ class Guarantee:
     def bundle(self) -> Bundle:
         """The one that new sessions get."""
         return self._latest if self.phase in ("certified", "uncertified") else self._exact
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Those of the served bundle's certificate."""
+        certificate = self.bundle.certificate
+        return certificate.warnings if certificate else ()
+
+    def log_warnings(self) -> None:
+        for warning in self.warnings:
+            logger.warning("Warning: %s", printable(warning))
 
     def certifies(self, bundle: Bundle) -> bool:
         if bundle is self._latest and not self.saved.state.alarmed:
@@ -106,4 +117,4 @@ class Guarantee:
         try:
             yield
         except EdgepacbError as error:
-            self._warnings.warn(f"the live calibration waits, and frames stay exact: {error}")
+            self._errors.warn(f"the live calibration waits, and frames stay exact: {error}")

@@ -2,16 +2,20 @@
 
 import copy
 import json
+import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from edgepacb.errors import StorageError
+from edgepacb.errors import InputError, StorageError
 from edgepacb.storage.database import Database, Schema
+from edgepacb.storage.files import write_atomically
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.sessions.session import Identity
+
+logger = logging.getLogger(__name__)
 
 _REMEMBERED = 100_000  # identities of the frames counted last
 
@@ -41,6 +45,11 @@ class GuaranteeState:
     shares: list[float] = field(default_factory=list)  # of each protected class, as last seen
     gap: float = 0.0  # seconds between a sensor's gathered frames, widened whenever they prove too alike
 
+    @property
+    def stage(self) -> tuple[int, bool, bool]:
+        """Rises when the alarm is raised, and when an attempt begins or ends. It never falls."""
+        return self.attempts, not self.needed, self.alarmed
+
 
 class StateStore:
     """The state folder: its database, the bundles certified live, and the frames gathered for them."""
@@ -66,15 +75,23 @@ class StateStore:
 
 
 class SavedState:
-    """One bundle's `state`, which never says more than the disk does."""
+    """One bundle's `state`, which never says more than the disk does.
+
+    Each new stage is also written to a backup file, so that losing the database forgets neither an alarm nor spent δ.
+    """
 
     def __init__(self, store: StateStore, key: str, initial: GuaranteeState) -> None:
-        self.store, self.key, self.state = store, key, initial
+        self.store, self.key, self._backup = store, key, store.folder / f"{key}.json"
         with store.database.transaction() as sql:
             row = sql.execute("SELECT standing FROM standings WHERE base = ?", (key,)).fetchone()
-        if row:
-            fields = json.loads(row[0])
-            self.state = GuaranteeState(**{**fields, "detectors": [DriftTest(**each) for each in fields["detectors"]]})
+        texts = [*(row or ()), *([self._backup.read_bytes()] if self._backup.exists() else ())]
+        readable = [state for state in map(_parse, texts) if state]
+        self.state = max(readable, key=lambda state: state.stage, default=replace(initial, alarmed=bool(texts)))
+        if texts and not (row and _parse(row[0]) == self.state):
+            outcome = "its latest audit counts are lost" if readable else "the alarm counts as raised"
+            logger.warning("the state in %s was emptied or damaged, so %s", store.folder, outcome)
+        if self.state.stage != initial.stage:  # the first release wrote no backup
+            self._write_backup(self.state)
 
     @contextmanager
     def update(self) -> Iterator[tuple[GuaranteeState, Callable[[Identity], bool]]]:
@@ -88,4 +105,20 @@ class SavedState:
             yield state, is_new
             sql.execute("DELETE FROM counted WHERE rowid <= (SELECT max(rowid) FROM counted) - ?", (_REMEMBERED,))
             sql.execute("REPLACE INTO standings VALUES (?, ?)", (self.key, json.dumps(asdict(state))))
+            if state.stage != self.state.stage:
+                self._write_backup(state)
         self.state = state
+
+    def _write_backup(self, state: GuaranteeState) -> None:
+        try:
+            self.store.folder.mkdir(mode=0o700, exist_ok=True)
+            write_atomically(self._backup, json.dumps(asdict(state)).encode())
+        except (OSError, InputError) as error:
+            raise StorageError(str(error)) from None
+
+
+def _parse(text: str | bytes) -> GuaranteeState | None:
+    with suppress(ValueError, TypeError, KeyError):
+        fields = json.loads(text)
+        return GuaranteeState(**{**fields, "detectors": [DriftTest(**each) for each in fields["detectors"]]})
+    return None

@@ -22,7 +22,7 @@ _SENSOR_COUNTERS = {
 }
 _SENSOR_GAUGES = {
     "sessions": "Live sessions",
-    "backlog": "Frames that wait on the sensor, as it last reported",
+    "backlog": "Frames that wait on the sensor, as it last reported; 0 while it is not connected",
     "last_heard": "Unix time of the sensor's last message",
 }
 
@@ -35,6 +35,7 @@ def snapshot(server: Server) -> dict[str, Any]:
         "trouble": server.trouble,
         "bundle": guarantee.bundle.id,
         "phase": guarantee.phase,
+        "warnings": list(guarantee.warnings),
         "alarm": state.alarmed,
         "attempts": state.attempts,
         "gathered": state.gathered,

@@ -10,7 +10,8 @@ from edgepacb.errors import StorageError
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
-from edgepacb_server.serving.results.store import ResultRow, ResultStore
+from edgepacb_server.serving.results.recorder import Recorder
+from edgepacb_server.serving.results.store import ResultRow
 from edgepacb_server.serving.sessions.batch import Batch
 from edgepacb_server.serving.sessions.listener import Context, bound
 
@@ -39,13 +40,13 @@ class Publisher:
 class Outputs:
     """The places that a labelled frame goes to. Only the results file can hold its answer back."""
 
-    def __init__(self, results: ResultStore | None, publisher: Publisher | None, archive: Archive | None) -> None:
+    def __init__(self, results: Recorder | None, publisher: Publisher | None, archive: Archive | None) -> None:
         self._results, self._publisher, self._archive = results, publisher, archive
         self._warnings = ThrottledLog(logger)
 
     def poll(self) -> None:
         if self._results:
-            self._results.checkpoint()
+            self._results.poll()
 
     def take(self, batch: Batch, certified: bool) -> None:
         """Raises StorageError if the batch could not be committed. It may then be offered again."""

@@ -11,7 +11,7 @@ from edgepacb.storage.database import Database, Schema
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.sessions.session import PendingAudit
 
-_SCHEMA = Schema(
+SCHEMA = Schema(
     "results file",
     b"epRS",
     version=1,
@@ -57,17 +57,13 @@ class ResultStore:
     """An open results file."""
 
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, _SCHEMA)
+        self.database = Database(path, SCHEMA)
         self._described: set[str] = set()
 
     def record(self, bundle: Bundle, rows: Sequence[ResultRow], audits: Sequence[PendingAudit]) -> list[bool]:
         """Commit the rows and the audits' findings. Tells which rows were new: a frame's first label stands."""
         labels = bundle.classifier.labels
-        if not self._database.in_place:  # deleted or rotated, so a new file begins
-            self._database.checkpoint()
-            self._database.close()
-            self._database, self._described = Database(self._database.path, _SCHEMA), set()
-        with self._database.transaction() as sql:
+        with self.database.transaction() as sql:
             if bundle.id not in self._described:
                 certificate = bundle.certificate.pack() if bundle.certificate else {"method": "exact", "bound": 0.0}
                 sql.execute("INSERT OR IGNORE INTO certificates VALUES (?, ?)", (bundle.id, json.dumps(certificate)))
@@ -86,10 +82,10 @@ class ResultStore:
         """Add another file's rows. Of two for one frame the earlier stands, with the audit that either one has."""
         if not path.is_file():
             raise InputError(f"{path} is not a results file; give what `edgepacb serve --results` wrote")
-        Database(path, _SCHEMA, create=False).close()
+        Database(path, SCHEMA, create=False).close()
         rest = ResultRow._fields[3:]
         earlier = ", ".join(f"{name} = iif(excluded.arrived_at < arrived_at, excluded.{name}, {name})" for name in rest)
-        with self._database.transaction() as sql:
+        with self.database.transaction() as sql:
             sql.execute("ATTACH ? AS other", (str(path),))
             sql.execute("INSERT OR IGNORE INTO main.certificates SELECT * FROM other.certificates")
             sql.execute(
@@ -97,15 +93,12 @@ class ResultStore:
                 audit_label = ifnull(audit_label, excluded.audit_label),
                 audit_bytes = ifnull(audit_bytes, excluded.audit_bytes)"""
             )
-        with self._database.transaction() as sql:
+        with self.database.transaction() as sql:
             sql.execute("DETACH other")
 
-    def checkpoint(self) -> None:
-        self._database.checkpoint()
-
     def count(self) -> int:
-        with self._database.transaction() as sql:
+        with self.database.transaction() as sql:
             return int(sql.execute("SELECT count(*) FROM results").fetchone()[0])
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()

@@ -100,6 +100,8 @@ class SessionTable:
             return
         session.closed = True
         session.counters.sessions -= 1
+        if not session.counters.sessions:
+            session.counters.backlog = 0  # unknown from now on: the last report is older than the last frames
         del self.sessions[session.route]
         self.busy.pop(session.route, None)
         if refusal:
