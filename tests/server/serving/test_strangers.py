@@ -107,6 +107,34 @@ def test_one_key_has_only_so_many_sessions(keyed, keyring, monkeypatch):
         assert "give each sensor its own" in first.receive().reason
 
 
+def test_a_session_beyond_the_limit_is_refused_until_another_ends(live, monkeypatch):
+    monkeypatch.setattr(table, "MAX_SESSIONS", 2)
+    with Peer(live.url) as first, Peer(live.url) as third:
+        with Peer(live.url) as second:
+            assert all(isinstance(peer.greet(name=name), m.Welcome) for peer, name in [(first, "1"), (second, "2")])
+            refusal = third.greet(name="3")
+            assert ("add a replica" in refusal.reason, refusal.lasting) == (True, False)
+            assert (first.ask(m.Ping(0, 0)), live.status()["refusals"]["crowded"]) == (m.Notice(""), 1)
+        eventually(lambda: len(live.server.table.sessions) == 1)
+        assert isinstance(third.greet(name="3"), m.Welcome)
+
+
+def test_a_silent_session_is_closed(live, monkeypatch):
+    with Peer(live.url) as peer:
+        peer.greet()
+        monkeypatch.setattr(table, "KEEPALIVE", 0)
+        monkeypatch.setattr(table, "SLOWEST_LINK", 1e12)
+        assert "silent for too long" in peer.receive().reason
+
+
+def test_the_status_forgets_the_sensor_that_left_first(live, monkeypatch):
+    monkeypatch.setattr(table, "MAX_SENSORS", 2)
+    with Peer(live.url) as peer:
+        for name in "abc":
+            peer.greet(name=name)
+    assert [sensor["name"] for sensor in live.status()["sensors"]] == ["b", "c"]
+
+
 @pytest.mark.parametrize("arguments", [("--bind", "tcp://0.0.0.0:0"), ("--bind", "*:0"), ("--publish", "[::]:0")])
 def test_beyond_loopback_needs_keys_or_a_flag(toy_bundle, arguments):
     with pytest.raises(UsageError, match="--insecure"), serving(toy_bundle, *arguments):

@@ -2,7 +2,9 @@
 
 import http.client
 import sqlite3
+import threading
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,10 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from edgepacb import Agent, FrameError
 from edgepacb.cli import main
 from edgepacb.errors import InputError, StorageError
+from edgepacb.protocol import messages as m
 from edgepacb_server import Bundle
 from edgepacb_server.serving import server
 from tests import toy
-from tests.live import rows, serving
+from tests.live import Peer, rows, serving
 from tests.processes import eventually, free_port
 
 FRAMES = toy.frames(300, seed=7)
@@ -60,6 +63,47 @@ def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bu
         flag.unlink()
         assert future.result(60).index == 0
         assert get(live, "/health")[0] == 200
+
+
+def test_a_stalled_loop_fails_the_health_check_until_it_turns_again(toy_bundle, monkeypatch):
+    with serving(toy_bundle) as live:
+        classifier, release = live.server.guarantee.bundle.classifier, threading.Event()
+        monkeypatch.setattr(server, "_STALLED_SECONDS", 0.5)
+        monkeypatch.setattr(type(classifier), "verify", lambda _: release.wait(60))
+        try:
+            eventually(lambda: "stuck" in get(live, "/health")[1], 10)
+            assert get(live, "/health")[0] == 503
+            assert main(["status", "--metrics", live.metrics]) == 1
+        finally:
+            release.set()
+        eventually(lambda: get(live, "/health") == (200, "ok\n"))
+
+
+def test_a_server_that_is_shutting_down_is_unhealthy_and_takes_no_new_sensor(toy_bundle):
+    with serving(toy_bundle) as live, Peer(live.url) as peer:
+        live.server.table.drain()
+        assert get(live, "/health") == (503, "the server is shutting down\n")
+        assert "shutting down" in peer.greet().reason
+
+
+def test_a_bundle_of_larger_frames_asks_for_a_restart(toy_bundle):
+    old = Bundle.load(toy_bundle)
+    larger = replace(old, policy=replace(old.policy, spec=replace(old.policy.spec, shape=(1024, 1024))))
+    with serving(toy_bundle) as live:
+        with pytest.raises(InputError, match="restart the server"):
+            live.server._replace(larger)
+        assert live.status()["bundle"] == old.id
+
+
+def test_a_sensor_that_has_left_shows_no_backlog(toy_bundle, capsys):
+    with serving(toy_bundle) as live:
+        with Peer(live.url) as peer:
+            peer.greet()
+            peer.ask(m.Ping(777, 0))
+            assert live.status()["sensors"][0]["backlog"] == 777
+        eventually(lambda: not live.status()["sensors"][0]["backlog"], 10)
+        assert main(["status", "--metrics", live.metrics]) == 0
+    assert " - " in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_nothing_is_acknowledged_while_the_disk_is_full(toy_bundle, tmp_path):

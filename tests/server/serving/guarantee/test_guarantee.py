@@ -1,5 +1,7 @@
 """Audits, the drift alarm, and live calibration."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -8,8 +10,10 @@ from edgepacb import Agent
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb_server import Bundle, calibrate
-from edgepacb_server.serving.guarantee import drift
+from edgepacb_server.serving.guarantee import alarm, attempts, drift
 from edgepacb_server.serving.guarantee.drift import DriftTest
+from edgepacb_server.serving.guarantee.state import GuaranteeState
+from edgepacb_server.serving.sessions.session import Identity, PendingAudit
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.processes import eventually
@@ -32,12 +36,39 @@ def flips_within(eta, results, frames):
     return binomtest(flips, len(frames), eta, alternative="greater").pvalue > 0.001
 
 
+def audits_until_level(level, eta, flips):
+    """The slow twin: the mean over the bets of the best likelihood ratio from any start, against `level`."""
+    rates = np.array([[odds * eta / (1 - eta + odds * eta)] for odds in (1.5, 3, 8)])
+    logs = np.cumsum(np.log(np.where(flips, rates / eta, (1 - rates) / (1 - eta))), axis=1)
+    lowest_before = np.minimum.accumulate(np.pad(logs, ((0, 0), (1, 0))), axis=1)[:, :-1]
+    reached = np.flatnonzero(np.exp(logs - lowest_before).mean(axis=0) >= level)
+    return reached[0] + 1 if reached.size else None
+
+
 def test_false_alarms_stay_within_the_stated_rate(monkeypatch):
+    """The bound is too loose for a count to show a wrong level, so each alarm is also held to the proof's level."""
     monkeypatch.setattr(drift, "FALSE_ALARM_AUDITS", 200)  # low enough for false alarms to show
     runs = np.random.default_rng(9).random((2000, 100)) < 0.05
-    alarms = sum(audits_until_alarm(DriftTest(0.05), run.tolist()) is not None for run in runs)
+    delays = [audits_until_alarm(DriftTest(0.05), run.tolist()) for run in runs]
+    assert delays == [audits_until_level(200, 0.05, run) for run in runs]
+    alarms = sum(delay is not None for delay in delays)
     assert alarms > 0
     assert binomtest(alarms, len(runs), 100 / 200, alternative="greater").pvalue > 0.001
+
+
+@pytest.mark.parametrize("protect", [{}, {0: 0.5, 1: 0.5}])
+def test_the_alarm_comes_at_100000_for_each_constraint(toy_bundle, protect):
+    """The flips here are originals that could not be had, which count overall and for no class."""
+    bundle = Bundle.load(toy_bundle)
+    bundle = replace(bundle, goal=replace(bundle.goal, protect=protect))
+    state, flips = GuaranteeState(alarm.new_detectors(bundle)), np.random.default_rng(18).random(2000) < 3 * ETA
+    for seq, flipped in enumerate(flips):
+        audit = PendingAudit(Identity("s", bytes(8), seq), column=0, original_column=None if flipped else 0)
+        if alarm.observe(state, bundle, audit):
+            break
+    assert state.alarmed
+    assert state.detectors[0].audits == audits_until_level(100_000 * (1 + len(protect)), ETA, flips)
+    assert not any(test.flips for test in state.detectors[1:])
 
 
 def test_a_long_quiet_time_does_not_slow_the_alarm():
@@ -51,7 +82,7 @@ def test_the_alarm_marks_results_uncertified_and_survives_a_restart(toy_bundle, 
     with serving(*arguments) as live, Agent(live.url) as agent:
         assert all(result.certified for result in agent.stream(toy.frames(1000, seed=11)))
         marks = [result.certified for result in agent.stream(SHIFTED)]
-        assert (marks[0], marks[-1]) == (True, False)
+        assert (marks[0], marks[-1], live.status()["trouble"]) == (True, False, "")
     with serving(*arguments) as live, Agent(live.url) as agent:
         assert not agent.classify(SHIFTED[0]).certified
         assert live.status()["constraints"][0]["audits"] == 2001
@@ -124,6 +155,19 @@ def test_a_cold_start_on_video_does_not_certify_and_widens_its_gap(tmp_path, cap
             agent.classify(SHIFTED[tenths], captured_at=tenths / 10)
         assert (live.status()["phase"], live.status()["gathered"]) == ("gathering", 3)
     assert ("same label" if scenes == 1 else "near-duplicates") in caplog.text
+
+
+def test_a_live_sample_stops_at_its_limit(toy_bundle, monkeypatch):
+    monkeypatch.setattr(attempts, "MAX_SAMPLE_BYTES", 64 * 50)
+    assert attempts.frames_of_attempt(Bundle.load(toy_bundle), 1, []) == 50
+
+
+def test_with_a_fixed_gap_near_duplicates_only_warn(tmp_path):
+    model = ("tests.toy:model", "--shape", "8,8", "--dtype", "uint8", "--gather-gap", 0)
+    with serving(*model, "--cold-start", "--eta", 0.1, "--state", tmp_path / "s") as live, Agent(live.url) as agent:
+        needed = eventually(lambda: live.status()["needed"])
+        list(agent.stream(toy.frames(12, seed=17)[np.arange(needed) * 12 // needed]))
+        assert "near-duplicates" in " ".join(eventually(lambda: live.status()["warnings"]))
 
 
 def test_losing_the_gathered_frames_holds_no_label_back(tmp_path):
