@@ -3,11 +3,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-packages=(git haproxy qemu-user-static systemd util-linux)
+packages=(git haproxy prometheus qemu-user-static systemd util-linux)
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
   as_root=$([ "$(id -u)" = 0 ] || echo sudo)
   $as_root apt-get update -qq
-  $as_root apt-get install -y -qq "${packages[@]}"
+  $as_root apt-get install -y -qq --no-install-recommends "${packages[@]}"
 fi
 
 # Debian has no RTSP server. Without this one, that check is skipped.
