@@ -1,10 +1,12 @@
-"""Real agents and servers under strain: a crowd, a long link, overload, damaged messages, drift and a cold start."""
+"""Agents and servers under strain: a crowd, a long link, overload, kills, damaged messages, drift and a cold start."""
 
 import argparse
+import multiprocessing
 import resource
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 import psutil
 
 from bench.cases import Case, add_case_arguments, digit_case
+from bench.kills import kill_run
 from bench.links import locked_server
 from edgepacb import Agent
 from edgepacb.net import keys
@@ -89,6 +92,11 @@ def overload(bundle: Path, case: Case, args: argparse.Namespace) -> str:
         f"{name} {each[0]:.0f} → {each[-1]:.0f}" for name, each in zip(processes, np.transpose(samples), strict=True)
     )
     return f"MB after 1 and {args.minutes} minutes: {memory}; {labelled:,} frames labelled"
+
+
+def kills(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(kill_run, args.kills).result()
 
 
 def damage(bundle: Path, case: Case, args: argparse.Namespace) -> str:
@@ -190,7 +198,7 @@ def _megabytes(process: Process) -> float:
     return (memory.rss - memory.shared) / 1e6
 
 
-CHECKS = {check.__name__: check for check in (crowd, long_link, overload, damage, drift, alarms, cold_start)}
+CHECKS = {check.__name__: check for check in (crowd, long_link, overload, kills, damage, drift, alarms, cold_start)}
 
 
 def main() -> None:
@@ -198,6 +206,7 @@ def main() -> None:
     add_case_arguments(parser)
     parser.add_argument("--only", action="append", choices=CHECKS, help="run this check; may be repeated")
     parser.add_argument("--minutes", type=int, default=10, help="of overload (default: 10)")
+    parser.add_argument("--kills", type=int, default=1000, help="of the agent and the server together (default: 1000)")
     args = parser.parse_args()
     case = digit_case(args)
     with tempfile.TemporaryDirectory() as folder:
