@@ -83,4 +83,7 @@ def decompress(code: Code | bytes | bytearray | memoryview) -> Frame:
 
 @lru_cache(maxsize=4)
 def _codec(name: str, spec: FrameSpec) -> Codec:
-    return codec_class(name)(spec)
+    chosen = codec_class(name)
+    if chosen.video:
+        raise InputError(f"{name} codes a camera's stream, not one frame; use the embedded codec")
+    return chosen(spec)

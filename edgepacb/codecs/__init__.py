@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgepacb.codecs import video
 from edgepacb.codecs.base import Codec
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.noise import sigma2
@@ -10,12 +11,16 @@ from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 
 CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Embedded, Jpeg, Jpeg2000, Webp, Avif)}
+_ALL = CODECS | {codec.name: codec for codec in (video.H265, video.H264, video.Vp9)}
+VIDEO_CODECS = tuple(name for name, codec in _ALL.items() if codec.video)
 
 
 def codec_class(name: str) -> type[Codec]:
-    if name not in CODECS:
-        raise InputError(f"{name!r} is not a codec; use one of {', '.join(CODECS)}")
-    return CODECS[name]
+    if name not in _ALL:
+        raise InputError(
+            f"{name!r} is not a codec; use one of {', '.join(CODECS)}, or for video {', '.join(VIDEO_CODECS)}"
+        )
+    return _ALL[name]
 
 
 def warm_up() -> None:
@@ -26,3 +31,4 @@ def warm_up() -> None:
     for target in (100.0, 0.0):
         piece = encoder.advance(target)
         sigma2(frame, decoder.feed(piece.payload, piece.exact), codec.spec)
+    video.warm_up()

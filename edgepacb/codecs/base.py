@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
@@ -41,6 +41,7 @@ class Codec(ABC):
 
     name: ClassVar[str]
     embedded: ClassVar[bool]  # later pieces add to earlier ones; otherwise they replace them
+    video: ClassVar[bool] = False  # a frame's first piece is its base, which depends on the stream's earlier frames
 
     def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
         """Raises InputError for a spec that the codec cannot take, or for malformed `params` (they are untrusted)."""
@@ -65,6 +66,24 @@ class Codec(ABC):
     def reproduces(cls, version: str) -> bool:
         """Whether this installation codes frames as one with that `version` does."""
         return version == cls.version()
+
+    def stream(self) -> Self:
+        """The codec for one connection's frames, in one direction.
+
+        A video codec's has state. Its encoders' first `advance`, or its decoders' first `feed`, must come in frame
+        order, from one thread at a time. That first piece is the base, whatever the target.
+        """
+        return self
+
+    @property
+    def broken(self) -> bool:
+        """Whether a damaged piece has ended this stream, so that only a new one can go on."""
+        return False
+
+    @property
+    def stream_bytes(self) -> int:
+        """The memory to allow for one stream's decoder, between frames and whatever its sensor sends."""
+        return 0
 
     def encoder(self, frame: Frame) -> Encoder:
         """`frame` must not change while the encoder lives. Kernels trust its shape and type, so they are checked."""
