@@ -1,8 +1,6 @@
 """A stream of bases. A base is the picture that the video codec gives for a frame."""
 
-import zlib
-
-from edgepacb.codecs import exact
+from edgepacb.codecs.exact import CHECKSUM_BYTES, checksum, max_payload
 from edgepacb.codecs.video import ffmpeg
 from edgepacb.codecs.video.formats import VideoFormat
 from edgepacb.codecs.video.gate import Gate
@@ -10,8 +8,6 @@ from edgepacb.codecs.video.params import VideoParams
 from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
-
-_CHECKSUM_BYTES = 4
 
 
 class BaseStream:
@@ -38,7 +34,7 @@ class BaseStream:
         """
         writer, self._writer = self._writer or _BaseWriter(self._format, self._layout, self._params), None
         payload, base = writer.write(frame)
-        if len(payload) > exact.max_payload(self._layout.spec):
+        if len(payload) > max_payload(self._layout.spec):
             return None
         self._writer = writer
         return payload, base
@@ -48,10 +44,10 @@ class BaseStream:
         decoder, self._decoder = self._decoder, None
         if decoder is None:
             raise DecodeError("an earlier packet of this video stream was damaged; start a new stream")
-        if payload and not _CHECKSUM_BYTES < len(payload) <= exact.max_payload(self._layout.spec):
+        if payload and not CHECKSUM_BYTES < len(payload) <= max_payload(self._layout.spec):
             raise DecodeError(f"no video packet of a {self._layout.spec} is {len(payload):,} bytes long")
-        base = decoder.decode(payload[:-_CHECKSUM_BYTES]) if payload else decoder.last()
-        if payload and _checksum(base) != payload[-_CHECKSUM_BYTES:]:
+        base = decoder.decode(payload[:-CHECKSUM_BYTES]) if payload else decoder.last()
+        if payload and checksum(base.data) != payload[-CHECKSUM_BYTES:]:
             raise DecodeError("the video packet is damaged or out of order: its picture fails its checksum")
         self._decoder = decoder
         return base
@@ -72,7 +68,7 @@ class _BaseWriter:
             return b"", self._decoder.last()
         trimmed = self._format.trim(self._packets.write(self._layout.planes(padded)))
         base = self._decoder.decode(trimmed)
-        return trimmed + _checksum(base), base
+        return trimmed + checksum(base.data), base
 
 
 class _BaseDecoder:
@@ -96,7 +92,3 @@ class _BaseDecoder:
         if self._last is None:
             raise DecodeError("the video stream does not start with a keyframe")
         return self._last
-
-
-def _checksum(base: Frame) -> bytes:
-    return zlib.crc32(base.data).to_bytes(_CHECKSUM_BYTES, "little")
