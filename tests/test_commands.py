@@ -84,6 +84,16 @@ def test_an_agent_gathers_offline_and_a_later_one_sends_each_frame_once(toy_bund
     assert set(lines[0]) >= {"name", "captured_at", "label", "class_name", "score", "code_length", "sigma2", "rounds"}
 
 
+def test_frames_whose_lines_cannot_be_printed_stay_in_the_spool(toy_bundle, source, tmp_path):
+    with serving(toy_bundle) as live:
+        spool = ("--spool", tmp_path / "spool", "--limit", "20")
+        command = [sys.executable, "-m", "edgepacb", "agent", source, "--server", live.url, *spool]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as agent:
+            agent.stdout.close()
+            assert b"Traceback" not in agent.stderr.read()
+        assert [line["index"] for line in stream(source, live.url, *spool)] == list(range(20))
+
+
 def test_a_program_that_forgets_to_close_its_agent_loses_nothing(toy_bundle, source, tmp_path):
     script = "import sys, numpy, edgepacb; list(map(edgepacb.Agent(sys.argv[1]).submit, numpy.load(sys.argv[2])['x']))"
     with serving(toy_bundle, "--results", tmp_path / "r.db") as live:
@@ -106,6 +116,7 @@ def test_a_rejected_agent_says_why_and_fails(toy_bundle, source, keyring, capsys
         ("agent - --server nowhere", 2, "HOST:PORT"),
         ("agent - --key a.key", 2, "both"),
         ("agent - --keep fire", 2, "--keep-dir"),
+        ("agent - --spool-after 5", 2, "a spool"),
         ("serve missing.bundle", 1, "missing.bundle"),
         ("serve pyproject.toml", 1, "--cold-start"),
         ("serve b --cold-start", 2, "--eta"),

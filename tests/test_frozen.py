@@ -8,7 +8,7 @@ import pytest
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
-from edgepacb.sensor.spool import DiskSpool
+from edgepacb.sensor.disk_spool import DiskSpool
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
 from edgepacb_server.serving.guarantee.state import GuaranteeState, SavedState, StateStore

@@ -15,8 +15,8 @@ from edgepacb.frames import as_frame
 from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.result import Result
 from edgepacb.sensor.agent import Agent
+from edgepacb.sensor.entry import Entry
 from edgepacb.sensor.queue import Outcome, WhenFull, failure
-from edgepacb.sensor.spool import Entry
 from edgepacb.sources import Source, open_source
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb.storage.archive import Archive
@@ -39,6 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", help="what a server without keys calls this sensor; default: the host's name")
     add("--spool", type=Path, metavar="DIR", help="keep frames on disk until the server has recorded their labels")
     add("--spool-limit", type=values.size, metavar="SIZE", help="default: 1GiB on disk, 64MiB in memory")
+    add(
+        "--spool-after",
+        type=values.seconds,
+        default=0.0,
+        metavar="SECONDS",
+        help="write a frame only once it has waited this long for its label; a crash loses those not yet written",
+    )
     add("--when-full", choices=("wait", "drop"), help="default: cameras drop their oldest frame, and the rest wait")
     add("--keep", action="append", default=[], metavar="CLASS", help="keep this class's originals; may be repeated")
     add("--keep-dir", type=Path, metavar="DIR", help="where to keep them")
@@ -79,7 +86,8 @@ class _SourceAgent(Agent):
         self._leave_at = 0.0
         # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
         self._heeds_rejection = not (source.live or args.watch or systemd.supervised())
-        options = {name: getattr(args, name) for name in ("key", "server_key", "spool", "spool_limit", "name")}
+        shared = ("key", "server_key", "spool", "spool_limit", "spool_after", "name")
+        options = {name: getattr(args, name) for name in shared}
         when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
         super().__init__(args.server, timeout=args.timeout or None, when_full=when_full, **options)
 
@@ -95,8 +103,8 @@ class _SourceAgent(Agent):
             raise
         finally:
             self._abandon()
-        if self._output_error:
-            raise self._output_error
+            if self._output_error:  # the cause of whatever else was raised
+                raise self._output_error
         self._summarise()
         return int(bool(self._failed or (self._queue.unsettled and not self._queue.spool.durable)))
 

@@ -22,7 +22,7 @@ class Liveness:
         self._waiting = False  # for an answer or a pong
         self._pong_due = False
         self._largest = 0  # of the messages that may still be on their way
-        self._reported = Ping(0, 0)
+        self.reported = Ping(0, 0)
 
     def sent(self, size: int, now: float) -> None:
         self.expect(size)
@@ -45,10 +45,10 @@ class Liveness:
         silence = now - self._quiet_since
         if self._waiting and silence > self._patience + self._largest / SLOWEST_LINK:
             raise SilenceError("no answer; the link is down or the server is stalled")
-        news = status != self._reported and now - self._pinged_at > _REPORT_EVERY
+        news = status != self.reported and now - self._pinged_at > _REPORT_EVERY
         if self._pong_due or not (news or silence > (PATIENCE / 3 if self._waiting else KEEPALIVE)):
             return False
-        self._pinged_at, self._pong_due, self._reported = now, True, status
+        self._pinged_at, self._pong_due, self.reported = now, True, status
         self._start_waiting(now)
         return True
 

@@ -7,13 +7,21 @@ from typing import NamedTuple
 
 from edgepacb.codecs.base import Piece
 from edgepacb.codecs.exact import encode_exact
-from edgepacb.errors import InputError, ProtocolError, RejectedError
+from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy, sigma_code
 from edgepacb.protocol import messages as m
 from edgepacb.result import Label
 
 _BATCH_PIECES = 128  # less than a full window, so that both ends can work at once
+
+
+class EncodingError(EdgepacbError):
+    """A frame's encoder raised. The server may be owed a piece of that frame, so the session cannot go on."""
+
+    def __init__(self, seq: int, cause: Exception) -> None:
+        super().__init__(f"its encoder raised {cause!r}")
+        self.seq = seq
 
 
 class Receipt(NamedTuple):
@@ -43,7 +51,10 @@ class _Outgoing:
     exact: bool = False
 
     def next_piece(self) -> m.WirePiece:
-        payload, self.sigma2, self.exact = next(self.pieces)
+        try:
+            payload, self.sigma2, self.exact = next(self.pieces)
+        except Exception as error:
+            raise EncodingError(self.seq, error) from error
         self.code_length += len(payload)
         self.rounds += 1
         return m.WirePiece(payload, sigma_code(self.sigma2), self.exact)
@@ -96,7 +107,10 @@ class SensorEnd:
         assert self.policy is not None
         if self._to_audit:
             frame = self._to_audit.popleft()
-            return m.Audit(frame.seq, b"" if frame.exact else encode_exact(frame.frame, self.policy.spec))
+            try:
+                return m.Audit(frame.seq, b"" if frame.exact else encode_exact(frame.frame, self.policy.spec))
+            except Exception as error:
+                raise EncodingError(frame.seq, error) from error
         refinements: list[m.WirePiece] = []
         openings: list[m.Opening] = []
         first_seq = self._unsent[0].seq if self._unsent else 0

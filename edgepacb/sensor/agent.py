@@ -1,12 +1,11 @@
 """The sensor, for programs that bring their own frames."""
 
-import atexit
 import contextlib
 import itertools
 import logging
 import math
+import os
 import socket
-import sys
 import threading
 import time
 from collections import deque
@@ -19,15 +18,18 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self, TypeAlias
 
-from edgepacb.errors import AgentTimeoutError, FrameDroppedError, FrameError, InputError, RejectedError, UsageError
+from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameDroppedError, FrameError, RejectedError, UsageError
 from edgepacb.frames import FloatScale, Frame, as_frame
 from edgepacb.net.endpoints import DEFAULT_SERVER, Endpoint
-from edgepacb.protocol.messages import MAX_TEXT, MAX_TIME_MS
 from edgepacb.result import Result
 from edgepacb.sensor.connection import Credentials
-from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull
+from edgepacb.sensor.delayed_spool import DelayedSpool
+from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.entry import Entry, Origin, charge, checked_name, checked_time
+from edgepacb.sensor.exiting import at_exit
+from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
 from edgepacb.sensor.sender import Sender
-from edgepacb.sensor.spool import DiskSpool, Entry, Origin, Spool, charge
+from edgepacb.sensor.spool import Spool
 from edgepacb.system.logs import ThrottledLog
 
 logger = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ _Path: TypeAlias = str | PathLike[str] | None
 _READ_AHEAD = 8 << 20  # enough to keep the link busy, for a source that can wait
 _UNREAD_OUTCOMES = 10_000
 _POLL = 0.1
+_SENDER_SECONDS = 0.5  # that closing waits for the sender to end; it may be compiling a kernel
 
 
 @dataclass
@@ -59,10 +62,12 @@ class Agent:
     spool: a folder. A frame is on disk before `submit` returns, and a later agent on that folder sends what is left.
     timeout: seconds that a call waits while no label comes, before an AgentTimeoutError. None waits for ever.
     spool_limit: bytes of frames held; 1 GiB on disk, 64 MiB in memory.
+    spool_after: seconds that a frame waits in memory for its label before it is written. A crash loses those frames.
     when_full: "wait" for room, or "drop" the oldest frame not yet sent.
     name: what a server without keys calls this sensor; the host's name by default.
     bgr: colour frames are in OpenCV's order.
     on_result: called on the agent's own thread with each result, those of an earlier run's spooled frames too.
+        It may call `submit` and `close`, but cannot wait for a label.
     """
 
     _heeds_rejection = True  # a call raises when the server rejects this sensor, and does not wait for a change
@@ -76,6 +81,7 @@ class Agent:
         spool: _Path = None,
         timeout: float | None = 60.0,
         spool_limit: int | None = None,
+        spool_after: float = 0.0,
         when_full: WhenFull = "wait",
         name: str | None = None,
         bgr: bool = False,
@@ -87,27 +93,33 @@ class Agent:
             raise UsageError(f"the timeout is {timeout}; give a positive number of seconds, or None")
         if spool_limit is not None and spool_limit <= 0:
             raise UsageError(f"the spool's limit must be a positive number of bytes, not {spool_limit}")
+        if not 0 <= spool_after < math.inf or (spool_after and spool is None):
+            raise UsageError(f"cannot spool after {spool_after} s; give a number of seconds from 0 up, and a spool")
         key, server_key, spool = (None if path is None else Path(path) for path in (key, server_key, spool))
         keys, endpoint = Credentials.read(key, server_key), Endpoint.parse(server)
         if not endpoint.port:
             raise UsageError(f"{server} names no port; give the address that `edgepacb serve` printed")
-        name = _checked_name(name) or socket.gethostname()
+        name = checked_name(name) or socket.gethostname()
         self._timeout, self._bgr, self._on_result = timeout, bgr, on_result
         self._gathers = spool is not None or when_full == "drop"  # only the spool's limit holds a source back
         self._positions, self._floats = itertools.count(), FloatScale()
-        store = DiskSpool(spool, spool_limit) if spool else Spool(spool_limit)
+        self._pid = os.getpid()
+        store = Spool(spool_limit)
+        if spool:
+            store = DelayedSpool(spool, spool_limit, spool_after) if spool_after else DiskSpool(spool, spool_limit)
         if store.waiting:
             logger.info("%d frames from an earlier run are in the spool, and go first", store.waiting)
         self._queue = FrameQueue(store, when_full, self._hear, self._flush)
         self._lock = self._queue.changed
         self._sender = Sender(self._queue, endpoint, keys, name)
         self._sender.start()
-        atexit.register(self._close_at_exit)
+        self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 
     def submit(
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
     ) -> Future[Result]:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
+        self._check_caller(waits=False)
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()  # an accepted frame cannot be called back
 
@@ -124,6 +136,7 @@ class Agent:
         self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
     ) -> Result:
         """Send one frame and wait for its label."""
+        self._check_caller(waits=True)
         future = self.submit(frame, name=name, captured_at=captured_at)
         self._wait(future.done)
         return future.result()
@@ -135,6 +148,7 @@ class Agent:
         label, the first one's FrameError is raised after the last result.
         `frames` is read on another thread, so that a slow camera does not hold back the last frame's label.
         """
+        self._check_caller(waits=True)
         stream, first_failure, failures = _Stream(), None, ThrottledLog(logger)
         threading.Thread(target=self._read, args=(iter(frames), stream), name="edgepacb-reader", daemon=True).start()
         try:
@@ -153,8 +167,9 @@ class Agent:
     def close(self) -> None:
         """Wait for the labels still owed, while they keep coming within the timeout, and disconnect."""
         try:
-            with contextlib.suppress(AgentTimeoutError, RejectedError):
-                self._drain()
+            if os.getpid() == self._pid and threading.current_thread() is not self._sender:
+                with contextlib.suppress(AgentTimeoutError, RejectedError):
+                    self._drain()
         finally:
             self._abandon()
 
@@ -168,6 +183,12 @@ class Agent:
             self._abandon()
         else:
             self.close()
+
+    def _check_caller(self, *, waits: bool) -> None:
+        if os.getpid() != self._pid:
+            raise EdgepacbError("this agent was made before fork(); make one in each process, each with its own spool")
+        if waits and threading.current_thread() is self._sender:
+            raise EdgepacbError("a callback cannot wait for labels, since its own thread gets them; use another thread")
 
     def _copy(self, frame: object) -> Frame:
         """Cameras reuse their buffers."""
@@ -184,7 +205,7 @@ class Agent:
         origin: Origin | None = None,
     ) -> None:
         spool = self._queue.spool
-        fields = position, _checked_name(name), _checked_time(captured_at), self._floats.pin(frame), names
+        fields = position, checked_name(name), checked_time(captured_at), self._floats.pin(frame), names
         self._wait(lambda: self._queue.put(Entry(spool.next_seq, spool.stream, *fields), origin, tell) or self._ending)
 
     def _pace(self, frame: Frame, ahead: Callable[[], int], *, patient: bool = False) -> None:
@@ -202,6 +223,7 @@ class Agent:
             began = time.monotonic()
             timeout = math.inf if patient or self._timeout is None else self._timeout
             while not ready():
+                self._check_caller(waits=True)
                 if (rejection := self._sender.rejection) and self._heeds_rejection and not patient:
                     raise rejection.with_traceback(None)
                 left = max(began, self._queue.settled_at) + timeout - time.monotonic()
@@ -244,13 +266,15 @@ class Agent:
             stream.ended = True
             self._lock.notify_all()
 
-    def _close_at_exit(self) -> None:
-        self.__exit__(getattr(sys, "last_type", None), None, None)
-
     def _abandon(self) -> None:
-        atexit.unregister(self._close_at_exit)
+        if os.getpid() != self._pid:  # the spool, the locks and the connection are the parent's
+            return
+        self._cancel_exit()
+        self._queue.closed = True
         self._sender.stop()
-        self._queue.close()
+        if threading.current_thread() is not self._sender:  # which closes the queue as it ends
+            self._sender.join(_SENDER_SECONDS)
+            self._queue.close()
 
     # The `agent` command overrides what follows.
 
@@ -265,31 +289,7 @@ class Agent:
             if entry.stream != self._queue.spool.stream:  # an earlier run's, so no caller will learn of it
                 logger.warning("%s", outcome)
         elif self._on_result:
-            try:
-                self._on_result(outcome)
-            except Exception:
-                logger.exception("on_result raised")
+            call_back(self._on_result, outcome)
 
     def _flush(self) -> None:
         """The frames that were heard of are about to leave the spool."""
-
-
-def _checked_name(name: object) -> str | None:
-    if name is None:
-        return None
-    text = str(name).encode(errors="backslashreplace").decode()  # a file's name need not be valid Unicode
-    if len(text) > MAX_TEXT:
-        raise InputError(f"a name may have {MAX_TEXT} characters and this one has {len(text)}; shorten it")
-    return text
-
-
-def _checked_time(captured_at: float | datetime | None) -> float:
-    if captured_at is None:
-        return time.time()
-    try:
-        seconds = captured_at.timestamp() if isinstance(captured_at, datetime) else float(captured_at)
-    except (TypeError, ValueError, OverflowError):
-        seconds = math.nan
-    if not abs(seconds) * 1000 < MAX_TIME_MS:
-        raise InputError(f"captured_at is {captured_at!r}; give Unix seconds, as time.time() does, or a datetime")
-    return seconds

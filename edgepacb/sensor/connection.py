@@ -57,7 +57,7 @@ class Connection:
     """A ZeroMQ socket to the server. Its heartbeats stay off: with a full queue they drop healthy connections."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], server: Endpoint, keys: Credentials | None) -> None:
-        self._connected = self._shaken = False
+        self.reached = self._shaken = False
         self._socket = context.socket(zmq.DEALER)
         self._monitor = self._socket.get_monitor_socket(_EVENTS, f"inproc://link-{secrets.token_hex(8)}")
         options = {
@@ -83,13 +83,9 @@ class Connection:
             self._socket.send(data, zmq.NOBLOCK)
         return len(data)
 
-    def receive(self, seconds: float, doorbell: socket.socket) -> Iterator[m.ServerMessage]:
-        """The messages that have come, after waiting up to `seconds` for one or for the doorbell."""
-        watched: list[tuple[Any, int]] = [
-            (self._socket, zmq.POLLIN),
-            (self._monitor, zmq.POLLIN),
-            (doorbell, zmq.POLLIN),
-        ]
+    def receive(self, seconds: float, *doorbells: socket.socket) -> Iterator[m.ServerMessage]:
+        """The messages that have come, after waiting up to `seconds` for one or for a doorbell."""
+        watched: list[tuple[Any, int]] = [(each, zmq.POLLIN) for each in (self._socket, self._monitor, *doorbells)]
         ready = dict(zmq.zmq_poll(watched, round(1000 * seconds)))
         while True:  # a refusal must be read before the disconnection that follows it
             try:
@@ -109,17 +105,28 @@ class Connection:
 
     def _note(self, event: int) -> None:
         if event == zmq.EVENT_CONNECTED:
-            self._connected = True
+            self.reached = True
         elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             self._shaken = True
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             raise RejectedError("the server does not allow this sensor's key; copy its .pub file to the --allow folder")
         elif self._shaken:
             raise LinkError("the connection was closed")
-        elif self._connected:
+        elif self.reached:
             raise HandshakeError("the connection was closed during the handshake")
         else:
             raise LinkError("nothing answers there; check the address, and that `edgepacb serve` runs")
+
+
+def resolve(server: Endpoint) -> list[Endpoint]:
+    """A host's addresses, IPv4 first. ZeroMQ would look in one family only, and try one address."""
+    try:
+        found = socket.getaddrinfo(*server, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise LinkError(f"nothing answers there, as the name has no address ({error}); check it, and DNS") from None
+    return [
+        Endpoint(str(each[4][0]), server.port) for each in sorted(found, key=lambda each: each[0] != socket.AF_INET)
+    ]
 
 
 def explain_handshakes(server: Endpoint, keys: Credentials | None) -> RejectedError | None:

@@ -5,12 +5,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from edgepacb.errors import EdgepacbError, FrameDroppedError, FrameError, StorageError
 from edgepacb.protocol.sensor import Receipt
 from edgepacb.result import Result
-from edgepacb.sensor.spool import Entry, Origin, Spool, charge
+from edgepacb.sensor.disk_spool import DiskFullError
+from edgepacb.sensor.entry import Entry, Origin, charge
+from edgepacb.sensor.spool import Spool
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import printable
 
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 WhenFull: TypeAlias = Literal["wait", "drop"]
 Outcome: TypeAlias = Result | FrameError
 Tell: TypeAlias = Callable[[Outcome], None]
+_T = TypeVar("_T")
 
 _HELD_BYTES = 16 << 20  # of originals in flight, which may be far larger than the frames that the window is sized for
 _CALLBACK_SECONDS = 10.0  # that `close` waits for a callback to return
@@ -27,7 +30,8 @@ _CALLBACK_SECONDS = 10.0  # that `close` waits for a callback to return
 class FrameQueue:
     """The accepted frames that have no outcome yet, within a limit. Any thread may `put`, and one thread sends.
 
-    The sender calls `rewind` on each new connection, then `take` and `settle`, and is woken by `on_frame`.
+    The sender calls `rewind` on each new connection, then `take` and `settle`, and is woken by `on_frame`. It
+    calls `tick` at least twice a second, and `close` as it ends.
     `hear` gets each frame's outcome in order, and `flush` follows, both before those frames leave the spool.
     """
 
@@ -38,7 +42,7 @@ class FrameQueue:
         self.unsettled = spool.waiting
         self.settled_at = 0.0
         self.dropped = 0
-        self.closed = False
+        self.closed = False  # once this is set, no frame goes in or out
         self.on_frame: Callable[[], None] = lambda: None
         self.changed = threading.Condition()  # guards all of this, the spool too
         self._when_full, self._hear, self._flush = when_full, hear, flush
@@ -47,7 +51,7 @@ class FrameQueue:
         self._held = 0  # their charge
         self._unsent: deque[Entry] = deque()  # those of them that this connection has yet to get
         self._early: dict[int, Receipt | str] = {}  # the answers of those that wait for an older one
-        self._wanted = False
+        self._wanted = self._shut = False
         self._settling = threading.RLock()
         self._drops, self._disk_trouble = ThrottledLog(logger), ThrottledLog(logger)
 
@@ -93,7 +97,10 @@ class FrameQueue:
             self._wanted = not self.spool.waiting
         self._held += sum(charge(entry.frame) for entry in fresh)
         self._taken += fresh
-        self._unsent += fresh
+        self._unsent += (entry for entry in fresh if not entry.damaged)
+        if damaged := {entry.seq: "its copy in the spool is damaged" for entry in fresh if entry.damaged}:
+            self.settle(damaged)
+            self.on_frame()
         entries: list[Entry] = []
         while len(entries) < count and self._unsent and self._unsent[0].stream == stream:
             entries.append(self._unsent.popleft())
@@ -114,25 +121,39 @@ class FrameQueue:
                 self._flush()
                 self._remove(settled, leaving)
 
+    def tick(self) -> None:
+        with self.changed:
+            try:
+                if not self.closed:
+                    self.spool.write_overdue()
+            except StorageError as error:
+                self._disk_trouble.warn(str(error))
+
     def close(self) -> None:
         """After this no callback starts, and the sender cannot reach the spool, even if its thread has yet to end."""
+        self.closed = True
+        quiet = self._settling.acquire(timeout=_CALLBACK_SECONDS)
+        try:
+            self._shut_spool()
+        finally:
+            if quiet:
+                self._settling.release()
+
+    def _shut_spool(self) -> None:
         with self.changed:
-            if self.closed:
+            if self._shut:
                 return
-            self.closed = True
-            self.changed.notify_all()
-        if self._settling.acquire(timeout=_CALLBACK_SECONDS):
-            self._settling.release()
-        with self.changed:
+            self._shut = True
             self.spool.close()
             waiters, self._waiters = self._waiters, {}
+            self.changed.notify_all()
         durable = self.spool.durable
         if self.unsettled:
             fate = "stay in the spool" if durable else "have no label; a spool would keep them"
             logger.warning("%d frames %s", self.unsettled, fate)
         reason = "the agent closed first; " + ("the frame stays in the spool" if durable else "a spool would keep it")
         for position, name, tell in waiters.values():
-            tell(failure(position, name, reason))
+            call_back(tell, failure(position, name, reason))
 
     def _append(self, entry: Entry, origin: Origin | None) -> bool:
         if not self.spool.fits(entry.frame):
@@ -141,7 +162,7 @@ class FrameQueue:
             raise StorageError("the spool is full of frames that got no label; empty its `failed` folder, and restart")
         try:
             self.spool.append(entry, origin)
-        except StorageError as error:
+        except DiskFullError as error:
             if not self.unsettled:
                 raise
             self._disk_trouble.warn(f"{error}. The spool counts as full until frames leave it")
@@ -181,7 +202,7 @@ class FrameQueue:
 
     def _tell(self, entry: Entry, outcome: Outcome) -> None:
         if waiter := self._waiters.pop(entry.seq, None):
-            waiter[-1](outcome)
+            call_back(waiter[-1], outcome)
 
     def _remove(self, settled: int, leaving: list[Entry]) -> None:
         with self.changed:
@@ -192,6 +213,16 @@ class FrameQueue:
             except StorageError as error:
                 self._disk_trouble.warn(str(error))
             self.changed.notify_all()
+
+
+def call_back(callback: Callable[[_T], object], outcome: _T) -> None:
+    """Run a user's function on the sending thread, which must outlive whatever it raises."""
+    try:
+        callback(outcome)
+    except SystemExit:
+        logger.exception("sys.exit in a callback cannot end the program; set an Event that the main thread waits for")
+    except Exception:
+        logger.exception("on_result raised")
 
 
 def failure(position: int, name: str | None, reason: str) -> FrameError:

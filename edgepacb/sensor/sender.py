@@ -16,8 +16,8 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.liveness import PATIENCE, Liveness, SilenceError
-from edgepacb.protocol.sensor import Receipt, SensorEnd
-from edgepacb.sensor.connection import Connection, Credentials, HandshakeError, LinkError, explain_handshakes
+from edgepacb.protocol.sensor import EncodingError, Receipt, SensorEnd
+from edgepacb.sensor.connection import Connection, Credentials, HandshakeError, LinkError, explain_handshakes, resolve
 from edgepacb.sensor.queue import FrameQueue
 from edgepacb.text import printable
 
@@ -27,6 +27,7 @@ _FIRST_BACKOFF, _LAST_BACKOFF = 0.1, 30.0
 _STEADY_SECONDS = 10.0  # a session that lasts this long starts the backoff afresh
 _MOST_PATIENCE = 240.0
 _TICK = 0.5
+_LAST_REPORT_SECONDS = 0.25
 _HANDSHAKES_BEFORE_BLAME = 3
 # While answers are owed, new frames wait this long for company: a message costs more than a digit does.
 _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
@@ -47,25 +48,25 @@ class Sender(threading.Thread):
         self._opened_at = 0.0
         self._backoff, self._patience = _FIRST_BACKOFF, PATIENCE
         self._failed_handshakes = 0
+        self._unreached = 0  # connections that no one took; each moves on to the host's next address
+        self._suspects: set[int] = set()  # frames whose encoder has raised once, perhaps for want of memory
         self._doorbell, self._bell_push = socket.socketpair()  # readable once the loop should look again
         self._doorbell.setblocking(False)
         self._bell_push.setblocking(False)
         queue.on_frame = self._ring
 
     def stop(self) -> None:
-        """The thread may be compiling a kernel, so it gets only a moment to end."""
         self._stopping.set()
         self._ring()
-        if threading.current_thread() is not self:
-            self.join(_TICK)
 
     def run(self) -> None:
-        with zmq.Context() as context, self._doorbell, self._bell_push:
+        with zmq.Context() as context, closing(self._queue), self._doorbell, self._bell_push:
             while not self._stopping.is_set():
                 began = time.monotonic()
                 try:
-                    with closing(Connection(context, self._server, self._keys)) as link:
-                        self._converse(link)
+                    self._connect(context)
+                except EncodingError as error:
+                    self._blame(error)
                 except Exception as error:  # whatever it was, the frames are still there, and deserve another try
                     if isinstance(error, SilenceError) and self.connected and self._queue.unsettled:
                         self._patience = min(2 * self._patience, _MOST_PATIENCE)  # the model may be that slow
@@ -77,6 +78,14 @@ class Sender(threading.Thread):
     def _ring(self) -> None:
         with suppress(OSError):
             self._bell_push.send(b"!")
+
+    def _connect(self, context: zmq.Context[zmq.Socket[bytes]]) -> None:
+        addresses = resolve(self._server)
+        with closing(Connection(context, addresses[self._unreached % len(addresses)], self._keys)) as link:
+            try:
+                self._converse(link)
+            finally:
+                self._unreached += not link.reached
 
     def _converse(self, link: Connection) -> None:
         self._queue.rewind()
@@ -101,12 +110,27 @@ class Sender(threading.Thread):
                 liveness.sent(link.send(end.outgoing()), time.monotonic())
             if end.has_outgoing:
                 wait = 0.0
-            self.on_turn()
+            self._turn()
             now = time.monotonic()
             liveness.excuse(now - listened_at, now)
             status = m.Ping(self._queue.waiting, self._queue.dropped)
             if liveness.wants_ping(now, end.owed, status):
                 link.send(status)
+        self._report_last(link, liveness)
+
+    def _turn(self) -> None:
+        self._queue.tick()
+        self.on_turn()
+
+    def _report_last(self, link: Connection, liveness: Liveness) -> None:
+        """Leave the server a true count of what stays in the spool, and give it a moment to say that it has it."""
+        status = m.Ping(self._queue.unsettled if self._queue.spool.durable else 0, self._queue.dropped)
+        if self.connected and status != liveness.reported:
+            link.send(status)
+            until = time.monotonic() + _LAST_REPORT_SECONDS
+            while (left := until - time.monotonic()) > 0:
+                if any(isinstance(message, m.Notice) for message in link.receive(left)):
+                    return
 
     def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
         end = SensorEnd(self._queue.next_stream, self._sensor_name, self._policy)
@@ -145,12 +169,19 @@ class Sender(threading.Thread):
                 end.open(entry.seq, fit(entry.frame, end.policy.spec, entry.names), entry.captured_at, entry.name)
             except InputError as error:
                 self._settle({entry.seq: str(error)})
+            except Exception as error:
+                raise EncodingError(entry.seq, error) from error
         return 0.0 if entries and end.room else _TICK
 
     def _settle(self, answers: dict[int, Receipt | str]) -> None:
         if answers:
             self._backoff, self._patience = _FIRST_BACKOFF, PATIENCE
             self._queue.settle(answers)
+
+    def _blame(self, error: EncodingError) -> None:
+        self._suspects ^= {error.seq}
+        if error.seq not in self._suspects:
+            self._settle({error.seq: str(error)})
 
     def _report(self, error: Exception) -> None:
         if isinstance(error, HandshakeError):
@@ -178,4 +209,4 @@ class Sender(threading.Thread):
         until = time.monotonic() + self._backoff * random.uniform(0.5, 1.0)
         self._backoff = min(1.5 * self._backoff, _LAST_BACKOFF)
         while (left := until - time.monotonic()) > 0 and not self._stopping.wait(min(left, _TICK)):
-            self.on_turn()
+            self._turn()

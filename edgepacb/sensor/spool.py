@@ -1,58 +1,16 @@
-"""Where accepted frames wait for their labels: in memory, or on disk. Neither class locks; the queue does."""
+"""The spool, where accepted frames wait for their labels. No spool locks; the queue does."""
 
 import math
 import secrets
 from collections import deque
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple, TypeAlias
 
-import msgpack
-import numpy as np
-
-from edgepacb.errors import StorageError
 from edgepacb.frames import Frame
 from edgepacb.protocol.messages import STREAM_ID_BYTES
-from edgepacb.storage.archive import Archive
-from edgepacb.storage.database import Database, Schema
-
-Origin: TypeAlias = tuple[str, int]  # a version of a file, and a position in it
+from edgepacb.sensor.entry import Entry, Origin, charge
 
 DISK_LIMIT = 1 << 30
 MEMORY_LIMIT = 64 << 20
-ENTRY_OVERHEAD = 2048  # bytes that a frame is charged beside its samples, so that tiny frames are limited too
-MAX_BOOKMARKS = 1_000_000
-
-_SCHEMA = Schema(
-    "spool",
-    b"epSP",
-    version=1,
-    tables="""
-    CREATE TABLE frames (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, stream BLOB NOT NULL, position INTEGER NOT NULL, name TEXT,
-        captured_at REAL NOT NULL, layout BLOB NOT NULL, samples BLOB NOT NULL
-    );
-    CREATE TABLE bookmarks (file BLOB NOT NULL UNIQUE, position INTEGER NOT NULL)
-    """,
-    exclusive=True,
-    reserve=2 << 20,
-)
-
-
-class Entry(NamedTuple):
-    """An accepted frame, as it was given."""
-
-    seq: int
-    stream: bytes
-    position: int
-    name: str | None
-    captured_at: float
-    frame: Frame
-    names: tuple[str, ...]  # of the columns along its last axis, if it comes from a table
-
-
-def charge(frame: Frame) -> int:
-    return frame.nbytes + ENTRY_OVERHEAD
 
 
 class Spool:
@@ -113,6 +71,9 @@ class Spool:
         """Whether this or an earlier run accepted the frame at `origin`."""
         return False
 
+    def write_overdue(self) -> None:
+        """Called often, for a spool that puts off its writing."""
+
     def close(self) -> None:
         self._entries.clear()
 
@@ -129,78 +90,3 @@ class Spool:
 
     def _delete(self, seqs: list[int]) -> None:
         """What was taken is held by its taker alone."""
-
-
-class DiskSpool(Spool):
-    """A spool in SQLite. A frame and its source's bookmark share a transaction, so a restart skips just those taken."""
-
-    durable = True
-
-    def __init__(self, folder: Path, limit: int | None = None) -> None:
-        super().__init__(limit)
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise StorageError(f"cannot make the spool {folder}: {error.strerror}. Choose a writable folder") from None
-        self._database = Database(folder / "spool.db", _SCHEMA)
-        self._failed = Archive(folder / "failed", self.limit, rotate=False)
-        self._taken_seq = -1
-        self._undeleted: list[int] = []
-        self._open = True
-        with self._database.transaction() as sql:
-            self.waiting, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
-            (self.next_seq,) = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()
-        self.size = int(samples) + ENTRY_OVERHEAD * self.waiting
-
-    def remove(self, entries: Sequence[Entry]) -> None:
-        """What cannot be deleted now goes with the next removal, or is sent again by the next run."""
-        self.size -= sum(charge(entry.frame) for entry in entries)
-        self._undeleted += [entry.seq for entry in entries]
-        if self._open:
-            self._delete(self._undeleted)
-            self._undeleted.clear()
-
-    def set_aside(self, entry: Entry) -> None:
-        self._failed.add(entry.stream, entry.seq, entry.frame)
-
-    def has_taken(self, origin: Origin) -> bool:
-        with self._database.transaction() as sql:
-            query = "SELECT 1 FROM bookmarks WHERE file = ? AND position >= ?"
-            return sql.execute(query, _bookmark(origin)).fetchone() is not None
-
-    def close(self) -> None:
-        self._open = False
-        self._database.close()
-
-    def _write(self, entry: Entry, origin: Origin | None) -> None:
-        if not self._database.in_place:
-            raise StorageError(f"the spool {self._database.path} was deleted or moved; restart the agent")
-        *fields, frame, names = entry
-        layout = msgpack.packb([frame.dtype.str, frame.shape, names])
-        with self._database.transaction() as sql:
-            sql.execute("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?)", (*fields, layout, frame.data))
-            if origin is not None:
-                newest = sql.execute("REPLACE INTO bookmarks VALUES (?, ?)", _bookmark(origin)).lastrowid or 0
-                sql.execute("DELETE FROM bookmarks WHERE rowid <= ?", (newest - MAX_BOOKMARKS,))
-
-    def _waiting_entries(self) -> Iterator[Entry]:
-        seq = self._taken_seq
-        while True:
-            with self._database.transaction() as sql:
-                row = sql.execute("SELECT * FROM frames WHERE seq > ? ORDER BY seq LIMIT 1", (seq,)).fetchone()
-            if row is None:
-                return
-            seq, *fields, layout, samples = row
-            dtype, shape, names = msgpack.unpackb(layout, use_list=False)
-            yield Entry._make((seq, *fields, np.frombuffer(samples, dtype).reshape(shape).copy(), names))
-
-    def _pass(self, entries: list[Entry]) -> None:
-        self._taken_seq = entries[-1].seq
-
-    def _delete(self, seqs: list[int]) -> None:
-        with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM frames WHERE seq = ?", [(seq,) for seq in seqs])
-
-
-def _bookmark(origin: Origin) -> tuple[bytes, int]:
-    return origin[0].encode(errors="surrogatepass"), origin[1]  # a path need not be valid Unicode

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from edgepacb import Agent
-from edgepacb.sensor.spool import DiskSpool
+from edgepacb.sensor.disk_spool import DiskSpool
 from tests import toy
 from tests.live import serving
 from tests.processes import free_port

@@ -6,8 +6,10 @@ import pytest
 
 from edgepacb import Agent, AgentTimeoutError, FrameError
 from edgepacb.errors import StorageError
+from edgepacb.sensor.delayed_spool import DelayedSpool
+from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.entry import Entry, charge
 from edgepacb.sensor.queue import FrameQueue
-from edgepacb.sensor.spool import DiskSpool, Entry, charge
 from edgepacb.storage.archive import Archive
 from tests.processes import free_port
 
@@ -101,3 +103,19 @@ def test_an_archive_keeps_its_limit_across_runs_and_deletes_only_its_own(tmp_pat
     assert np.array_equal(np.load(next(tmp_path.glob("*-3.npy"))), [FRAME])
     with pytest.raises(StorageError, match="limit"):
         Archive(tmp_path, 8192, rotate=False).add(bytes(8), 4, FRAME)
+
+
+def test_a_delayed_spool_gives_each_frame_once_wherever_it_is_when_written(tmp_path):
+    with closing(DelayedSpool(tmp_path, None, 60)) as spool:
+        for position in range(3):
+            spool.append(entry(spool, FRAME), ("file", position))
+        labelled, in_flight = spool.take(2)
+        spool.remove([labelled])
+        spool._write_all()
+        spool.append(entry(spool, FRAME), ("file", 3))
+        assert [each.seq for each in spool.take(9)] == [2, 3]
+        assert [spool.has_taken(("file", position)) for position in (3, 4)] == [True, False]
+        spool.remove([in_flight])
+    with closing(DiskSpool(tmp_path)) as spool:
+        assert [each.seq for each in spool.take(9)] == [2, 3]
+        assert [spool.has_taken(("file", position)) for position in (3, 4)] == [True, False]
