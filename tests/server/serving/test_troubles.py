@@ -65,6 +65,14 @@ def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bu
         assert get(live, "/health")[0] == 200
 
 
+def test_a_model_that_changes_under_the_server_fails_the_health_check(toy_bundle, monkeypatch):
+    with serving(toy_bundle) as live:
+        with monkeypatch.context() as changed:
+            changed.setattr(toy, "_BRIGHT", 0)
+            eventually(lambda: get(live, "/health")[0] == 503, 10)
+        eventually(lambda: get(live, "/health")[0] == 200)
+
+
 def test_a_stalled_loop_fails_the_health_check_until_it_turns_again(toy_bundle, monkeypatch):
     with serving(toy_bundle) as live:
         classifier, release = live.server.guarantee.bundle.classifier, threading.Event()
