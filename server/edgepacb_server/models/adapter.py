@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,20 @@ from numpy.typing import NDArray
 from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.base import Model, Scores
-from edgepacb_server.models.options import ModelOptions, Traits
+from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Head, Model, Scores
+from edgepacb_server.models.decoding import decode, fingerprints, likely_units
+from edgepacb_server.models.heads import Hints, Outputs, head_of, recognise
+from edgepacb_server.models.options import HEADS, ModelOptions
 from edgepacb_server.models.preprocessing import Preprocessor
+from edgepacb_server.models.returns import as_array
+from edgepacb_server.models.traits import Traits
 
 # A network's activations are many times its input, so both limits are modest.
 _MOST_FRAMES = 256
 _MOST_SAMPLES = 1 << 20
 _LOG_OF_ZERO = math.log(math.ulp(0.0))
-_SCORE_NAMES = ("logits", "probabilities", "predict_proba", "scores")
+_FOR_ROWS = "If it takes one frame at a time, give --model-batch 1"
+_FOR_MAPS = f"If it is a detector, give --head one of {', '.join(HEADS)}"
 
 
 class Adapter(Model):
@@ -32,35 +38,80 @@ class Adapter(Model):
         self.options = options
         self.traits = traits
         self._columns: int | None = None
+        self._may_detect = False  # whether its next answer is to show if it is a detector
+        if traits.head:
+            self.output = "probabilities"
 
     def _preprocessor_for(self, shape: tuple[int, ...] | None) -> Preprocessor:
         return self._preprocessor
 
     @abstractmethod
     def _run(self, tensor: NDArray[Any]) -> object:
-        """The model's answer to one prepared input. It may raise anything."""
+        """The model's answer to one prepared input. A detector's is a dictionary of outputs. It may raise anything."""
 
     @property
     def digest(self) -> str | None:
         return None
+
+    @property
+    def head(self) -> Head | None:
+        return head_of(self.traits.head) if self.traits.head else None
 
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
         return self._preprocessor_for(self.options.shape or (sample.shape if sample else None)).spec_for(sample)
 
     def scores(self, frames: Frame) -> Scores:
         if not len(frames):
-            return np.empty((0, self._columns or len(self.classes or ())))
+            return np.empty((0, FINGERPRINT_WIDTH if self.head else self._columns or len(self.classes or ())))
         parts = [
-            self._finite(self._table(answer, rows)[:count]) for answer, rows, count in self._answers(frames, self._run)
+            fingerprints(self._decoded(answer, rows, 0.0)[:count])
+            if self.traits.head
+            else self._finite(self._table(answer, rows)[:count])
+            for answer, rows, count in self._answers(frames, self._run)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def candidates(self, frames: Frame, floor: float) -> list[Candidates]:
+        if frames.ndim < 3:
+            raise ModelError(f"boxes lie in images, and {self.name} was given rows of samples; give --shape H,W[,C]")
+        found: list[Candidates] = []
+        for answer, rows, count in self._answers(frames, self._run) if len(frames) else ():
+            found += self._decoded(answer, rows, max(floor, 0.0))[:count]
+        if found and self.traits.head:
+            size = np.array(frames.shape[2:0:-1] * 2, np.float32)  # width, height, width, height
+            if self.traits.head.box_units != "shares":
+                size /= self._preprocessor.size_for(frames.shape[1:3])[::-1] * 2
+            found = [each._replace(boxes=each.boxes * size) for each in found]
+        return found
+
+    def _recognise(self, outputs: Outputs) -> None:
+        """For a model that declares no outputs, from those of its first answer."""
+        if head := recognise(self.name, outputs, self.options, Hints()):
+            self.traits, self.output = replace(self.traits, head=head), "probabilities"
+        self._may_detect = False
+
+    def _decoded(self, answer: Any, rows: int, floor: float) -> list[Candidates]:
+        """In the model's units. The first boxes that it gives settle those, unless the user has."""
+        if (head := self.traits.head) is None:
+            raise ModelError(f"{self.name} gives no boxes; give a detector, or choose another --task")
+        try:
+            found = decode(head, answer, rows, floor)
+        except (ValueError, TypeError, IndexError) as error:
+            raise ModelError(
+                f"the answer of {self.name} does not fit the head {head.name}: {error}. "
+                "Give another --head, or wrap it in a function that gives each frame's boxes, scores and classes"
+            ) from None
+        if head.box_units is None and (units := likely_units(found)):
+            self.traits = replace(self.traits, head=replace(head, box_units=units))
+        return found
 
     def _packed_settings(self) -> dict[str, Any]:
         traits = self.traits.pack()
         return {"options": self.options.pack()} | ({"traits": traits} if traits else {})
 
     def _most_frames(self, frame: Frame) -> int:
-        return self.options.model_batch or max(1, min(_MOST_FRAMES, _MOST_SAMPLES // frame.size))
+        samples = max(frame.size, math.prod(self.traits.edges))
+        return self.options.model_batch or max(1, min(_MOST_FRAMES, _MOST_SAMPLES // samples))
 
     def _answers(self, frames: Frame, run: Callable[[NDArray[Any]], object]) -> Iterator[tuple[Any, int, int]]:
         """For each batch: what `run` gave, the batch's size, and how many of its frames are not padding."""
@@ -74,7 +125,8 @@ class Adapter(Model):
                 batch = batch[np.minimum(np.arange(layout.batch), count - 1)]
             try:
                 tensor = preprocessor.tensor(batch)
-                answer = _as_array(run(tensor if "n" in layout.axes else tensor[0]))
+                answer = run(tensor if "n" in layout.axes else tensor[0])
+                answer = answer if self.traits.head else as_array(answer)
             except ModelError:
                 raise
             except (Exception, SystemExit) as error:
@@ -89,15 +141,16 @@ class Adapter(Model):
             answer = answer.reshape(1, -1)
         if answer.shape[:1] != (rows,) or answer.size == 0 or sum(size > 1 for size in answer.shape[1:]) > 1:
             raise ModelError(
-                f"{self.name} gave an array of shape {answer.shape} for a batch of {rows}; it must be a classifier "
-                "that gives one row of scores a frame. If it takes one frame at a time, give --model-batch 1"
+                f"{self.name} gave an array of shape {answer.shape} for a batch of {rows}; "
+                f"it must give one row of scores a frame. {_FOR_MAPS if answer.ndim > 2 else _FOR_ROWS}"
             )
         table = answer.reshape(rows, -1)
         columns = table.shape[1]
-        if columns == 1 and table.dtype.kind in "iu":
+        if columns == 1 and table.dtype.kind in "iu" and not self.traits.values:
             raise ModelError(
                 f"{self.name} gave one whole number a frame, which looks like a label; it must give scores, "
-                "such as logits or probabilities. If it has an output for them, name that with --model-output"
+                "such as logits or probabilities. If it has an output for them, name that with --model-output. "
+                "If the number is a count or a measurement, give --task value"
             )
         if self.classes and max(columns, 2) != len(self.classes):
             raise ModelError(f"{self.name} gave {columns} scores for its {len(self.classes)} classes; give one a class")
@@ -120,28 +173,7 @@ class Adapter(Model):
         return np.where(impossible, min(_LOG_OF_ZERO, scores[~impossible].min()), scores)
 
 
-def choose_output(name: str, outputs: dict[str, bool], wanted: str | None) -> str:
-    """The output with the scores. `outputs` says of each whether it holds real numbers."""
-    if wanted is not None and wanted not in outputs:
-        raise ModelError(f"{name} has no output {wanted!r}; give --model-output one of {', '.join(outputs)}")
-    real = [output for output, is_real in outputs.items() if is_real] or list(outputs)
-    likely = [wanted] if wanted else [output for output in real if output.lower() in _SCORE_NAMES] or real
-    if len(likely) != 1:
-        raise ModelError(f"{name} has the outputs {', '.join(outputs)}; name the one with the scores in --model-output")
-    return likely[0]
-
-
 def describe(error: BaseException) -> str:
     """Someone else's exception, in one line."""
     text = " ".join(str(error).split())
     return text if isinstance(error, EdgepacbError) else f"{type(error).__name__}: {text[:600]}".removesuffix(": ")
-
-
-def _as_array(answer: Any) -> NDArray[Any]:
-    if isinstance(answer, list | tuple) and answer and hasattr(answer[0], "detach"):
-        return np.array([_as_array(row) for row in answer])
-    if hasattr(answer, "detach"):  # a PyTorch tensor: perhaps on a GPU, with gradients, or of a type that numpy lacks
-        answer = answer.detach().cpu()
-        answer = answer.double() if answer.is_floating_point() else answer
-        return np.asarray(answer.numpy())
-    return np.asarray(answer)

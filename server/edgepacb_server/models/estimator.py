@@ -15,9 +15,10 @@ from edgepacb.frames import Frame
 from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Scores
-from edgepacb_server.models.options import ModelOptions, Traits
+from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.preprocessing import PREPROCESSING_OPTIONS, Preprocessor
 from edgepacb_server.models.python import PythonModel
+from edgepacb_server.models.traits import Traits
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def cuts_margins(estimator: object) -> bool:
 
 
 class EstimatorModel(PythonModel):
-    """A fitted scikit-learn classifier. It gets float64 samples, in the frames' own units unless options scale them."""
+    """A fitted scikit-learn estimator. It gets float64 samples, in the frames' own units unless options scale them."""
 
     def __init__(self, estimator: Any, reference: str | None, options: ModelOptions, traits: Traits) -> None:
         options.allow_only((*PREPROCESSING_OPTIONS, "model_batch"), "a scikit-learn estimator")
@@ -77,8 +78,12 @@ class EstimatorModel(PythonModel):
                 self.name,
             )
             self._method = self._hard_scores
+        elif traits.values:
+            self._method = estimator.predict
         else:
-            raise ModelError(f"{self.name} has no classes_; give a classifier, and fit it first")
+            raise ModelError(
+                f"{self.name} has no classes_; give a classifier, and fit it first. For a regressor, give --task value"
+            )
 
     def scores(self, frames: Frame) -> Scores:
         """An estimator that does not count its features is tried with whole frames, and then with flat ones."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Model
 from edgepacb_server.models.estimator import EstimatorModel, cuts_margins, is_estimator
-from edgepacb_server.models.options import ModelOptions, Traits
+from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.preprocessing import Preprocessor
 from edgepacb_server.models.python import CallableModel, import_object
 from edgepacb_server.models.remote import RemoteModel
+from edgepacb_server.models.traits import Traits
 
 _NO_OPTIONS = ModelOptions()
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -33,19 +35,23 @@ _ADVICE = {
 }
 
 
-def load_model(model: object, options: ModelOptions = _NO_OPTIONS, *, sample: FrameSpec | None = None) -> Model:
+def load_model(
+    model: object, options: ModelOptions = _NO_OPTIONS, *, sample: FrameSpec | None = None, values: bool = False
+) -> Model:
     """From a path, `package.module:name`, a URL, or an estimator or function itself.
 
-    `sample` tells a MinCq or GaussianProcess object what its frames are, since it knows only their size.
+    `sample` tells a MinCq or GaussianProcess object what its frames are, since it knows only their size. `values` says
+    that the model gives measurements, so that a whole number is no label and a regressor is welcome.
     """
+    traits = Traits(values=values)
     if not isinstance(model, str | os.PathLike):
-        return _load_object(model, None, options, sample)
+        return _load_object(model, None, options, traits, sample)
     text = os.fsdecode(model)
     if "://" in text:
-        return RemoteModel.connect(text, options)
+        return RemoteModel.connect(text, options, traits)
     if _REFERENCE.fullmatch(text) and ".py:" not in text and not Path(text).exists():
-        return _load_object(import_object(text), text, options, sample)
-    return _load_file(Path(text).expanduser(), options)
+        return _load_object(import_object(text), text, options, traits, sample)
+    return _load_file(Path(text).expanduser(), options, traits)
 
 
 def unpack_model(packed: dict[str, Any]) -> Model:
@@ -53,9 +59,10 @@ def unpack_model(packed: dict[str, Any]) -> Model:
     traits = Traits.unpack(packed.get("traits", {}))
     match packed:
         case {"type": "onnx", "name": str(name), "content": bytes(content), "options": dict(options)}:
-            from edgepacb_server.models.onnx import OnnxModel
+            from edgepacb_server.models.onnx import OnnxModel, OnnxSession
 
-            return OnnxModel(content, name, ModelOptions.unpack(options), traits)
+            session = OnnxSession(content, name, exact_int8=traits.exact_int8)
+            return OnnxModel(session, ModelOptions.unpack(options), traits)
         case {"type": "python", "reference": str(reference), "options": dict(options)}:
             return _wrap(import_object(reference), reference, ModelOptions.unpack(options), traits, None)
         case {"type": "remote", "url": str(url), "signature": list(signature), "options": dict(options)}:
@@ -67,7 +74,7 @@ def unpack_model(packed: dict[str, Any]) -> Model:
     raise ModelError("the bundle holds a kind of model that this version does not know; upgrade edgepacb")
 
 
-def _load_file(path: Path, options: ModelOptions) -> Model:
+def _load_file(path: Path, options: ModelOptions, traits: Traits) -> Model:
     suffix = path.suffix.lower().partition(":")[0]
     head = b""
     if path.is_file():
@@ -88,13 +95,15 @@ def _load_file(path: Path, options: ModelOptions) -> Model:
         raise ModelError(f"the model {path} {state}; give {_KINDS}")
     if suffix != ".onnx" and not head.startswith(b"\x08"):  # an ONNX file opens with the tag of its version
         raise ModelError(f"{path} is no model that edgepacb knows; give {_KINDS}")
-    from edgepacb_server.models.onnx import OnnxModel
+    from edgepacb_server.models.onnx_file import load_onnx
 
-    return OnnxModel.load(path, options)
+    return load_onnx(path, options, traits)
 
 
-def _load_object(target: object, reference: str | None, options: ModelOptions, sample: FrameSpec | None) -> Model:
-    return _wrap(target, reference, options, Traits(shifted_margins=cuts_margins(target)), sample)
+def _load_object(
+    target: object, reference: str | None, options: ModelOptions, traits: Traits, sample: FrameSpec | None
+) -> Model:
+    return _wrap(target, reference, options, replace(traits, shifted_margins=cuts_margins(target)), sample)
 
 
 def _wrap(

@@ -87,6 +87,14 @@ def listed_names(names: object) -> tuple[str, ...] | None:
     return tuple(map(str, names)) if isinstance(names, list | tuple) and names and None not in names else None
 
 
+def image_size(imgsz: object) -> tuple[int, int] | None:
+    """Height and width, from Ultralytics' metadata."""
+    match [imgsz, imgsz] if isinstance(imgsz, int) else imgsz:
+        case [int(height), int(width)] if min(height, width) > 0:
+            return height, width
+    return None
+
+
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text)

@@ -12,6 +12,10 @@ from edgepacb.frames import DTYPES
 # n: batch, h and w: height and width, t: time, c: channels, f: the whole frame, flattened
 LAYOUTS = ("nchw", "nhwc", "nhw", "ntc", "nct", "nf", "chw", "hwc", "hw", "tc", "ct", "f")
 INPUT_TYPES = ("float32", "float64", "float16", "uint8", "int8", "uint16", "int16", "int32", "int64")
+HEADS = ("yolo", "yolov5", "end-to-end", "boxes", "detr", "detr-sigmoid")
+BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
+BOX_UNITS = ("pixels", "shares")
+HEAD_OPTIONS = ("head", "box_format", "box_units")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,9 @@ class ModelOptions:
     model_output: str | None = None
     model_batch: int | None = None
     model_timeout: float | None = None
+    head: str | None = None
+    box_format: str | None = None
+    box_units: str | None = None
 
     def __post_init__(self) -> None:
         for name, convert in _CONVERTERS.items():
@@ -54,24 +61,6 @@ class ModelOptions:
         return cls(**packed)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Traits:
-    """What was settled about a model when it was first loaded, and is no option.
-
-    A bundle keeps them and nothing is settled anew when it opens, so its model runs as it did when it was certified.
-    """
-
-    exact_int8: bool = False  # onnxruntime must not let 8-bit products saturate
-    shifted_margins: bool = False  # an estimator's margins are measured from its own threshold
-
-    def pack(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value}
-
-    @classmethod
-    def unpack(cls, packed: dict[str, Any]) -> Self:
-        return cls(**packed)
-
-
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model", "needed only where the model itself does not say").add_argument
     add("--shape", metavar="H,W[,C]", help="shape of a frame, channels last; for windows, SAMPLES[,CHANNELS]")
@@ -89,6 +78,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model-output", metavar="NAME", help="the output that holds the scores, where there are several")
     add("--model-batch", metavar="N", help="the most frames to give the model in one call")
     add("--model-timeout", metavar="SECONDS", help="how long to wait for a remote model's answer (default: 30)")
+    add("--head", metavar="NAME", help=f"a detector's kind of output: {', '.join(HEADS)}")
+    add("--box-format", metavar="FORMAT", help=f"the four numbers of a detector's box: {', '.join(BOX_FORMATS)}")
+    add("--box-units", metavar="UNITS", help="whether a detector's boxes are in pixels, or in shares of the frame")
 
 
 def model_options(args: argparse.Namespace) -> ModelOptions:
@@ -145,4 +137,7 @@ _CONVERTERS: dict[str, Callable[[Any], object]] = {
     "input_type": lambda value: _choice(value, INPUT_TYPES),
     "model_batch": lambda value: _counts(value, 1)[0],
     "model_timeout": lambda value: _positives(value, 1)[0],
+    "head": lambda value: _choice(value, HEADS),
+    "box_format": lambda value: _choice(value, BOX_FORMATS),
+    "box_units": lambda value: _choice(value, BOX_UNITS),
 }

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import DTYPES, Frame, FrameSpec, Kind
+from edgepacb.frames.pixels import resize
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.layouts import Dims, InputLayout, InputShape, Shape
 from edgepacb_server.models.options import ModelOptions
@@ -24,7 +25,8 @@ class Preprocessor:
     """The conversion of frames for one input of a model. They keep their own type if `input_type` is None.
 
     With `unit_range`, 8-bit frames become floats in [0, 1], as networks expect. `size` is the height and width that
-    an image gets where the input leaves them free.
+    an image gets where the input leaves them free. With `edges`, an image is resized here, so that it can travel at a
+    smaller size than the model's.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Preprocessor:
         *,
         unit_range: bool,
         size: Shape | None = None,
+        edges: Shape = (),
     ) -> None:
         self._shape = InputShape(dims, options.layout, size)
         self.layout_for: Callable[[Shape], InputLayout] = cache(self._shape.layout_for)
@@ -44,19 +47,35 @@ class Preprocessor:
         self._unit_range = unit_range and self._type.kind == "f"
         self._rescaled = bool(options.input_divisor or options.input_mean or options.input_std)
         self._working_type = np.dtype("float32" if input_type in ("float16", "float32") else "float64")
+        self._edges = edges
         self._warned = False
 
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
         shape, kind = self._shape.frame_for(sample, self._options.shape)
         if sample and len(sample.shape) == 1 and kind == "image":  # a table holds pixels in whatever type it likes
             sample = None
+        if self._edges:
+            shape = (*min(shape[:2], self.size_for(shape[:2])), *shape[2:])
         spec = FrameSpec(shape, self._frame_type(sample, kind), kind)
         self._check(spec)
         return replace(spec, scales=sample.scales) if sample and sample.channels == spec.channels else spec
 
+    def size_for(self, size: Shape) -> Shape:
+        """The height and width at which an image reaches the model, rounded as Hugging Face's processors do."""
+        if not self._edges:
+            return size
+        (shortest, longest), (short, long) = self._edges, sorted(size)
+        wanted = min(shortest, longest * short / long)
+        if round(wanted) == short:
+            return size
+        sides = (max(1, round(wanted)), int(wanted * long / short))
+        return sides if size[0] <= size[1] else sides[::-1]
+
     def tensor(self, frames: Frame) -> NDArray[Any]:
         """A new, C-ordered array. Its first axis is the batch, even where the model's input has none."""
         layout = self.layout_for(frames.shape[1:])
+        if self._edges:
+            frames = np.array([resize(frame, *self.size_for(frame.shape[:2])) for frame in frames])
         if self._options.input_bgr:
             frames = frames[..., ::-1]
         divisor = self._options.input_divisor or (255 if self._unit_range and frames.dtype == np.uint8 else 1)

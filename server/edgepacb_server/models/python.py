@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, describe
-from edgepacb_server.models.options import ModelOptions, Traits
+from edgepacb_server.models.options import HEAD_OPTIONS, ModelOptions
 from edgepacb_server.models.preprocessing import Preprocessor
+from edgepacb_server.models.returns import by_frame, named_outputs
+from edgepacb_server.models.signature import TensorInfo
+from edgepacb_server.models.traits import Traits
 
 
 def import_object(reference: str) -> object:
@@ -55,14 +58,26 @@ class PythonModel(Adapter):
 
 
 class CallableModel(PythonModel):
-    """A function from a batch of frames, in their own shape and type, to a row of scores for each."""
+    """A function from a batch of frames, in their own shape and type, to a row of scores or some boxes for each."""
 
     def __init__(self, function: Any, reference: str | None, options: ModelOptions, traits: Traits) -> None:
-        options.allow_only(("shape", "dtype", "model_batch"), "a function, which prepares its own input")
+        options.allow_only(("shape", "dtype", "model_batch", *HEAD_OPTIONS), "a function, which prepares its own input")
         super().__init__(function, reference, options, traits)
         self._preprocessor = Preprocessor(None, None, options, unit_range=False)
+        self._may_detect = not (traits.head or traits.values)
 
     def _run(self, tensor: NDArray[Any]) -> object:
+        answer = self._call(tensor)
+        if not (self._may_detect or self.traits.head):
+            return answer
+        outputs = named_outputs(answer) or ({"output": answer} if self.options.head else {})
+        if self._may_detect:
+            self._recognise({name: _described(output) for name, output in outputs.items()})
+        if not self.traits.head:
+            return answer
+        return {name: by_frame(outputs[name]) for name in self.traits.head.outputs if name in outputs}
+
+    def _call(self, tensor: NDArray[Any]) -> Any:
         with self._lock:
             try:
                 return self._target(tensor)
@@ -73,6 +88,15 @@ class CallableModel(PythonModel):
                     f"{self.name} seems to be a PyTorch module, and frames come as a numpy array; "
                     "wrap it in a function that makes the tensor, or export it with torch.onnx.export"
                 ) from error
+
+
+def _described(output: Any) -> TensorInfo:
+    """By its first frame's entry, unless that is empty and so may lack an axis."""
+    try:
+        first = by_frame(output[:1])[0]
+    except (TypeError, ValueError, LookupError):
+        return TensorInfo("object", None)
+    return TensorInfo(first.dtype.name, (None, *first.shape) if first.size else None)
 
 
 def _reference_to(target: object) -> str | None:

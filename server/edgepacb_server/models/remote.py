@@ -1,6 +1,7 @@
 """Models on a server that speaks the Open Inference Protocol (v2) over HTTP: Triton, KServe, MLServer."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -8,24 +9,17 @@ from numpy.typing import NDArray
 
 from edgepacb.frames import Frame
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.adapter import Adapter, choose_output
+from edgepacb_server.models.adapter import Adapter
+from edgepacb_server.models.detr import with_detr_preprocessing
+from edgepacb_server.models.heads import Hints, recognise
 from edgepacb_server.models.http_client import HttpClient
-from edgepacb_server.models.layouts import Dims
-from edgepacb_server.models.options import INPUT_TYPES, ModelOptions, Traits
-from edgepacb_server.models.preprocessing import Preprocessor
-from edgepacb_server.models.tensors import TYPES, is_real, read_answer, write_request
+from edgepacb_server.models.options import ModelOptions
+from edgepacb_server.models.signature import Inputs, TensorInfo, choose_output
+from edgepacb_server.models.tensors import TYPES, read_answer, write_request
+from edgepacb_server.models.traits import Traits
 
 _DEFAULT_TIMEOUT = 30.0
 _KSERVE_WITH_BINARY = (0, 14)  # it does not list the extension
-
-
-class Signature(NamedTuple):
-    """A remote model's input and output, as published at calibration. Frames are prepared by it from then on."""
-
-    input_name: str
-    input_type: str
-    dims: Dims | None
-    output_name: str | None  # None leaves the choice to the server
 
 
 class ServerFeatures(NamedTuple):
@@ -36,46 +30,55 @@ class ServerFeatures(NamedTuple):
 
 
 class RemoteModel(Adapter):
-    """A model behind a URL. A bundle holds the URL and the signature."""
+    """A model behind a URL. A bundle holds that, with the inputs and outputs that it had at calibration.
 
-    def __init__(self, client: HttpClient, signature: Signature, options: ModelOptions, traits: Traits) -> None:
+    `output` is the one with a classifier's scores, and None leaves the choice to the server.
+    """
+
+    def __init__(
+        self, client: HttpClient, inputs: Inputs, output: str | None, options: ModelOptions, traits: Traits
+    ) -> None:
         super().__init__(client.url, options, traits)
-        self._client = client
-        self._signature = signature
-        self._preprocessor = Preprocessor(signature.dims, signature.input_type, options, unit_range=True)
+        self._client, self._inputs, self._output = client, inputs, output
+        self._preprocessor = inputs.preprocessor(options, traits)
 
     @classmethod
-    def connect(cls, url: str, options: ModelOptions) -> Self:
+    def connect(cls, url: str, options: ModelOptions, traits: Traits) -> Self:
+        """Some servers publish no inputs or outputs. The options and the first answer then stand in."""
         client = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
-        metadata = client.get(client.path)
-        try:
-            signature = _read_signature(client.url, metadata, options)
-        except (AttributeError, LookupError, TypeError):
-            raise ModelError(
-                f"{client.url} did not describe a model; give a URL that ends in /v2/models/NAME"
-            ) from None
-        return cls(client, signature, options, Traits())
+        published, outputs = _read_metadata(client)
+        inputs = Inputs.of(client.url, published or {"input-0": TensorInfo("float32", None)})
+        inputs = inputs._replace(frames=TensorInfo(options.input_type or inputs.frames.type, inputs.frames.dims))
+        if outputs and not traits.values:
+            traits = replace(traits, head=recognise(client.url, outputs, options, Hints(inputs.take_images)))
+        output = options.model_output
+        if outputs and not traits.head:
+            output = choose_output(client.url, outputs, output)
+        options, traits = with_detr_preprocessing(options, traits, inputs.frames)
+        model = cls(client, inputs, output, options, traits)
+        model._may_detect = not (outputs or traits.values)
+        return model
 
     def pack(self) -> dict[str, Any]:
-        input_name, input_type, dims, output_name = self._signature
-        signature = [input_name, input_type, list(dims or ()), output_name]
+        name, frames, mask = self._inputs
+        signature = [name, frames.type, list(frames.dims or ()), self._output]
+        signature += [mask.type, list(mask.dims or ())] if mask else []
         return {"type": "remote", "url": self.name, "signature": signature} | self._packed_settings()
 
     @classmethod
     def unpack(cls, url: str, signature: list[Any], options: ModelOptions, traits: Traits) -> Self:
-        input_name, input_type, dims, output_name = signature
-        client = HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT)
-        return cls(client, Signature(input_name, input_type, tuple(dims) or None, output_name), options, traits)
+        name, input_type, dims, output, *mask = signature
+        inputs = Inputs(name, TensorInfo.declared(input_type, dims), TensorInfo.declared(*mask) if mask else None)
+        return cls(HttpClient(url, options.model_timeout or _DEFAULT_TIMEOUT), inputs, output, options, traits)
 
     @cached_property
     def _features(self) -> ServerFeatures:
         """Asked at the first call and never packed, since another server may come to give the same scores."""
-        server = self._client.get(self._client.path.rpartition("/models/")[0], optional=True)
+        path = self._client.path
+        server = self._client.get(path.rpartition("/models/")[0], optional=True)
         try:
             extensions = server.get("extensions") or ()
-            config = "model_configuration" in extensions and self._client.get(
-                f"{self._client.path}/config", optional=True
-            )
+            config = self._client.get(f"{path}/config", optional=True) if "model_configuration" in extensions else None
             release = tuple(map(int, re.findall(r"\d+", server["version"]))) if server.get("name") == "kserve" else ()
             binary = "binary_tensor_data" in extensions or release >= _KSERVE_WITH_BINARY
             return ServerFeatures(binary, int((config or {}).get("max_batch_size") or 0))
@@ -87,37 +90,46 @@ class RemoteModel(Adapter):
         return min(most, self._features.max_batch or most)
 
     def _run(self, tensor: NDArray[Any]) -> object:
-        input_name, _, dims, output_name = self._signature
-        request = write_request(
-            {input_name: tensor}, [output_name] if output_name else [], binary=self._features.binary
-        )
+        arrays = self._infer(tensor)
+        outputs = {name: TensorInfo(array.dtype.name, array.shape) for name, array in arrays.items()}
+        if self._may_detect:
+            self._recognise(outputs)
+        if with_detr_preprocessing(self.options, self.traits, self._inputs.frames)[0] != self.options:
+            raise ModelError(  # it was recognised only by this answer, too late to scale the input
+                f"{self.name} is of the DETR family and publishes no outputs; give its scaling, which for DETR is "
+                "--input-mean 0.485,0.456,0.406 --input-std 0.229,0.224,0.225"
+            )
+        return arrays if self.traits.head else arrays[choose_output(self.name, outputs, self._output)]
+
+    def _infer(self, tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        wanted = self.traits.head.outputs if self.traits.head else [self._output] if self._output else []
+        request = write_request(self._inputs.filled(tensor), wanted, binary=self._features.binary)
         try:
             reply = self._client.post(f"{self._client.path}/infer", *request)
         except ModelError as error:
-            if dims or self.options.layout or self._columns:
+            if self._inputs.frames.dims or self.options.layout or self._columns or self.traits.head:
                 raise
             raise ModelError(
                 f"{error}. It publishes no input shape, and was sent {tensor.shape}; --layout changes that"
             ) from None
         try:
-            outputs = read_answer(reply.body, reply.headers)
+            return read_answer(reply.body, reply.headers)
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             raise ModelError(f"{self.name} gave a malformed answer; check that server's log") from None
-        real = {name: array.dtype.kind == "f" for name, array in outputs.items()}
-        return outputs[choose_output(self.name, real, output_name)]
 
 
-def _read_signature(url: str, metadata: Any, options: ModelOptions) -> Signature:
-    """Some servers publish no inputs or outputs unless they are configured to; the options then stand in."""
-    if "platform" not in metadata and "inputs" not in metadata:
-        raise LookupError
-    outputs = {output["name"]: is_real(output["datatype"]) for output in metadata.get("outputs") or ()}
-    output_name = choose_output(url, outputs, options.model_output) if outputs else options.model_output
-    inputs = metadata.get("inputs")
-    if not inputs:
-        return Signature("input-0", options.input_type or "float32", None, output_name)
-    if len(inputs) != 1 or TYPES.get(inputs[0]["datatype"]) not in INPUT_TYPES:
-        found = ", ".join(f"{each['name']}: {each['datatype']}" for each in inputs)
-        raise ModelError(f"{url} must have one input, of numbers, and has {found}; serve it with the frame alone")
-    dims = tuple(size if size > 0 else None for size in inputs[0]["shape"])
-    return Signature(inputs[0]["name"], options.input_type or TYPES[inputs[0]["datatype"]], dims or None, output_name)
+def _read_metadata(client: HttpClient) -> list[dict[str, TensorInfo]]:
+    """The inputs and the outputs."""
+    metadata = client.get(client.path)
+    try:
+        if "platform" not in metadata and "inputs" not in metadata:
+            raise LookupError
+        return [
+            {
+                each["name"]: TensorInfo.declared(TYPES.get(each["datatype"], each["datatype"]), each.get("shape", ()))
+                for each in metadata.get(side) or ()
+            }
+            for side in ("inputs", "outputs")
+        ]
+    except (AttributeError, LookupError, TypeError):
+        raise ModelError(f"{client.url} did not describe a model; give a URL that ends in /v2/models/NAME") from None

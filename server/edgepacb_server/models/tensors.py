@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from edgepacb_server.models.options import INPUT_TYPES
 
-DATATYPES = {name: name.replace("float", "fp").upper() for name in (*INPUT_TYPES, "uint32", "uint64", "bool")}
-TYPES = {datatype: name for name, datatype in DATATYPES.items()}
+_DATATYPES = {name: name.replace("float", "fp").upper() for name in (*INPUT_TYPES, "uint32", "uint64", "bool")}
+TYPES = {datatype: name for name, datatype in _DATATYPES.items()} | {"BF16": "bfloat16"}
 
 _JSON_LENGTH = "Inference-Header-Content-Length"  # a binary body is this many bytes of JSON, and then the tensors
 
@@ -22,7 +22,9 @@ def write_request(
     request: dict[str, Any] = {"inputs": []}
     for name, tensor in inputs.items():
         data = {"parameters": {"binary_data_size": tensor.nbytes}} if binary else {"data": tensor.ravel().tolist()}
-        request["inputs"].append({"name": name, "shape": tensor.shape, "datatype": DATATYPES[tensor.dtype.name]} | data)
+        request["inputs"].append(
+            {"name": name, "shape": tensor.shape, "datatype": _DATATYPES[tensor.dtype.name]} | data
+        )
     if outputs:
         wish = {"parameters": {"binary_data": True}} if binary else {}
         request["outputs"] = [{"name": name, **wish} for name in outputs]
@@ -43,15 +45,11 @@ def read_answer(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[An
         size = (output.get("parameters") or {}).get("binary_data_size")
         if size is None:
             # JSON has no NaN, so servers write null; as a float it is NaN again. Whole floats may come without a point.
-            array = np.array(output["data"], float if is_real(output["datatype"]) else None)
+            array = np.array(output["data"], float if output["datatype"].startswith(("FP", "BF")) else None)
         else:
             array, start = _from_bytes(body[start : start + size], output), start + size
         arrays[output["name"]] = array.reshape(output["shape"])
     return arrays
-
-
-def is_real(datatype: str) -> bool:
-    return datatype.startswith(("FP", "BF"))
 
 
 def _from_bytes(content: bytes, output: Mapping[str, Any]) -> NDArray[Any]:

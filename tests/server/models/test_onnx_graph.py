@@ -107,7 +107,7 @@ def test_int8_products_are_exact_on_any_processor(tmp_path):
 
     # A processor with VNNI is exact either way, so the session itself is asked.
     def setting(model):
-        return model._session.get_session_options().get_session_config_entry("session.x64quantprecision")
+        return model._session.runtime.get_session_options().get_session_config_entry("session.x64quantprecision")
 
     assert setting(repacked(model)) == "1"
     with pytest.raises(RuntimeError, match="does not have configuration"):

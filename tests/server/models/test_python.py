@@ -164,6 +164,23 @@ def test_a_bad_answer_is_an_error_and_never_a_label(function, message):
         load_model(function).scores(WINDOWS)
 
 
+def count_peaks(frames):
+    return (frames > 200).sum(axis=(1, 2))
+
+
+def test_a_whole_number_is_taken_where_it_is_a_value():
+    with pytest.raises(ModelError, match="--task value"):
+        load_model(count_peaks).scores(WINDOWS)
+    np.testing.assert_array_equal(
+        repacked(load_model(count_peaks, values=True)).scores(WINDOWS)[:, 0], count_peaks(WINDOWS)
+    )
+
+
+def test_a_regressor_gives_values():
+    regressor = LinearRegression().fit(ROWS, ROWS[:, :2])
+    np.testing.assert_allclose(load_model(regressor, values=True).scores(WINDOWS), ROWS[:, :2], atol=1e-6)
+
+
 def test_the_number_of_classes_may_not_change():
     model = load_model(lambda frames: np.ones((len(frames), len(frames))))
     assert model.scores(WINDOWS[:3]).shape == (3, 3)

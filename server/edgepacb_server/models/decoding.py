@@ -1,0 +1,135 @@
+"""Decoding a detector's outputs into candidate boxes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb_server.models.base import FINGERPRINT_WIDTH, MAX_CANDIDATES, Candidates, Scores
+from edgepacb_server.models.traits import HeadFormat
+
+Array: TypeAlias = NDArray[Any]
+
+_SLACK = 1e-2  # how far rounding, in half precision or 8 bits, may take a score above 1
+_MOST_SHARE = 2.0  # boxes in pixels lie far beyond this, and those in shares overshoot 1 only a little
+
+
+class Proposals(NamedTuple):
+    """One frame's boxes as the model gives them, in its own format and units."""
+
+    boxes: Array
+    scores: Array
+    classes: Array  # a class for each box, or a row of scores whose best is its class
+
+
+def decode(head: HeadFormat, outputs: Mapping[str, Any], rows: int, floor: float) -> list[Candidates]:
+    """The candidates of each of `rows` frames, still in the model's units. A ValueError says what does not fit."""
+    if missing := [name for name in head.outputs if name not in outputs]:
+        raise ValueError(f"it has no output {missing[0]!r}")
+    arrays = [outputs[name] for name in head.outputs]
+    if rows == 1 and isinstance(arrays[0], np.ndarray) and arrays[0].ndim == 2:  # outputs with no batch axis
+        arrays = [[array] for array in arrays]
+    if any(len(array) != rows for array in arrays):
+        raise ValueError(f"it does not answer each of {rows} frames; if it takes one at a time, give --model-batch 1")
+    with np.errstate(invalid="ignore", over="ignore"):
+        return [_best(head, _DECODERS[head.name](head.classes, *parts), floor) for parts in zip(*arrays, strict=True)]
+
+
+def likely_units(found: Sequence[Candidates]) -> str | None:
+    """None if there is no box to tell by."""
+    far_corners = np.concatenate([each.boxes[:, 2:] for each in found])
+    if not far_corners.size:
+        return None
+    return "shares" if np.median(far_corners.max(axis=1)) <= _MOST_SHARE else "pixels"
+
+
+def fingerprints(found: Sequence[Candidates]) -> Scores:
+    """Sorted scores hardly move under rounding, even where two boxes change places."""
+    table = np.zeros((len(found), FINGERPRINT_WIDTH))
+    for row, each in zip(table, found, strict=True):
+        row[: len(each.scores)] = each.scores[:FINGERPRINT_WIDTH]
+    return table
+
+
+def _best(head: HeadFormat, proposals: Proposals, floor: float) -> Candidates:
+    """Most of a head's boxes score next to nothing, so the floor comes first and the rest is done for few."""
+    scores = proposals.scores.astype(np.float32, copy=False)
+    if scores.ndim != 1 or proposals.boxes.shape != (len(scores), 4) or len(proposals.classes) != len(scores):
+        shapes = ", ".join(str(array.shape) for array in proposals)
+        raise ValueError(f"a frame's boxes, scores and classes have the shapes {shapes}, not (M, 4), (M,), (M,)")
+    kept = np.flatnonzero(scores >= floor)
+    boxes = _corners(proposals.boxes[kept].astype(np.float32, copy=False), head.box_format)
+    whole = np.isfinite(boxes).all(axis=1) & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    if proposals.classes.ndim == 1:
+        whole &= proposals.classes[kept] >= 0  # some exports pad with the class −1
+    order = np.flatnonzero(whole)
+    order = order[np.argsort(-scores[kept[order]], kind="stable")[:MAX_CANDIDATES]]
+    scores, classes = scores[kept[order]], proposals.classes[kept[order]]
+    columns = classes.argmax(axis=1) if classes.ndim == 2 else classes.astype(np.int64)
+    if len(order):
+        if scores[0] > 1 + _SLACK:
+            raise ValueError(f"a box scores {scores[0]:g}, and scores must be in [0, 1]")
+        if classes.ndim == 1 and (columns != classes).any():
+            raise ValueError("a box's class is not a whole number")
+        if head.classes and columns.max() >= head.classes:
+            raise ValueError(f"a box has the class {columns.max()}, and the model lists only {head.classes}")
+    return Candidates(boxes[order], np.minimum(scores, 1), columns)
+
+
+def _corners(boxes: Array, box_format: str) -> Array:
+    first, second = boxes[:, :2], boxes[:, 2:]
+    match box_format:
+        case "cxcywh":
+            return np.hstack([first - second / 2, first + second / 2])
+        case "xywh":
+            return np.hstack([first, first + second])
+        case "yxyx":
+            return boxes[:, [1, 0, 3, 2]]
+    return boxes
+
+
+def _yolo(classes: int | None, output: Array) -> Proposals:
+    by_class = output[4:][:classes]
+    return Proposals(output[:4].T, by_class.max(axis=0), by_class.T)
+
+
+def _yolov5(classes: int | None, output: Array) -> Proposals:
+    by_class = output[:, 5:][:, :classes]
+    best = by_class.argmax(axis=1)
+    return Proposals(output[:, :4], output[:, 4] * by_class[np.arange(len(best)), best], best)
+
+
+def _end_to_end(classes: int | None, output: Array) -> Proposals:
+    output = output if output.size else output.reshape(0, 6)
+    return Proposals(output[:, :4], output[:, 4], output[:, 5])
+
+
+def _boxes(classes: int | None, boxes: Array, scores: Array, labels: Array, count: Array | None = None) -> Proposals:
+    if labels.size and labels.dtype.kind not in "fiu":
+        raise ValueError("its classes are not numbers; --class-names gives them names")
+    end = None if count is None else int(count.item())
+    return Proposals((boxes if boxes.size else boxes.reshape(0, 4))[:end], scores.ravel()[:end], labels.ravel()[:end])
+
+
+def _detr(classes: int | None, logits: Array, boxes: Array) -> Proposals:
+    """The softmax includes the last column, which means "no object"."""
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float32)
+    return Proposals(boxes, weights[:, :-1].max(axis=1) / weights.sum(axis=1), logits[:, :-1])
+
+
+def _detr_sigmoid(classes: int | None, logits: Array, boxes: Array) -> Proposals:
+    """The best pairs of query and class, as many as there are queries. A query may so give several boxes."""
+    best = np.argpartition(-logits, len(logits) - 1, axis=None)[: len(logits)]
+    queries, columns = np.divmod(np.sort(best), logits.shape[1])
+    return Proposals(boxes[queries], 1 / (1 + np.exp(-logits[queries, columns], dtype=np.float32)), columns)
+
+
+_DECODERS: dict[str, Callable[..., Proposals]] = {
+    "yolo": _yolo,
+    "yolov5": _yolov5,
+    "end-to-end": _end_to_end,
+    "boxes": _boxes,
+    "detr": _detr,
+    "detr-sigmoid": _detr_sigmoid,
+}
