@@ -9,7 +9,8 @@ import pytest
 
 from edgepacb.cli import main
 from edgepacb.errors import InputError
-from edgepacb.sensor.spool import DiskSpool, Entry
+from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.entry import Entry
 from edgepacb.sources import SourceOptions, open_source
 from tests import toy
 from tests.live import serving
