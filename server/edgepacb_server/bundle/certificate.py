@@ -11,6 +11,8 @@ ASSUMPTIONS = (
     "The model was not fitted to the calibration frames, and still gives the scores that it gave then.",
     "The bound is an average over that mix. It does not hold for each sensor, or for a class that is not protected.",
 )
+_LATER_FIELDS = ("skipped",)
+_LITTLE_SAVED = 0.8  # of the lossless bytes
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Certificate:
     policy_digest: str
     assumptions: tuple[str, ...] = ASSUMPTIONS
     warnings: tuple[str, ...] = ()
+    skipped: int = 0  # the unreadable files, rows or frames of the source
 
     @property
     def mean_traffic(self) -> float:
@@ -123,6 +126,8 @@ class Certificate:
         if self.mean_code_length >= self.mean_exact_length:
             cause = "No cheaper setting passed, so every frame is sent exactly. " if self.exact else ""
             lines.append(f"This saves nothing over lossless. {cause}More frames or a higher η may do better.")
+        elif self.mean_traffic > _LITTLE_SAVED * self.mean_exact_length:
+            lines.append("This saves next to nothing over lossless. More frames or a higher η may do better.")
         return lines
 
     def _cautions(self) -> list[str]:
@@ -130,8 +135,8 @@ class Certificate:
         return [assumed, *(f"Warning: {warning}" for warning in self.warnings)]
 
     def pack(self) -> dict[str, Any]:
-        """Plain values for msgpack or JSON."""
-        return asdict(self)
+        """Plain values for msgpack or JSON. Later fields are left out while unused, so that older ids stay."""
+        return {name: value for name, value in asdict(self).items() if value or name not in _LATER_FIELDS}
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:

@@ -13,7 +13,6 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.sources import SourceOptions, open_source
-from edgepacb.text import decode
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.classifier import Classifier
 from edgepacb_server.bundle.goal import Goal, Method
@@ -21,6 +20,7 @@ from edgepacb_server.calibration.certifying import examine
 from edgepacb_server.calibration.sample import Thinning, dependence_warnings, stage
 from edgepacb_server.calibration.split import require_frames
 from edgepacb_server.calibration.tuning.paper import linear_vote
+from edgepacb_server.class_names import read_class_names
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec
@@ -89,6 +89,8 @@ def calibrate(
         logger.warning("%s", warning)
     truths = _true_columns(classifier, sample.labels)
     evidence = examine(classifier, sample.frames, goal, progress=progress, truths=truths, dependence=dependence)
+    if source.skipped:
+        evidence = evidence._replace(bundle=_with_skipped(evidence.bundle, source.skipped))
     if report is not None:
         write_report(Path(report), evidence, sample.names)
     return evidence.bundle
@@ -101,17 +103,6 @@ def with_protection(goal: Goal, classifier: Classifier, protect: Mapping[Any, fl
     return replace(goal, protect=classifier.by_column(protect or {}, "--protect"))
 
 
-def read_class_names(names: Sequence[str] | str | os.PathLike[str] | None) -> Sequence[str] | None:
-    """The names themselves, or those in a text file, one a line."""
-    if not isinstance(names, str | os.PathLike):
-        return names
-    try:
-        content = Path(names).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {names}: {error.strerror}. Give --class-names a file, a name a line") from None
-    return [line.strip() for line in decode(content).splitlines() if line.strip()]
-
-
 def _sorted_options(options: dict[str, Any]) -> tuple[ModelOptions, SourceOptions]:
     for_model, for_source = ({field.name for field in fields(kind)} for kind in (ModelOptions, SourceOptions))
     if unknown := sorted(options.keys() - for_model - for_source):
@@ -120,6 +111,16 @@ def _sorted_options(options: dict[str, Any]) -> tuple[ModelOptions, SourceOption
         ModelOptions(**{name: options[name] for name in for_model & options.keys()}),
         SourceOptions(**{name: options[name] for name in for_source & options.keys()}),
     )
+
+
+def _with_skipped(bundle: Bundle, skipped: int) -> Bundle:
+    assert bundle.certificate is not None
+    warning = (
+        f"{skipped:,} unreadable files, rows or frames were skipped. The bound does not cover frames like them, so "
+        "mend them if sensors will send such frames."
+    )
+    warnings = (*bundle.certificate.warnings, warning)
+    return replace(bundle, certificate=replace(bundle.certificate, skipped=skipped, warnings=warnings))
 
 
 def _true_columns(classifier: Classifier, labels: list[Label | None]) -> Ints | None:

@@ -15,6 +15,7 @@ from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_or
 from edgepacb_server.calibration.split import Split, require_frames, split
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
+from edgepacb_server.calibration.vacuity import rarity_warnings, require_variety
 from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
 from edgepacb_server.inference.subset import Subset
@@ -42,6 +43,7 @@ def examine(
     """
     require_frames(len(frames), goal)
     whole = Subset.whole(classifier, frames, progress)
+    require_variety(whole)
     parts = split(whole, goal, in_blocks=bool(dependence))
     if goal.method == "pac-bayes":
         plan, paper = paper_plan(whole, parts.tuning, goal)
@@ -55,7 +57,9 @@ def examine(
         chosen = _lossless(parts, goal)
         exact_length = chosen.point.code_length
 
-    certificate = replace(_certificate(chosen, parts, goal, exact_length), warnings=tuple(dependence))
+    certificate = replace(
+        _certificate(chosen, parts, goal, exact_length), warnings=(*dependence, *rarity_warnings(whole, goal))
+    )
     if paper:
         lowered = not all(point.passed for point in curve)
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))

@@ -48,7 +48,13 @@ def run(args: argparse.Namespace) -> int:
     assert certificate is not None
     if args.json:
         described = {"id": bundle.id, "codec": policy.codec_name, "ladder": policy.ladder, "relative": policy.relative}
-        print(json.dumps(certificate.pack() | {"mean_traffic": certificate.mean_traffic} | described))
+        print(
+            json.dumps(
+                certificate.pack()
+                | {"mean_traffic": certificate.mean_traffic, "skipped": certificate.skipped}
+                | described
+            )
+        )
     else:
         print(certificate.summary())
         print(f"Policy: {bundle.describe_policy()}.")

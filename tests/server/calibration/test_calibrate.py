@@ -92,7 +92,7 @@ def test_a_model_that_any_loss_upsets_gets_the_exact_frame(max_rounds):
         lambda frames: toy.model(frames)[:, 1],
         lambda frames: 1 / (1 + np.exp(-toy.model(frames)[:, 1:])),
         lambda frames: np.eye(2)[toy.model(frames).argmax(axis=1)],
-        lambda frames: np.zeros((len(frames), 3)),
+        lambda frames: np.sign(toy.model(frames).round()),
         lambda frames: toy.model(frames) + 0 * np.log(frames.std(axis=(1, 2)))[:, None],
     ],
     ids=["logit", "sigmoid", "hard", "ties", "fails on flat frames"],
