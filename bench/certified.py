@@ -18,7 +18,7 @@ from edgepacb.codecs.standard import Avif, Jpeg2000, Webp
 from edgepacb.frames import FrameSpec
 from edgepacb_server import evaluate
 from edgepacb_server.bundle.certificate import amount
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.calibration import Goal, baseline
 from edgepacb_server.inference.jpeg import jpeg_lengths
 from edgepacb_server.inference.subset import Subset

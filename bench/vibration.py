@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import FrameSpec
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.certifying import examine
 from edgepacb_server.inference.evaluation import evaluate

@@ -13,7 +13,7 @@ from edgepacb.errors import InputError
 from edgepacb.policy import Policy, current_version
 from edgepacb.storage.files import FileFormat
 from edgepacb_server.bundle.certificate import Certificate
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError

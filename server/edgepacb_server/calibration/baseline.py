@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb.frames import Frame
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import constraints, passes
 from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpeg

@@ -14,13 +14,13 @@ from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal, Method
 from edgepacb_server.calibration.certifying import examine
 from edgepacb_server.calibration.sample import Thinning, dependence_warnings, stage
 from edgepacb_server.calibration.split import require_frames
 from edgepacb_server.calibration.tuning.paper import linear_vote
-from edgepacb_server.class_names import read_class_names
+from edgepacb_server.tasks.class_names import read_class_names
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec

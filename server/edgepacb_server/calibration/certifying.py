@@ -9,7 +9,7 @@ from edgepacb.frames import Frame
 from edgepacb_server import bounds
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.certificate import Certificate, ErrorRate, Protection
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
 from edgepacb_server.calibration.split import Split, require_frames, split

@@ -6,10 +6,10 @@ from dataclasses import fields
 from edgepacb.codecs import CODECS
 from edgepacb.errors import UsageError
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import METHODS, Goal
 from edgepacb_server.calibration.calibrating import with_protection
-from edgepacb_server.class_names import read_class_names
+from edgepacb_server.tasks.class_names import read_class_names
 from edgepacb_server.models import load_model
 from edgepacb_server.models.options import add_model_arguments, model_options
 from edgepacb_server.tasks.classify import OUTPUTS

@@ -9,7 +9,7 @@ from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
 from edgepacb_server.tasks.classify import Decided, Floats
 

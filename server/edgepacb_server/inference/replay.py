@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.policy import Policy, sigma_code
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.inference.receiving import OpenFrame, assess
 from edgepacb_server.tasks.classify import Flags, Floats, Ints

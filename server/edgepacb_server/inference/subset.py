@@ -10,7 +10,7 @@ import numpy as np
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import Trace, batch_size, replay

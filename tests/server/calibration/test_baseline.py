@@ -2,7 +2,7 @@ import imagecodecs
 import numpy as np
 
 from edgepacb.frames import FrameSpec
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.baseline import JPEG_QUALITIES, certified_jpeg
 from edgepacb_server.models import load_model

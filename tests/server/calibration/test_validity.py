@@ -16,7 +16,7 @@ import pytest
 from scipy.stats import beta, binom
 
 from edgepacb.frames import FrameSpec
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration import Goal, binomial, certify
 from edgepacb_server.inference.evaluation import evaluate

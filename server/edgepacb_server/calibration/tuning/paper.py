@@ -13,7 +13,7 @@ import numpy as np
 from edgepacb.errors import UsageError
 from edgepacb_server import bounds
 from edgepacb_server.bundle.certificate import PaperFigures, percent
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.ladder import one_round_stages

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
-from edgepacb_server.bundle.classifier import Classifier
+from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import load_model
 from tests import toy

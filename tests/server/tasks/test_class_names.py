@@ -1,6 +1,6 @@
 import pytest
 
-from edgepacb_server.class_names import read_class_names
+from edgepacb_server.tasks.class_names import read_class_names
 
 
 @pytest.mark.parametrize(
