@@ -18,7 +18,7 @@ from edgepacb.codecs.standard import Avif, Jpeg2000, Webp
 from edgepacb.frames import FrameSpec
 from edgepacb_server import evaluate
 from edgepacb_server.bundle.certificate import amount
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration import Goal, baseline
 from edgepacb_server.inference.jpeg import jpeg_lengths
 from edgepacb_server.inference.subset import Subset
@@ -69,14 +69,14 @@ def _jpeg_xl(frame: np.ndarray, distance: float) -> bytes:
 def standard_rows(case: Case) -> Iterator[Row]:
     """A codec that certifies at no setting has an infinite length."""
     spec, goal = FrameSpec.of(case.calibration[0]), Goal(case.eta)
-    classifier = Classifier.of(load_model(case.model, ModelOptions(**case.options)), spec, case.calibration)
-    if jpeg := baseline.certified_jpeg(classifier, case.calibration, goal):
+    predictor = Predictor.of(load_model(case.model, ModelOptions(**case.options)), spec, case.calibration)
+    if jpeg := baseline.certified_jpeg(predictor, case.calibration, goal):
         setting = f"quality {jpeg.quality}" + (f", {':'.join(jpeg.sampling)}" if spec.channels == 3 else "")
         whole, headerless = jpeg_lengths(case.stream, jpeg.quality, jpeg.sampling)
         yield from (Row("JPEG", setting, whole), Row("JPEG without its header", setting, headerless))
     else:
         yield Row("JPEG", "none certifies", np.inf)
-    frames = Subset.whole(classifier, case.calibration)
+    frames = Subset.whole(predictor, case.calibration)
     for peer in _peers(spec):
         passing = (each for each in peer.levels if baseline.certifies(frames, goal, partial(peer.degrade, level=each)))
         if (level := next(passing, None)) is None:

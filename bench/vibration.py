@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import FrameSpec
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.certifying import examine
 from edgepacb_server.inference.evaluation import evaluate
@@ -92,15 +92,15 @@ def main() -> None:
     args = parser.parse_args()
 
     frames, stream = (simulate(args.windows, seed)[0] for seed in (1, 2))
-    classifier = Classifier.of(load_model(fit_pipeline()), SPEC, frames)
-    protected = Goal(args.eta, protect=classifier.by_column({"fault": args.protect}, "--protect"))
-    chosen = examine(classifier, frames, protected).bundle
-    other = examine(classifier, frames, protected, relative=not chosen.policy.relative).bundle
+    predictor = Predictor.of(load_model(fit_pipeline()), SPEC, frames)
+    protected = Goal(args.eta, protect=predictor.classes.by_column({"fault": args.protect}, "--protect"))
+    chosen = examine(predictor, frames, protected).bundle
+    other = examine(predictor, frames, protected, relative=not chosen.policy.relative).bundle
     kinds = {True: "relative targets", False: "absolute targets"}
     bundles = {
         f"{kinds[other.policy.relative]}, faults protected": other,
         f"{kinds[chosen.policy.relative]}, faults protected (calibration's choice)": chosen,
-        "faults not protected": examine(classifier, frames, Goal(args.eta)).bundle,
+        "faults not protected": examine(predictor, frames, Goal(args.eta)).bundle,
     }
     print(f"Simulated vibration, {SPEC}: η = {args.eta:.0%}, and {args.protect:.0%} among faults where protected.\n")
     print("| | Payload bytes | ÷ lossless | Rounds | Flips | Faults lost |\n|---|--:|--:|--:|--:|--:|")

@@ -1,10 +1,10 @@
-"""The sensor side of edgepacb: send a classifier the fewest bytes that keep its label."""
+"""The sensor side of edgepacb: send a model the fewest bytes that keep its answer."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameError, RejectedError
-from edgepacb.result import Result
+from edgepacb.result import Detection, Result
 
 if TYPE_CHECKING:
     from edgepacb.code import Code, compress, decompress
@@ -14,6 +14,7 @@ __all__ = [
     "Agent",
     "AgentTimeoutError",
     "Code",
+    "Detection",
     "EdgepacbError",
     "FrameError",
     "RejectedError",

@@ -85,7 +85,7 @@ class Policy:
         if self.spec.kind == "image" and probes.resize_digest() != probes.RESIZED:
             raise InputError(
                 "the installed Pillow resizes images to other pixels than were certified; "
-                "run: pip install --force-reinstall 'pillow>=11.1,<=13.0'"
+                "run: pip install --force-reinstall 'pillow>=11.3,<=13.0'"
             )
 
     def pieces(self, frame: Frame) -> Iterator[Piece]:

@@ -1,20 +1,59 @@
 """What a sensor learns of each frame."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
 
 Label: TypeAlias = int | float | str | bool
 
 
 @dataclass(frozen=True, slots=True)
+class Detection:
+    """One object that a detector found."""
+
+    label: Label
+    class_name: str
+    score: float
+    box: list[float]  # x1, y1, x2, y2, in the pixels of the frame as the sensor read it
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
+    """A frame's answer, and what it cost. The fields that belong to other tasks are None."""
+
     index: int  # the frame's position in its source
     name: str | None
     captured_at: float  # Unix seconds
-    label: Label  # the model's class value, else its column number
-    class_name: str
-    score: float  # the label's probability where the model gives one, else its score
-    code_length: int  # payload bytes, all rounds together
-    sigma2: float  # mean squared error of the frame that the server classified
-    rounds: int
-    certified: bool  # False once the server's audits have shown that the certificate no longer holds
+    label: Label | None = None  # the model's class value, else its column number; for an alarm, 1 or 0
+    class_name: str | None = None
+    score: float | None = None  # the label's probability where the model gives one, else its score
+    code_length: int = 0  # payload bytes, all rounds together
+    sigma2: float = 0.0  # mean squared error of the frame that the model saw
+    rounds: int = 0
+    certified: bool = True  # False once the server's audits have shown that the certificate no longer holds
+    labels: list[Label] | None = None  # the classes at or over their thresholds
+    class_names: list[str] | None = None  # of those
+    value: float | list[float] | None = None
+    detections: list[Detection] | None = None
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    """Plain values from a result or a row of results, without the fields of other tasks."""
+    names = record._fields if isinstance(record, tuple) else record.__slots__  # type: ignore[attr-defined]
+    fields = {name: value for name in names if (value := getattr(record, name)) is not None or name == "name"}
+    if "detections" in fields:
+        fields["detections"] = [asdict(each) for each in fields["detections"]]
+    return fields
+
+
+def in_words(result: Result) -> str:
+    """A result's answer in a few words, such as `cat`, `72.5` or `2 person, 1 car`."""
+    if result.detections is not None:
+        counts = Counter(each.class_name for each in result.detections)
+        return ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
+    if result.class_names is not None:
+        return ", ".join(result.class_names) or "nothing"
+    if result.value is None:
+        return result.class_name or ""
+    numbers = ", ".join(f"{each:.6g}" for each in (result.value if isinstance(result.value, list) else [result.value]))
+    return numbers if result.class_name is None else f"{result.class_name} ({numbers})"

@@ -48,5 +48,6 @@ def test_few_modules_lie_loose():
     assert len(list((ROOT / "edgepacb").glob("*.py"))) <= 8
 
 
-def test_every_class_has_a_name_of_its_own():
+def test_every_class_has_a_name_of_its_own_and_says_what_it_is():
     assert [name for name, count in Counter(node.name.lstrip("_") for node in CLASSES).items() if count > 1] == []
+    assert [node.name for node in CLASSES if not ast.get_docstring(node)] == []

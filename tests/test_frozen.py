@@ -5,15 +5,18 @@ from contextlib import closing
 
 import pytest
 
+from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
 from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb_server import calibrate
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
 from edgepacb_server.serving.guarantee.state import GuaranteeState, SavedState, StateStore
 from edgepacb_server.serving.sessions.session import Identity
-from tests.live import rows
+from tests import toy
+from tests.live import rows, serving
 from tests.processes import ROOT
 
 
@@ -35,6 +38,20 @@ def test_results(frozen):
     assert main(["merge", str(frozen / "results-1.db"), "-o", str(frozen / "new.db")]) == 0
     (row,) = rows(frozen / "new.db", "SELECT * FROM results JOIN certificates ON results.certificate = id")
     assert (row["name"], row["label"], row["code_length"], row["audit_label"]) == ("gate.png", 1, 21, 0)
+
+
+def test_results_take_every_task_after_their_upgrade(frozen):
+    path = frozen / "results-1.db"
+    before = rows(path)
+    rows(path, "CREATE INDEX users_own ON results (class_name)")
+    calibrate(toy.lead, toy.frames(40, seed=0), eta=0.1, tolerance=1).save(frozen / "value.bundle")
+    with serving(frozen / "value.bundle", "--results", path) as live, Agent(live.url) as agent:
+        result = agent.classify(toy.frames(1, seed=1)[0])
+    old, new = rows(path, "SELECT * FROM results ORDER BY rowid")
+    assert [{name: old[name] for name in before[0]}] == before
+    assert (new["label"], new["value"]) == (None, result.value)
+    assert rows(path, "PRAGMA integrity_check") == [{"integrity_check": "ok"}]
+    assert rows(path, "SELECT count(*) AS n FROM results INDEXED BY users_own WHERE class_name IS NULL") == [{"n": 1}]
 
 
 def test_a_servers_state(frozen):

@@ -26,3 +26,29 @@ def frames(count, seed, fragile=0.0):
     levels = np.where(random.random(count) < fragile, 200, 70)[:, None, None]
     tilts = random.normal(0, 12, count)[:, None, None] * np.repeat([1, -1], 4)
     return np.clip(levels + tilts + random.normal(0, 8, (count, 8, 8)), 0, 254).astype(np.uint8)
+
+
+def lead(frames):
+    """A value: how much brighter the right is than the left."""
+    return frames[:, :, 4:].mean(axis=(1, 2)) - frames[:, :, :4].mean(axis=(1, 2))
+
+
+def findings(frames):
+    """Two independent logits: the left is clearly brighter, and the right is."""
+    return np.column_stack([-lead(frames) - 10, lead(frames) - 10]) / 4
+
+
+def detector(frames):
+    """A box for each quarter of the frame, which scores by its brightness. The left ones are class 0."""
+    corners = np.array([[0, 0, 4, 4], [4, 0, 8, 4], [0, 4, 4, 8], [4, 4, 8, 8]], float)
+    brightness = frames.reshape(-1, 2, 4, 2, 4).mean(axis=(2, 4)).reshape(-1, 4)
+    return [(corners, 1 / (1 + np.exp((75 - row) / 5)), np.array([0, 1, 0, 1])) for row in brightness]
+
+
+# For each task beyond classification, a model and the options of `calibrate`.
+TASKS = {
+    "labels": (findings, {"task": "labels", "class_names": ["left", "right"]}),
+    "tolerance": (lead, {"tolerance": 3}),
+    "alarm": (lead, {"alarm_above": 10}),
+    "detect": (detector, {"min_score": 0.5, "band": 0.05, "class_names": ["left", "right"]}),
+}

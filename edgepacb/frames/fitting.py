@@ -8,12 +8,14 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.frames.conversion import as_frame
 from edgepacb.frames.pixels import resize, white_of, without_alpha
+from edgepacb.frames.placement import placement
 from edgepacb.frames.spec import MAX_IMAGE_CHANNELS, Frame, FrameSpec, keep_values, plain
 
 FIT_VERSION = 1  # goes up whenever some frame would be fitted to other values
 
 _LUMA = (19595, 38470, 7471)  # ITU-R BT.601 in 65,536ths; they sum to one, so grey comes back from colour unchanged
 _EIGHT_TO_SIXTEEN_BITS = 257
+_PADDING = 114 / 255  # of white; the grey around the letterboxed images that YOLO models are trained on
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +56,24 @@ def _fit_image(frame: Frame, spec: FrameSpec) -> Frame:
     image = _convert_pixels(image, spec.dtype)
     if image.shape[2] == 3 and spec.channels < 3:
         image = _grey(image)
-    image = resize(image, *spec.shape[:2])
+    image = _placed(image, spec)
     if image.shape[2] == 1 and spec.channels >= 3:
         image = image.repeat(3, axis=2)
     if image.shape[2] < spec.channels:
         image = np.dstack([image, np.full(spec.shape[:2], white_of(image), image.dtype)])
     return image.reshape(spec.shape)
+
+
+def _placed(image: Frame, spec: FrameSpec) -> Frame:
+    rows, columns = placement((image.shape[0], image.shape[1]), spec)
+    size = rows.target.stop - rows.target.start, columns.target.stop - columns.target.start
+    resized = resize(image[rows.source, columns.source], *size)
+    if size == spec.shape[:2]:
+        return resized
+    grey = _PADDING * white_of(image)
+    frame = np.full((*spec.shape[:2], image.shape[2]), grey if image.dtype.kind == "f" else round(grey), image.dtype)
+    frame[rows.target, columns.target] = resized
+    return frame
 
 
 def _with_channels_last(frame: Frame, spec: FrameSpec) -> Frame:

@@ -3,15 +3,16 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepacb.errors import InputError
+from edgepacb.errors import InputError, UsageError
 
 Frame: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Literal["image", "window"]
+Fit: TypeAlias = Literal["stretch", "letterbox", "crop"]
 
 DTYPES = ("uint8", "uint16", "int16", "int32", "float32", "float64")
 MAX_SAMPLES = 1 << 25  # holds a 4K colour image
@@ -28,6 +29,8 @@ class FrameSpec:
     An image is (height, width) or (height, width, channels); a window is (samples,) or (samples, channels).
     `scales`, if given, has one divisor for each channel, and σ² is the mean of (error / scale)².
     `names`, if given, are the headings of the table's columns that make up the last axis.
+    `fit`, if given, says how an image is brought to this size, and that the server is told the size that it had.
+    Without it, an image is stretched.
     """
 
     shape: tuple[int, ...]
@@ -35,6 +38,7 @@ class FrameSpec:
     kind: Kind
     scales: tuple[float, ...] = ()
     names: tuple[str, ...] = ()
+    fit: Fit | None = None
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -58,6 +62,8 @@ class FrameSpec:
             raise InputError(f"scales must be {self.channels} positive numbers, one for each channel")
         if self.names and (len(self.names) != self.shape[-1] or not all(type(name) is str for name in self.names)):
             raise InputError(f"names must be {self.shape[-1]} texts, one for each position on the last axis")
+        if self.fit not in (None, *get_args(Fit)):
+            raise UsageError(f"--fit is {self.fit!r}; use {_one_of(get_args(Fit))}")
 
     @staticmethod
     def of(frame: Frame, kind: Kind | None = None) -> "FrameSpec":
@@ -87,17 +93,20 @@ class FrameSpec:
         return f"{'×'.join(map(str, self.shape))} {self.dtype} {self.kind}"
 
     def pack(self) -> list[Any]:
-        """Plain values for msgpack or JSON."""
-        return [list(self.shape), self.dtype, self.kind, list(self.scales), *([list(self.names)] if self.names else [])]
+        """Plain values for msgpack or JSON. The optional items at the end are left out while they are unused."""
+        packed = [list(self.shape), self.dtype, self.kind, list(self.scales), list(self.names), self.fit]
+        while len(packed) > 4 and not packed[-1]:
+            packed.pop()
+        return packed
 
     @classmethod
     def unpack(cls, packed: Any) -> Self:
         """The inverse of `pack`, for untrusted values."""
         match packed:
-            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest]:
-                names = rest[0] if rest else []
-                if len(rest) <= 1 and isinstance(names, list) and all(type(scale) is float for scale in scales):
-                    return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names))
+            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest] if len(rest) <= 2:
+                names, *options = rest or [[]]
+                if isinstance(names, list) and all(type(scale) is float for scale in scales):
+                    return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names), *options)
         raise InputError("the frame's description is malformed")
 
 

@@ -13,6 +13,8 @@ _ADDRESS = re.compile(r"(?:tcp://|http://)?(?:\[(?P<six>[0-9a-fA-F:.]+)\]|(?P<ho
 
 
 class Endpoint(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int  # to bind, 0 takes any free one
 

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple, TypeAlias
 
+from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy
-from edgepacb.result import Label
+from edgepacb.protocol.answers import Answer, Class
 
-VERSION = 1
+VERSIONS = (2, 1)  # in the order that a sensor tries them
 STREAM_ID_BYTES = 8
 POLICY_TAG_BYTES = 8
 MAX_WINDOW = 1024
@@ -36,6 +37,7 @@ class Opening(NamedTuple):
     part: WirePiece
     captured_ms: int
     name: str | None
+    size: Size | None = None  # at which the image was read, where the policy asks for that and it is not the spec's
 
 
 class Hello(NamedTuple):
@@ -44,6 +46,7 @@ class Hello(NamedTuple):
     stream: bytes
     name: str
     policy_tag: bytes  # of the policy that the sensor holds already, or empty
+    version: int = VERSIONS[0]
 
 
 class Pieces(NamedTuple):
@@ -75,29 +78,20 @@ class Welcome(NamedTuple):
     policy: Policy | None  # None: the one that the hello named
 
 
-class Labelled(NamedTuple):
-    """The answer that ends a frame's refinement."""
+class Final(NamedTuple):
+    """A frame's last answer."""
 
-    column: int
-    score: float
+    answer: Answer
     audit: bool  # the frame stays open until its audit is released
 
 
-class Class(NamedTuple):
-    """The label and the name of one of the model's columns."""
-
-    column: int
-    label: Label
-    name: str
-
-
-Answer: TypeAlias = Labelled | str | None  # a label, why there is none, or "refine"
+Reply: TypeAlias = Final | str | None  # an answer, why there is none, or "refine"
 
 
 class Answers(NamedTuple):
     """The answers to the oldest pieces that had none."""
 
-    answers: list[Answer]
+    replies: list[Reply]
     classes: list[Class]  # those that this session has not met before
     certified: bool
 

@@ -3,15 +3,16 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgepacb.codecs.base import Piece
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
 from edgepacb.frames import Frame
+from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy, sigma_code
 from edgepacb.protocol import messages as m
-from edgepacb.result import Label
+from edgepacb.protocol.answers import Class
 
 _BATCH_PIECES = 128  # less than a full window, so that both ends can work at once
 
@@ -25,11 +26,9 @@ class EncodingError(EdgepacbError):
 
 
 class Receipt(NamedTuple):
-    """A label that the server has recorded, so that it needs the frame no longer."""
+    """An answer that the server has recorded, so that it needs the frame no longer."""
 
-    label: Label
-    class_name: str
-    score: float
+    answer: dict[str, Any]  # the task's fields of a Result
     code_length: int
     sigma2: float
     rounds: int
@@ -44,6 +43,7 @@ class _Outgoing:
     frame: Frame
     captured_ms: int
     name: str | None
+    size: Size | None
     pieces: Iterator[Piece]
     code_length: int = 0
     sigma2: float = 0.0
@@ -66,13 +66,13 @@ class SensorEnd:
     Send `hello`, then pass each message to `receive`, `open` frames while there is `room`, and send `outgoing`.
     """
 
-    def __init__(self, stream: bytes, name: str, known: Policy | None = None) -> None:
-        self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"")
+    def __init__(self, stream: bytes, name: str, known: Policy | None = None, version: int = m.VERSIONS[0]) -> None:
+        self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"", version)
         self.policy: Policy | None = None  # until the welcome
         self.renewing = False
         self._known = known
         self._window = 0
-        self._classes: dict[int, m.Class] = {}
+        self._classes: dict[int, Class] = {}
         # Each open frame is in exactly one of the first four.
         self._unsent: deque[_Outgoing] = deque()
         self._unanswered: deque[_Outgoing] = deque()
@@ -97,10 +97,10 @@ class SensorEnd:
     def has_outgoing(self) -> bool:
         return bool(self._unsent or self._to_refine or self._to_audit)
 
-    def open(self, seq: int, frame: Frame, captured_at: float, name: str | None) -> None:
+    def open(self, seq: int, frame: Frame, captured_at: float, name: str | None, size: Size | None = None) -> None:
         """`frame` is fitted to the policy, and `seq` is higher than any before it."""
         assert self.policy is not None and self.room > 0
-        self._unsent.append(_Outgoing(seq, frame, round(captured_at * 1000), name, self.policy.pieces(frame)))
+        self._unsent.append(_Outgoing(seq, frame, round(captured_at * 1000), name, size, self.policy.pieces(frame)))
 
     def outgoing(self) -> m.Pieces | m.Audit:
         """Encode the next message. Call it only when `has_outgoing`."""
@@ -121,7 +121,7 @@ class SensorEnd:
                 refinements.append(piece := frame.next_piece())
             elif self._unsent and self._unsent[0].seq == first_seq + len(openings):
                 frame = self._unsent.popleft()
-                openings.append(m.Opening(piece := frame.next_piece(), frame.captured_ms, frame.name))
+                openings.append(m.Opening(piece := frame.next_piece(), frame.captured_ms, frame.name, frame.size))
                 size += 4 * len(frame.name or "")
             else:
                 break
@@ -156,27 +156,25 @@ class SensorEnd:
         self.policy, self._window = policy, welcome.window
 
     def _take_answers(self, message: m.Answers) -> dict[int, Receipt | str]:
-        if self.policy is None or len(message.answers) > len(self._unanswered):
+        if self.policy is None or len(message.replies) > len(self._unanswered):
             raise ProtocolError("an answer to a piece that was not sent")
-        used = {answer.column for answer in message.answers if isinstance(answer, m.Labelled)}
+        used = {column for each in message.replies if isinstance(each, m.Final) for column in each.answer.classes}
         self._classes.update((each.column, each) for each in message.classes if each.column in used)
         if not used <= self._classes.keys():
             raise ProtocolError("a label of a class that was never named")
         closed: dict[int, Receipt | str] = {}
-        for answer in message.answers:
+        for reply in message.replies:
             frame = self._unanswered.popleft()
-            if answer is None:
+            if reply is None:
                 if frame.exact or frame.rounds == len(self.policy.ladder):
                     raise ProtocolError("a request to refine past the last rung")
                 self._to_refine.append(frame)
-            elif isinstance(answer, str):
-                closed[frame.seq] = answer
+            elif isinstance(reply, str):
+                closed[frame.seq] = reply
             else:
-                _, label, name = self._classes[answer.column]
-                receipt = Receipt(
-                    label, name, answer.score, frame.code_length, frame.sigma2, frame.rounds, message.certified
-                )
-                if answer.audit:
+                answer = reply.answer.named(self._classes.__getitem__)
+                receipt = Receipt(answer, frame.code_length, frame.sigma2, frame.rounds, message.certified)
+                if reply.audit:
                     self._audited[frame.seq] = receipt
                     self._to_audit.append(frame)
                 else:

@@ -1,13 +1,14 @@
 """The server's end of a session."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from edgepacb.codecs.exact import max_payload
 from edgepacb.errors import ProtocolError
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
+from edgepacb.protocol.answers import Class
 
 
 class Turn(NamedTuple):
@@ -21,10 +22,10 @@ class Turn(NamedTuple):
 class ServerEnd:
     """The server's state in one session. Send `welcome`, `receive` pieces, and `answer` the `turns`, oldest first."""
 
-    def __init__(self, hello: m.Hello, policy: Policy, window: int, classes: Sequence[m.Class]) -> None:
+    def __init__(self, hello: m.Hello, policy: Policy, window: int, class_of: Callable[[int], Class]) -> None:
         self.welcome = m.Welcome(window, None if hello.policy_tag == m.policy_tag(policy) else policy)
         self._max_payload = max_payload(policy.spec)
-        self._classes = classes
+        self._class_of = class_of
         self._named: set[int] = set()
         self._next_seq = 0
         self._openings_left: int | None = None  # set once the sensor is asked to renew
@@ -60,20 +61,23 @@ class ServerEnd:
         self._audit_due.remove(audit.seq)
         self._audit_taken.add(audit.seq)
 
-    def answer(self, answers: list[m.Answer], certified: bool) -> m.Answers:
+    def answer(self, replies: list[m.Reply], certified: bool) -> m.Answers:
         """Answer the oldest turns."""
-        classes = []
-        for answer in answers:
+        columns: set[int] = set()
+        for reply in replies:
             seq = self.turns.popleft().seq
-            if answer is None:
+            if reply is None:
                 self._refining.append(seq)
-            elif isinstance(answer, m.Labelled):
-                if answer.audit:
+            elif isinstance(reply, m.Final):
+                columns.update(reply.answer.classes)
+                if reply.audit:
                     self._audit_due.add(seq)
-                if answer.column not in self._named:
-                    self._named.add(answer.column)
-                    classes.append(self._classes[answer.column])
-        return m.Answers(answers, classes, certified)
+        classes = [
+            Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
+            for column, label, name in map(self._class_of, sorted(columns - self._named))
+        ]
+        self._named |= columns
+        return m.Answers(replies, classes, certified)
 
     def release(self, seqs: list[int]) -> m.Release:
         self._audit_taken.difference_update(seqs)

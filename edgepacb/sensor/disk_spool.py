@@ -32,9 +32,8 @@ _SCHEMA = Schema(
     """,
     exclusive=True,
     reserve=2 << 20,
+    upgrades=("ALTER TABLE frames ADD COLUMN checksum INTEGER",),  # the rows of version 1 stay without one
 )
-# The rows of version 1 stay as they are, with no checksum.
-_FROM_VERSION_1 = "BEGIN; ALTER TABLE frames ADD COLUMN checksum INTEGER; PRAGMA user_version = 2; COMMIT"
 _ROW = "SELECT seq, stream, position, name, captured_at, layout, samples, checksum FROM frames WHERE seq = ?"
 
 
@@ -59,8 +58,6 @@ class DiskSpool(Spool):
         self._undeleted: list[int] = []
         self._open = True
         with self._database.transaction() as sql:
-            if sql.execute("PRAGMA user_version").fetchone() == (1,):
-                sql.executescript(_FROM_VERSION_1)
             sql.text_factory = bytes  # so that a damaged name is a wrong checksum, and no error
             self.waiting, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
             (self.next_seq,) = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()

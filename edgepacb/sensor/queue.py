@@ -189,7 +189,11 @@ class FrameQueue:
         if isinstance(answer, str):
             outcome = failure(entry.position, entry.name, answer)
         else:
-            outcome = Result(entry.position, entry.name, entry.captured_at, *answer)
+            fields, code_length, sigma2, rounds, certified = answer
+            outcome = Result(
+                entry.position, entry.name, entry.captured_at,
+                code_length=code_length, sigma2=sigma2, rounds=rounds, certified=certified, **fields,
+            )  # fmt: skip
         self._hear(entry, outcome)
         self._tell(entry, outcome)
         try:

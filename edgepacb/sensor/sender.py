@@ -5,6 +5,7 @@ import random
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -12,6 +13,7 @@ import zmq
 
 from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
 from edgepacb.frames.fitting import fit
+from edgepacb.frames.placement import size_of
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
@@ -33,6 +35,10 @@ _HANDSHAKES_BEFORE_BLAME = 3
 _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
 
 
+class _TryAnotherVersion(Exception):
+    """A refusal of the hello, which may be for its version of the protocol alone."""
+
+
 class Sender(threading.Thread):
     """The sending thread. It holds no frame between connections: the queue gives again whatever got no answer."""
 
@@ -45,6 +51,8 @@ class Sender(threading.Thread):
         self._queue, self._server, self._keys, self._sensor_name = queue, server, keys, name
         self._stopping = threading.Event()
         self._policy: Policy | None = None
+        self._versions = deque(m.VERSIONS)  # of the protocol; the one that last worked is first
+        self._refused_hellos = 0
         self._opened_at = 0.0
         self._backoff, self._patience = _FIRST_BACKOFF, PATIENCE
         self._failed_handshakes = 0
@@ -65,6 +73,8 @@ class Sender(threading.Thread):
                 began = time.monotonic()
                 try:
                     self._connect(context)
+                except _TryAnotherVersion:
+                    continue
                 except EncodingError as error:
                     self._blame(error)
                 except Exception as error:  # whatever it was, the frames are still there, and deserve another try
@@ -133,7 +143,7 @@ class Sender(threading.Thread):
                     return
 
     def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
-        end = SensorEnd(self._queue.next_stream, self._sensor_name, self._policy)
+        end = SensorEnd(self._queue.next_stream, self._sensor_name, self._policy, self._versions[0])
         liveness.sent(link.send(end.hello), time.monotonic())
         liveness.expect(m.TYPICAL_WELCOME_BYTES if self._policy is None else 0)
         return end
@@ -141,6 +151,11 @@ class Sender(threading.Thread):
     def _receive(self, end: SensorEnd, message: m.ServerMessage) -> dict[int, Receipt | str]:
         match message:
             case m.Refusal(reason, lasting):
+                if lasting and end.policy is None:
+                    self._versions.rotate(-1)
+                    self._refused_hellos += 1
+                    if self._refused_hellos % len(self._versions):
+                        raise _TryAnotherVersion
                 raise (RejectedError if lasting else LinkError)(f"the server says: {reason}")
             case m.Notice(trouble):
                 self._set_trouble(f"the server says: {trouble}" if trouble else "")
@@ -151,7 +166,7 @@ class Sender(threading.Thread):
                 if not self.connected and end.policy:
                     logger.info("connected to %s", self._server.url)
                     self.connected, self.rejection, self._failed_handshakes = True, None, 0
-                self.trouble = ""
+                self.trouble, self._refused_hellos = "", 0
                 return answers
 
     def _open_frames(self, end: SensorEnd) -> float:
@@ -166,7 +181,8 @@ class Sender(threading.Thread):
         for entry in entries:
             self._opened_at = now
             try:
-                end.open(entry.seq, fit(entry.frame, end.policy.spec, entry.names), entry.captured_at, entry.name)
+                frame, size = fit(entry.frame, end.policy.spec, entry.names), size_of(entry.frame, end.policy.spec)
+                end.open(entry.seq, frame, entry.captured_at, entry.name, size)
             except InputError as error:
                 self._settle({entry.seq: str(error)})
             except Exception as error:

@@ -27,6 +27,7 @@ class Schema(NamedTuple):
     # Bytes set aside for a rollback journal, or 0 for a write-ahead log. The log commits faster, but has to grow even
     # to delete, so a file that must empty itself on a full disk cannot have one.
     reserve: int = 0
+    upgrades: tuple[str, ...] = ()  # the script from each version to the next; only the file's owner runs them
 
 
 class Database:
@@ -78,14 +79,14 @@ class Database:
         self._connection.close()
 
     def _prepare(self, sql: sqlite3.Connection) -> None:
-        name, letters, version, tables, exclusive, reserve = self._schema
+        name, letters, version, tables, exclusive, reserve, upgrades = self._schema
         application_id = int.from_bytes(letters)
         if exclusive:
             sql.execute("PRAGMA locking_mode = EXCLUSIVE")
         empty = sql.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,)
         if not (empty and self._create) and sql.execute("PRAGMA application_id").fetchone() != (application_id,):
             raise StorageError(f"{self.path} is not an edgepacb {name}; choose another path")
-        if sql.execute("PRAGMA user_version").fetchone()[0] > version:
+        if (found := sql.execute("PRAGMA user_version").fetchone()[0]) > version:
             raise StorageError(f"the {name} {self.path} is from a later edgepacb; upgrade to read it")
         sql.execute(f"PRAGMA journal_mode = {'PERSIST' if reserve else 'WAL'}")
         sql.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8388608")
@@ -96,6 +97,9 @@ class Database:
                 f"BEGIN; {tables}; PRAGMA application_id = {application_id}; PRAGMA user_version = {version}; COMMIT"
             )
             self.checkpoint()
+        elif self._create:
+            for reached, script in enumerate(upgrades[found - 1 :], found + 1):
+                sql.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {reached}; COMMIT")
         if reserve:
             with suppress(OSError), Path(f"{self.path}-journal").open("ab") as journal:
                 journal.write(bytes(max(0, reserve - journal.tell())))

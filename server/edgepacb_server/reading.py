@@ -1,10 +1,10 @@
 """Reading a source on the server: a look at its first frames, the spec that they suggest, and fitting them to one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from edgepacb.errors import InputError, UsageError
-from edgepacb.frames import Frame, FrameSpec, Kind, as_frame
+from edgepacb.frames import FloatScale, Frame, FrameSpec, Kind, as_frame
 from edgepacb.frames.fitting import fit
 from edgepacb.sources import Item, Source
 
@@ -43,11 +43,15 @@ def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
     return FrameSpec((*size, 3) if colour else size, usual.dtype, "image")
 
 
-def fitted(item: Item, spec: FrameSpec) -> Frame:
-    try:
-        return fit(item.frame, spec, item.names)
-    except InputError as error:
-        raise InputError(f"{name_of(item)}: {error}") from None
+def fitted(items: Iterable[Item], spec: FrameSpec) -> Iterator[tuple[Item, Frame]]:
+    """Each item, with the frame that an agent would make of it."""
+    floats = FloatScale()
+    for item in items:
+        try:
+            frame = fit(floats.pin(as_frame(item.frame)), spec, item.names)
+        except InputError as error:
+            raise InputError(f"{name_of(item)}: {error}") from None
+        yield item, frame
 
 
 def name_of(item: Item) -> str:

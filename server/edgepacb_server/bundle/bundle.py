@@ -1,4 +1,4 @@
-"""One file with all that a server needs: the classifier, the policy, the stop rule and their certificate."""
+"""One file with all that a server needs: the model and its task, the policy, the stop rule and their certificate."""
 
 import hashlib
 import os
@@ -13,34 +13,44 @@ from edgepacb.errors import InputError
 from edgepacb.policy import Policy, current_version
 from edgepacb.storage.files import FileFormat
 from edgepacb_server.bundle.certificate import Certificate
-from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError
 
-BUNDLE_FILE = FileFormat("bundle", 1)
+BUNDLE_FILE = FileFormat("bundle", 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """A classifier, the policy and stop rule for its frames, and the certificate of the three together."""
+    """A predictor, the policy and stop rule for its frames, and the certificate of the three together."""
 
-    classifier: Classifier = field(repr=False)
+    predictor: Predictor = field(repr=False)
     policy: Policy = field(repr=False)
     stop: StopRule = field(repr=False)
     goal: Goal
     certificate: Certificate | None  # None only where every frame is sent exactly, and so cannot flip
 
     @classmethod
-    def exact(cls, classifier: Classifier, goal: Goal) -> Self:
+    def exact(cls, predictor: Predictor, goal: Goal) -> Self:
         """Sends every frame losslessly, which needs no calibration."""
-        policy = Policy(classifier.spec, "embedded", (0.0,), current_version("embedded"))
-        return cls(classifier, policy, StopRule(), goal, None)
+        policy = Policy(predictor.spec, "embedded", (0.0,), current_version("embedded"))
+        return cls(predictor, policy, StopRule(), goal, None)
+
+    @property
+    def classifier(self) -> Predictor:
+        """The name that `predictor` had in the first release."""
+        return self.predictor
+
+    @property
+    def protocol(self) -> int:
+        """The first version of the protocol that can carry its policy and its answers."""
+        return 1 if self.predictor.task.name == "classify" and not self.policy.spec.fit else 2
 
     @cached_property
     def id(self) -> str:
         certificate = self.certificate and self.certificate.pack()
-        content = [self.classifier.identity(), self.policy.pack(), self.stop.pack(), certificate]
+        content = [self.predictor.identity(), self.policy.pack(), self.stop.pack(), certificate]
         return hashlib.sha256(msgpack.packb(content)).hexdigest()[:12]
 
     def describe_policy(self) -> str:
@@ -48,11 +58,12 @@ class Bundle:
         rungs = ", ".join(f"{target:.4g}" if target else "exact" for target in policy.ladder)
         unit = " (as shares of each frame's variance)" if policy.relative else ""
         scaled = ", channels scaled" if policy.spec.scales else ""
-        return f"{policy.spec}{scaled}; {policy.codec_name} codec; σ² targets{unit} {rungs}"
+        fit = f", fitted by {policy.spec.fit}" if policy.spec.fit else ""
+        return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; σ² targets{unit} {rungs}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         fields = {
-            "classifier": self.classifier.pack(),
+            "classifier": self.predictor.pack(),
             "policy": self.policy.pack(),
             "stop": self.stop.pack(),
             "goal": self.goal.pack(),
@@ -66,7 +77,7 @@ class Bundle:
         fields = BUNDLE_FILE.load(Path(path))
         try:
             bundle = cls(
-                Classifier.unpack(fields["classifier"]),
+                Predictor.unpack(fields["classifier"]),
                 Policy.unpack(fields["policy"]),
                 StopRule.unpack(fields["stop"]),
                 Goal.unpack(fields["goal"]),
@@ -87,6 +98,6 @@ class Bundle:
                 raise InputError(f"{path} has a lossy policy and no certificate; calibrate again")
         elif self.certificate.policy_digest != self.policy.digest:
             raise InputError(f"the certificate in {path} is for another policy; calibrate again")
-        elif self.certificate.model_digest != self.classifier.model.digest:
+        elif self.certificate.model_digest != self.predictor.model.digest:
             raise ModelError(f"the model in {path} is not the one that was calibrated; calibrate again")
-        self.classifier.verify()
+        self.predictor.verify()

@@ -11,13 +11,13 @@ ASSUMPTIONS = (
     "The model was not fitted to the calibration frames, and still gives the scores that it gave then.",
     "The bound is an average over that mix. It does not hold for each sensor, or for a class that is not protected.",
 )
-_LATER_FIELDS = ("skipped",)
+_LATER_FIELDS = {"skipped": 0, "task": "classify", "flip": ""}
 _LITTLE_SAVED = 0.8  # of the lossless bytes
 
 
 @dataclass(frozen=True)
 class Protection:
-    """The test on the frames whose original label is one class."""
+    """The test on the frames whose original answer has one class."""
 
     column: int
     class_name: str
@@ -76,6 +76,8 @@ class Certificate:
     assumptions: tuple[str, ...] = ASSUMPTIONS
     warnings: tuple[str, ...] = ()
     skipped: int = 0  # the unreadable files, rows or frames of the source
+    task: str = "classify"
+    flip: str = ""  # what counts as one, in words, for the other tasks
 
     @property
     def mean_traffic(self) -> float:
@@ -90,14 +92,17 @@ class Certificate:
         return self._claims() + self._costs()
 
     def _claims(self) -> list[str]:
+        answer = "label" if self.task == "classify" else "answer"
         lines = [
-            f"Certified: with {percent(1 - self.delta)} confidence, compression changes the label of at most "
+            f"Certified: with {percent(1 - self.delta)} confidence, compression changes the {answer} of at most "
             f"{_upwards(self.bound)} of frames (η = {percent(self.eta)}).",
+            *([self.flip] if self.flip else []),
             f"Evidence: {self.flips:,} of {self.frames:,} held-out frames flipped, and {self.allowed:,} would have "
             f"passed. {self.tuning_frames:,} other frames chose the policy.",
         ]
+        protected = "with {0} lose it" if self.task in ("labels", "detect") else "labelled {0} flip"
         lines += [
-            f"Protected: at most {percent(each.eta)} of the frames labelled {each.class_name} flip "
+            f"Protected: at most {percent(each.eta)} of the frames {protected.format(each.class_name)} "
             f"({each.flips:,} of {each.frames:,} did), at the same confidence."
             for each in self.protected
         ]
@@ -136,7 +141,7 @@ class Certificate:
 
     def pack(self) -> dict[str, Any]:
         """Plain values for msgpack or JSON. Later fields are left out while unused, so that older ids stay."""
-        return {name: value for name, value in asdict(self).items() if value or name not in _LATER_FIELDS}
+        return {name: value for name, value in asdict(self).items() if (name, value) not in _LATER_FIELDS.items()}
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:

@@ -1,100 +1,75 @@
-"""A model, the decision that its user takes on its scores, and probe frames that show whether it is still the same."""
+"""A model, the task that its user has for it, and probe frames that show whether it is still the same."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.placement import Size, placement
+from edgepacb.protocol.answers import Answer
 from edgepacb.result import Label
-from edgepacb.sources.base import parse_label
+from edgepacb_server.arrays import Ints
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import unpack_model
-from edgepacb_server.models.base import Model, ScoreKind, Scores
-from edgepacb_server.tasks.classify import Decided, Decision, Ints, infer_output
+from edgepacb_server.models.base import Model, Scores
+from edgepacb_server.tasks import task_class, unpack_task
+from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.tasks.class_names import read_class_names
+from edgepacb_server.tasks.classes import Classes
+from edgepacb_server.tasks.options import TaskOptions
 
 _MOST_PROBES = 16
 _PROBE_SAMPLES = 1 << 19  # all the probes together, since a bundle holds them and a health check runs them
 _CANDIDATES_A_PROBE = 4
 _TOLERANCE = 2e-3  # another processor rounds differently; other weights differ by far more
 _TINY_PROBABILITY = 1e-5
+_DEFAULTS = TaskOptions()
 
 
 @dataclass(frozen=True, eq=False)
-class Classifier:
-    """A model with its decision, its class names and its probes."""
+class Predictor:
+    """All that turns a frame into an answer: the model, its task and its classes, with probes of the model."""
 
     model: Model
     spec: FrameSpec
-    decision: Decision
-    class_names: tuple[str, ...]
+    task: Task
+    classes: Classes
     probes: Frame
     probe_scores: Scores
 
     @classmethod
-    def of(
-        cls,
-        model: Model,
-        spec: FrameSpec,
-        frames: Frame | None = None,
-        *,
-        class_names: Sequence[str] | None = None,
-        threshold: Mapping[Any, float] | None = None,
-        scores: ScoreKind | None = None,
-    ) -> Self:
+    def of(cls, model: Model, spec: FrameSpec, frames: Frame | None = None, options: TaskOptions = _DEFAULTS) -> Self:
         """Probe `model` on some of the fitted `frames`, or on made-up ones, and refuse it unless it is repeatable."""
         count = min(_MOST_PROBES, max(2, _PROBE_SAMPLES // spec.size))
         candidates = _candidates(spec, frames, count * _CANDIDATES_A_PROBE)
-        answers = model.scores(candidates)
-        decision = Decision(scores or model.output or infer_output(answers))
-        doubtful = np.argsort(decision(answers).margins, kind="stable")[:count]  # these show a change soonest
-        columns = max(2, answers.shape[1])
-        names = tuple(map(str, (model.classes or range(columns)) if class_names is None else class_names))
-        if len(names) != columns:
-            raise UsageError(f"--class-names has {len(names)} names and the model {columns} classes; give one a class")
-        plain = cls(model, spec, decision, names, candidates[doubtful], answers[doubtful])
-        plain._require_repeatable()
-        return replace(plain, decision=Decision(decision.output, plain.by_column(threshold or {}, "--threshold")))
+        scores = model.scores(candidates)
+        kind = task_class(options, detector=model.head is not None)
+        task, classes = kind.of(options, model, scores, read_class_names(options.class_names))
+        doubtful = np.argsort(task.decide(model, candidates).margins, kind="stable")[:count]  # they show a change first
+        predictor = cls(model, _with_fit(spec, model, options), task, classes, candidates[doubtful], scores[doubtful])
+        predictor._require_repeatable()
+        return predictor
 
-    @cached_property
+    @property
     def labels(self) -> tuple[Label, ...]:
-        """Each column's value: the model's own where it has them, else the column's number."""
-        return self.model.classes or tuple(range(len(self.class_names)))
+        return self.classes.labels
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.classes.names
 
     def decide(self, frames: Frame) -> Decided:
-        return self.decision(self.model.scores(frames))
+        return self.task.decide(self.model, frames)
 
     def columns(self, frames: Frame) -> Ints:
-        return self.decide(frames).columns
+        """Each frame's label, as a column, for a task that gives one."""
+        return np.array([answer.column for answer in self.decide(frames).answers])
 
-    def columns_called(self, name: object) -> list[int]:
-        """The columns with this class name, or failing that with this value."""
-        text = str(name).strip()
-        named = [column for column, known in enumerate(self.class_names) if known == text]
-        return named or [
-            column for column, label in enumerate(self.labels) if label == parse_label(text) or str(label) == text
-        ]
-
-    def by_column(self, values: Mapping[Any, float], flag: str) -> dict[int, float]:
-        """`values`, whose keys name classes, keyed by column."""
-        found: dict[int, float] = {}
-        for name, value in values.items():
-            columns = self.columns_called(name)
-            if not columns:
-                known = ", ".join(map(repr, self.class_names[:12])) + (", …" if len(self.class_names) > 12 else "")
-                raise UsageError(f"{flag} names {name!r}, which is no class; use {known}, or give --class-names")
-            if len(columns) > 1:
-                values_of = " or ".join(str(self.labels[column]) for column in columns)
-                raise UsageError(
-                    f"{flag} names {name!r}, and several classes are called so; use its value, {values_of}"
-                )
-            if columns[0] in found:
-                raise UsageError(f"{flag} names the class {self.class_names[columns[0]]!r} twice; give it once")
-            found[columns[0]] = float(value)
-        return found
+    def served(self, answer: Answer, size: Size | None) -> Answer:
+        """What users get of the answer to a frame that was read at this size."""
+        return self.task.served(answer, placement(size, self.spec)) if self.spec.fit else answer
 
     def verify(self) -> None:
         """Raise a ModelError if the model fails, or no longer gives the scores that it gave when calibrated."""
@@ -108,45 +83,49 @@ class Classifier:
         reordered, alone = self.model.scores(self.probes[::-1].copy())[::-1], self.model.scores(self.probes[:1])
         if not (self._agrees(reordered, self.probe_scores) and self._agrees(alone, self.probe_scores[:1])):
             raise ModelError(
-                "the model gave different scores for the same frames, so it has no one label to keep; switch off "
+                "the model gave different scores for the same frames, so it has no one answer to keep; switch off "
                 "dropout, batch statistics and other randomness (in PyTorch, call model.eval())"
             )
 
     def _agrees(self, scores: Scores, expected: Scores) -> bool:
         if scores.shape != expected.shape:
             return False
-        if self.decision.output == "probabilities":
+        if getattr(self.task, "output", None) == "probabilities":
             return np.allclose(scores, expected, rtol=10 * _TOLERANCE, atol=_TINY_PROBABILITY)
         typical = float(np.median(np.abs(self.probe_scores).max(axis=1)))
         return np.allclose(scores, expected, rtol=_TOLERANCE, atol=_TOLERANCE * typical + 1e-9)
 
     def identity(self) -> list[Any]:
-        """What tells it from any other classifier, even if its model cannot be packed."""
+        """What tells it from any other predictor, even if its model cannot be packed."""
         scores = self.probe_scores.astype("<f8").tobytes()
-        return [self.model.digest, self.spec.pack(), self.decision.pack(), list(self.class_names), scores]
+        return [self.model.digest, self.spec.pack(), self.task.pack(), list(self.classes.names), scores]
 
     def pack(self) -> dict[str, Any]:
         return {
             "model": self.model.pack(),
             "spec": self.spec.pack(),
-            "decision": self.decision.pack(),
-            "class_names": list(self.class_names),
+            "decision": self.task.pack(),
+            "class_names": list(self.classes.names),
             "probes": self.probes.astype(self.probes.dtype.newbyteorder("<")).tobytes(),
             "probe_scores": self.probe_scores.tolist(),
         }
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:
-        spec = FrameSpec.unpack(packed["spec"])
+        model, spec = unpack_model(packed["model"]), FrameSpec.unpack(packed["spec"])
         probes = np.frombuffer(packed["probes"], np.dtype(spec.dtype).newbyteorder("<")).astype(spec.dtype)
-        return cls(
-            unpack_model(packed["model"]),
-            spec,
-            Decision.unpack(packed["decision"]),
-            tuple(packed["class_names"]),
-            probes.reshape(-1, *spec.shape),
-            np.array(packed["probe_scores"]),
-        )
+        classes = Classes.of(model, packed["class_names"], None)
+        task, scores = unpack_task(packed["decision"]), np.array(packed["probe_scores"])
+        return cls(model, spec, task, classes, probes.reshape(-1, *spec.shape), scores)
+
+
+def _with_fit(spec: FrameSpec, model: Model, options: TaskOptions) -> FrameSpec:
+    """A stretched frame with no boxes to place is one that every sensor can make, so its spec names no fit."""
+    if options.fit and spec.kind != "image":
+        raise UsageError("--fit is for images, and windows are never resampled; leave it out")
+    if model.head:
+        return replace(spec, fit=options.fit or model.head.fit)
+    return spec if options.fit == "stretch" else replace(spec, fit=options.fit)
 
 
 def _candidates(spec: FrameSpec, frames: Frame | None, count: int) -> Frame:

@@ -1,12 +1,16 @@
 """When the server has seen enough of a frame."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from edgepacb_server.tasks.classify import Floats, Ints
+from edgepacb.protocol.answers import Answer
+from edgepacb_server.arrays import Floats, Ints
+
+_BARE_MARGIN = (0.0, 1.0, -0.5, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 class Signs(NamedTuple):
@@ -15,8 +19,9 @@ class Signs(NamedTuple):
     rungs: Ints  # from 0
     noise: Floats  # σ_c² as the wire carried it; under a relative policy, the rung's target
     code_lengths: Ints
-    columns: Ints
+    protected: Floats  # how many of the protected classes the answer names
     margins: Floats
+    moves: Floats  # how far the answer came in this round; NaN in the first
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class StopRule:
     """
 
     tau: float = math.inf
-    weights: tuple[float, ...] = (0.0, 1.0, -0.5, 0.0, 0.0, 0.0, 0.0, 0.0)  # of the features, for the log-odds
+    weights: tuple[float, ...] = _BARE_MARGIN  # of the features, for the log-odds
     margin_unit: float = 1.0
     noise_unit: float = 1.0
     protected: tuple[int, ...] = ()
@@ -36,11 +41,23 @@ class StopRule:
     fixed_costs: tuple[float, ...] = (1.0,)
     growths: tuple[float, ...] = (0.0,)
 
+    @property
+    def heeds_moves(self) -> bool:
+        return len(self.weights) > len(_BARE_MARGIN)
+
+    def heeding_moves(self) -> Self:
+        return replace(self, weights=(*_BARE_MARGIN, 0.0, 0.0, -1.0))
+
+    def protected_in(self, answers: Sequence[Answer]) -> Floats:
+        if not self.protected:
+            return np.zeros(len(answers))
+        return np.array([sum(column in answer.classes for column in self.protected) for answer in answers], float)
+
     def features(self, signs: Signs) -> list[Floats]:
         margin = np.minimum(signs.margins / self.margin_unit, 1e6)
         level = np.log(signs.noise / self.noise_unit + 1e-30)
         clarity = np.exp(-level.clip(-12, 12) / 4)  # σ_c^(−1/2): a network's scores move more slowly than σ_c
-        return [
+        features = [
             np.ones(len(margin)),
             np.log(margin + 1e-6),
             level,
@@ -48,8 +65,12 @@ class StopRule:
             margin * clarity,
             margin * clarity * clarity,  # what Theorem 2 uses for a linear vote
             np.log(signs.code_lengths + 1.0),  # a frame rich in detail minds a given σ_c less
-            sum((signs.columns == column for column in self.protected), np.zeros(len(margin))),
+            signs.protected,
         ]
+        if self.heeds_moves:
+            first, move = np.isnan(signs.moves), np.nan_to_num(signs.moves / self.margin_unit)
+            features += [first * 1.0, np.log1p(10 * move), np.log1p(move / (margin + 1e-3))]
+        return features
 
     def log_odds(self, signs: Signs) -> Floats:
         """Against a flip. A matrix product could round a frame's sum differently in another batch."""

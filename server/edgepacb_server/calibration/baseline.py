@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb.frames import Frame
-from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.binomial import constraints, passes
 from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpeg
 from edgepacb_server.inference.subset import Subset
@@ -25,15 +25,15 @@ class CertifiedJpeg(NamedTuple):
     mean_headerless_bytes: float  # scans alone, under the standard tables, since both ends could rebuild the rest
 
 
-def certified_jpeg(classifier: Classifier, frames: Frame, goal: Goal) -> CertifiedJpeg | None:
+def certified_jpeg(predictor: Predictor, frames: Frame, goal: Goal) -> CertifiedJpeg | None:
     """The lowest fixed JPEG quality that passes the test on `frames`; for colour, with the cheaper subsampling.
 
     This flatters JPEG: it is tested on all the frames, and pays nothing for trying many qualities.
     """
-    if not suits_jpeg(classifier.spec):
+    if not suits_jpeg(predictor.spec):
         return None
-    whole, found = Subset.whole(classifier, frames), []
-    for sampling in ("420", "444") if classifier.spec.channels == 3 else ("444",):
+    whole, found = Subset.whole(predictor, frames), []
+    for sampling in ("420", "444") if predictor.spec.channels == 3 else ("444",):
         for quality in JPEG_QUALITIES:
             if certifies(whole, goal, partial(through_jpeg, quality=quality, sampling=sampling)):
                 found.append(CertifiedJpeg(quality, sampling, *jpeg_lengths(whole.each(), quality, sampling)))
@@ -44,10 +44,11 @@ def certified_jpeg(classifier: Classifier, frames: Frame, goal: Goal) -> Certifi
 def certifies(subset: Subset, goal: Goal, degrade: Callable[[Frame], Frame]) -> bool:
     """The most doubtful frames go first, so that a failure shows after few calls of the model."""
     subset = subset[np.argsort(subset.margins, kind="stable")]
-    limits, flipped, done = constraints(goal, subset.columns), np.zeros(len(subset), bool), 0
-    for columns in subset.degraded(degrade):
-        rows = slice(done, done := done + len(columns))
-        flipped[rows] = columns != subset.columns[rows]
-        if not passes(flipped, limits):
+    limits, done = constraints(goal, subset), 0
+    losses = np.zeros((len(limits), len(subset)), bool)
+    for answers in subset.degraded(degrade):
+        rows = slice(done, done := done + len(answers))
+        losses[:, rows] = [subset[rows].losses(answers, limit.column) for limit in limits]
+        if not passes(losses, limits):
             return False
     return True

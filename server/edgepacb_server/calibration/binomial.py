@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgepacb_server.arrays import Flags
 from edgepacb_server.bounds import clopper_pearson_upper
 from edgepacb_server.bundle.goal import Goal
-from edgepacb_server.tasks.classify import Flags, Ints
+from edgepacb_server.inference.subset import Subset
 
 
 def allowed_flips(frames: int, eta: float, delta: float) -> int:
@@ -29,7 +30,7 @@ def frames_needed(eta: float, delta: float, flips: int = 0) -> int:
 
 
 class Constraint(NamedTuple):
-    """One limit on flips: among all frames if `column` is None, else among those with that original label."""
+    """One limit on flips: among all frames if `column` is None, else among those whose original has that class."""
 
     column: int | None
     eta: float
@@ -41,16 +42,17 @@ class Constraint(NamedTuple):
         return int(self.members.sum())
 
 
-def constraints(goal: Goal, originals: Ints, typical: Flags | None = None) -> list[Constraint]:
+def constraints(goal: Goal, tested: Subset, typical: Flags | None = None) -> list[Constraint]:
     """The overall constraint, then each protected class's. Only `typical` frames count towards the overall one."""
-    everyone = np.ones(len(originals), bool) if typical is None else typical
+    everyone = np.ones(len(tested), bool) if typical is None else typical
     found = []
     for column, eta in goal.limits.items():
-        members = everyone if column is None else originals == column
+        members = everyone if column is None else tested.members(column)
         found.append(Constraint(column, eta, members, allowed_flips(int(members.sum()), eta, goal.delta)))
     return found
 
 
-def passes(flipped: Flags, limits: Iterable[Constraint]) -> bool:
-    """A setting must pass every test. It is then wrongly passed only if one given test errs, so δ is not divided."""
-    return all(np.count_nonzero(flipped & limit.members) <= limit.allowed for limit in limits)
+def passes(losses: Iterable[Flags], limits: Iterable[Constraint]) -> bool:
+    """Whether each constraint's losses pass. A wrong pass needs one given test to err, so δ is not divided."""
+    pairs = zip(losses, limits, strict=True)
+    return all(np.count_nonzero(lost & limit.members) <= limit.allowed for lost, limit in pairs)

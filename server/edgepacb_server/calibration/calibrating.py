@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from itertools import chain
 from pathlib import Path
@@ -10,24 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from edgepacb.errors import InputError
+from edgepacb.errors import InputError, UsageError
+from edgepacb.frames import Frame
 from edgepacb.result import Label
 from edgepacb.sources import SourceOptions, open_source
+from edgepacb_server.arrays import Ints
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal, Method
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.certifying import examine
 from edgepacb_server.calibration.sample import Thinning, dependence_warnings, stage
 from edgepacb_server.calibration.split import require_frames
 from edgepacb_server.calibration.tuning.paper import linear_vote
-from edgepacb_server.tasks.class_names import read_class_names
+from edgepacb_server.errors import ModelError
+from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.models import ModelOptions, load_model
-from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec
 from edgepacb_server.report import write_report
-from edgepacb_server.tasks.classify import Ints
+from edgepacb_server.tasks import task_class
+from edgepacb_server.tasks.options import TaskOptions
+from edgepacb_server.tasks.value import Value
 
 logger = logging.getLogger(__name__)
+
+_TIE = 1e-4  # a margin within which rounding may decide
 
 
 def calibrate(
@@ -37,9 +43,6 @@ def calibrate(
     eta: float,
     delta: float = Goal.delta,
     protect: Mapping[Any, float] | None = None,
-    threshold: Mapping[Any, float] | None = None,
-    class_names: Sequence[str] | str | os.PathLike[str] | None = None,
-    scores: ScoreKind | None = None,
     labels: Iterable[Label] | None = None,
     method: Method = Goal.method,
     codec: str | None = None,
@@ -52,16 +55,16 @@ def calibrate(
     progress: bool = False,
     **options: Any,
 ) -> Bundle:
-    """Find the fewest bytes for which at most `eta` of labels flip, and certify that with confidence 1 − `delta`.
+    """Find the fewest bytes for which at most `eta` of answers flip, and certify that with confidence 1 − `delta`.
 
     `model` and `data` are what `edgepacb calibrate` takes, or an estimator or function and an array or iterable of
     frames. `labels`, one for each frame of `data`, adds a bound on the error rate. Every other keyword is the flag of
-    the same name, those of models (`input_mean`, …) and of sources (`kind`, …) included; see docs/calibration.md.
-    Raises CertificationError if the frames are too few.
+    the same name, those of tasks (`threshold`, `detect`, …), of models (`input_mean`, …) and of sources (`kind`, …)
+    included; see docs/calibration.md. Raises CertificationError if the frames are too few.
     """
     goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate)
     thinning = Thinning(every, thin)
-    model_options, source_options = _sorted_options(options)
+    task_options, model_options, source_options = _sorted_options(options)
     source = open_source(data, source_options)
     require_an_end(source)
     items = thinning(source)
@@ -73,22 +76,23 @@ def calibrate(
 
     first = glance(items)
     usual = usual_spec([item.frame for item in first], source.kind)
-    loaded = load_model(model, model_options, sample=usual)
+    loaded = load_model(model, model_options, sample=usual, values=task_class(task_options) is Value)
     spec = loaded.spec_for(usual)
     if spec.kind == "window" and len(first[0].names) == spec.shape[-1]:
         spec = replace(spec, names=first[0].names)
-    examples = np.array([fitted(item, spec) for item in first[:: len(first) // 32 + 1]])
-    names = read_class_names(class_names)
-    classifier = Classifier.of(loaded, spec, examples, class_names=names, threshold=threshold, scores=scores)
-    goal = with_protection(goal, classifier, protect)
+    examples = np.array([frame for _, frame in fitted(first[:: len(first) // 32 + 1], spec)])
+    predictor = Predictor.of(loaded, spec, examples, task_options)
+    goal = with_protection(goal, predictor, protect)
 
-    sample = stage(chain(first, items), spec, source.count and -(-source.count // every), progress)
+    sample = stage(chain(first, items), predictor.spec, source.count and -(-source.count // every), progress)
     require_frames(len(sample.frames), goal)
+    if predictor.task.name == "classify" and not task_options.thresholds:
+        _require_its_own_decision(predictor, sample.frames)
     dependence = dependence_warnings(sample.frames, source, thinning)
     for warning in dependence:
         logger.warning("%s", warning)
-    truths = _true_columns(classifier, sample.labels)
-    evidence = examine(classifier, sample.frames, goal, progress=progress, truths=truths, dependence=dependence)
+    truths = _true_columns(predictor, sample.labels) if predictor.task.name == "classify" else None
+    evidence = examine(predictor, sample.frames, goal, progress=progress, truths=truths, dependence=dependence)
     if source.skipped:
         evidence = evidence._replace(bundle=_with_skipped(evidence.bundle, source.skipped))
     if report is not None:
@@ -96,21 +100,40 @@ def calibrate(
     return evidence.bundle
 
 
-def with_protection(goal: Goal, classifier: Classifier, protect: Mapping[Any, float] | None) -> Goal:
+def with_protection(goal: Goal, predictor: Predictor, protect: Mapping[Any, float] | None) -> Goal:
     """`goal` with the named classes protected, once it is known to suit the classifier."""
     if goal.method == "pac-bayes":
-        linear_vote(classifier)
-    return replace(goal, protect=classifier.by_column(protect or {}, "--protect"))
+        linear_vote(predictor)
+    if protect and isinstance(predictor.task, Value) and predictor.task.tolerance is not None:
+        raise UsageError("a value with a --tolerance has no class to --protect; certify an alarm with --alarm-above")
+    return replace(goal, protect=predictor.classes.by_column(protect or {}, "--protect"))
 
 
-def _sorted_options(options: dict[str, Any]) -> tuple[ModelOptions, SourceOptions]:
-    for_model, for_source = ({field.name for field in fields(kind)} for kind in (ModelOptions, SourceOptions))
-    if unknown := sorted(options.keys() - for_model - for_source):
-        raise TypeError(f"calibrate() got an unexpected keyword argument {unknown[0]!r}")
-    return (
-        ModelOptions(**{name: options[name] for name in for_model & options.keys()}),
-        SourceOptions(**{name: options[name] for name in for_source & options.keys()}),
+def _sorted_options(options: dict[str, Any]) -> tuple[TaskOptions, ModelOptions, SourceOptions]:
+    task, model, source = (
+        {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
+        for kind in (TaskOptions, ModelOptions, SourceOptions)
     )
+    if options:
+        raise TypeError(f"calibrate() got an unexpected keyword argument {min(options)!r}")
+    return TaskOptions(**task), ModelOptions(**model), SourceOptions(**source)
+
+
+def _require_its_own_decision(predictor: Predictor, frames: Frame) -> None:
+    """The decision that is certified must be the one that the model's user gets from it."""
+    differing, step = 0, batch_size(predictor.spec)
+    for start in range(0, len(frames), step):
+        batch = np.array(frames[start : start + step])
+        if (own := predictor.model.own_columns(batch)) is None:
+            return
+        answers, margins = predictor.decide(batch)
+        differing += int(np.count_nonzero((own != [answer.column for answer in answers]) & (margins > _TIE)))
+    if differing:
+        raise ModelError(
+            f"the model's `predict` differs from its top score on {differing:,} of {len(frames):,} frames, so its own "
+            "decision would not be the one served. State that decision with --threshold CLASS=P, or give a function "
+            "whose top score is the decision. An SVC agrees with itself when fitted with probability=False"
+        )
 
 
 def _with_skipped(bundle: Bundle, skipped: int) -> Bundle:
@@ -123,15 +146,15 @@ def _with_skipped(bundle: Bundle, skipped: int) -> Bundle:
     return replace(bundle, certificate=replace(bundle.certificate, skipped=skipped, warnings=warnings))
 
 
-def _true_columns(classifier: Classifier, labels: list[Label | None]) -> Ints | None:
+def _true_columns(predictor: Predictor, labels: list[Label | None]) -> Ints | None:
     """A label that the model lacks is −1, and so always an error."""
     known = [label for label in labels if label is not None]
     if len(known) < len(labels):
         if known:
             logger.warning("some frames have no label, so the certificate will not bound the error rate")
         return None
-    by_value = {label: column for column, label in enumerate(classifier.labels)}
-    columns = {label: by_value.get(label, [*classifier.columns_called(label), -1][0]) for label in set(known)}
+    by_value = {label: column for column, label in enumerate(predictor.labels)}
+    columns = {label: by_value.get(label, [*predictor.classes.called(label), -1][0]) for label in set(known)}
     if strangers := sorted(str(label) for label, column in columns.items() if column < 0):
         if len(strangers) == len(columns):
             logger.warning(

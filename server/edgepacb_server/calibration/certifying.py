@@ -7,10 +7,11 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb_server import bounds
+from edgepacb_server.arrays import Ints
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.certificate import Certificate, ErrorRate, Protection
-from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
 from edgepacb_server.calibration.split import Split, require_frames, split
 from edgepacb_server.calibration.tuning.paper import paper_plan
@@ -19,16 +20,16 @@ from edgepacb_server.calibration.vacuity import rarity_warnings, require_variety
 from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
 from edgepacb_server.inference.subset import Subset
-from edgepacb_server.tasks.classify import Ints
+from edgepacb_server.tasks.base import Answers
 
 
-def certify(classifier: Classifier, frames: Frame, goal: Goal, *, dependence: Sequence[str] = ()) -> Bundle:
+def certify(predictor: Predictor, frames: Frame, goal: Goal, *, dependence: Sequence[str] = ()) -> Bundle:
     """Certify a policy on fitted, independent frames, or raise a CertificationError if they are too few."""
-    return examine(classifier, frames, goal, dependence=dependence).bundle
+    return examine(predictor, frames, goal, dependence=dependence).bundle
 
 
 def examine(
-    classifier: Classifier,
+    predictor: Predictor,
     frames: Frame,
     goal: Goal,
     *,
@@ -42,7 +43,7 @@ def examine(
     `relative` holds tuning to one kind of target, for comparing the two.
     """
     require_frames(len(frames), goal)
-    whole = Subset.whole(classifier, frames, progress)
+    whole = Subset.whole(predictor, frames, progress)
     require_variety(whole)
     parts = split(whole, goal, in_blocks=bool(dependence))
     if goal.method == "pac-bayes":
@@ -64,8 +65,8 @@ def examine(
         lowered = not all(point.passed for point in curve)
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
     if truths is not None:
-        certificate = replace(certificate, error_rate=_error_rate(whole.columns, truths, certificate))
-    bundle = Bundle(classifier, chosen.policy, chosen.stop, goal, certificate)
+        certificate = replace(certificate, error_rate=_error_rate(whole.answers, truths, certificate))
+    bundle = Bundle(predictor, chosen.policy, chosen.stop, goal, certificate)
     return Evidence(bundle, parts.tested, chosen.endings, curve)
 
 
@@ -83,19 +84,20 @@ def _cheapest(plan: list[Stage], parts: Split, round_cost: float) -> tuple[Setti
 def _lossless(parts: Split, goal: Goal) -> Setting:
     """The exact frame cannot flip, so it needs no test. This is why something always certifies."""
     tested = parts.tested
-    bundle = Bundle.exact(tested.classifier, goal)
-    endings = Endings(tested.columns, tested.exact_lengths(), np.ones(len(tested), np.int64))
+    bundle = Bundle.exact(tested.predictor, goal)
+    endings = Endings(tested.answers, tested.exact_lengths(), np.ones(len(tested), np.int64))
     point = Point.of(endings, np.zeros(len(tested), bool), parts.constraints[0].members, passed=True)
     return Setting(bundle.policy, bundle.stop, endings, point)
 
 
 def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float) -> Certificate:
-    classifier, overall = parts.tested.classifier, parts.constraints[0]
-    flipped = chosen.endings.columns != parts.tested.columns
+    predictor, overall = parts.tested.predictor, parts.constraints[0]
+    flips = {
+        limit.column: int(parts.tested.losses(chosen.endings.answers, limit.column)[limit.members].sum())
+        for limit in parts.constraints
+    }
     protected = tuple(
-        Protection(
-            column, classifier.class_names[column], eta, int(members.sum()), int(flipped[members].sum()), allowed
-        )
+        Protection(column, predictor.classes(column).name, eta, int(members.sum()), flips[column], allowed)
         for column, eta, members, allowed in parts.constraints
         if column is not None
     )
@@ -106,7 +108,7 @@ def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float)
         bound=bounds.clopper_pearson_upper(overall.allowed, overall.frames, goal.delta),
         method=goal.method,
         frames=overall.frames,
-        flips=int(flipped[overall.members].sum()),
+        flips=flips[None],
         allowed=overall.allowed,
         tuning_frames=len(parts.tuning),
         protected=protected,
@@ -115,17 +117,19 @@ def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float)
         mean_exact_length=exact_length,
         mean_audit_length=0.0 if exact else goal.audit_rate * exact_length,
         exact=exact,
-        model_digest=classifier.model.digest,
+        model_digest=predictor.model.digest,
         policy_digest=chosen.policy.digest,
+        task=predictor.task.name,
+        flip="" if predictor.task.name == "classify" else predictor.task.describe(predictor.classes),
     )
 
 
-def _error_rate(originals: Ints, truths: Ints, certificate: Certificate) -> ErrorRate:
+def _error_rate(originals: Answers, truths: Ints, certificate: Certificate) -> ErrorRate:
     """A label is wrong after compression only if it was wrong before or flipped.
 
     Counting wrong labels after compression would not do, since the setting was chosen on those frames. The originals'
     errors owe nothing to tuning, so every frame counts.
     """
-    errors = int(np.count_nonzero(originals != truths))
+    errors = sum(answer.column != truth for answer, truth in zip(originals, truths.tolist(), strict=True))
     original = bounds.clopper_pearson_upper(errors, len(truths), certificate.delta)
     return ErrorRate(len(truths), errors, certificate.delta, original, bounds.noisy_risk(original, certificate.bound))

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb.policy import Policy
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.binomial import Constraint, passes
 from edgepacb_server.inference.evidence import Point
 from edgepacb_server.inference.replay import Endings, Trace
 from edgepacb_server.inference.subset import Subset
-from edgepacb_server.tasks.classify import Floats
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,12 @@ def run_in_order(plan: Iterable[Stage], tested: Subset, limits: list[Constraint]
         ladder = stage.policy.ladder
         title = f"testing σ² ≤ {ladder[0]:.3g}" if len(ladder) == 1 else "testing the policy"
         trace = tested.trace(stage.policy, replace(stage.stop, tau=float(stage.taus[0])), title)
+        by_rung = np.array([tested.losses(trace.answers, limit.column) for limit in limits])
         for tau in _distinct(stage.taus, trace):
             endings = trace.at(tau)
-            flipped = endings.columns != tested.columns
-            sound = sound and passes(flipped, limits)
-            point = Point.of(endings, flipped, limits[0].members, sound)
+            losses = by_rung[:, np.arange(len(tested)), endings.rounds - 1]
+            sound = sound and passes(losses, limits)
+            point = Point.of(endings, losses[0], limits[0].members, sound)
             yield Setting(stage.policy, replace(stage.stop, tau=tau), endings, point)
         if not sound:
             return

@@ -61,8 +61,7 @@ class Thinning:
 def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: bool) -> StagedFrames:
     names, labels = [], []
     with tempfile.TemporaryFile() as file, progress_bar("reading frames" if progress else None, count) as advance:
-        for item in items:
-            frame = fitted(item, spec)
+        for item, frame in fitted(items, spec):
             try:
                 file.write(frame.data)
                 file.flush()

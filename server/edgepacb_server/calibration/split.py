@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import betabinom
 
+from edgepacb_server.arrays import Ints
 from edgepacb_server.bundle.certificate import percent
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import Constraint, allowed_flips, constraints, frames_needed
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
-from edgepacb_server.tasks.classify import Ints
 
 _SEED = 0
 _TUNING_SHARE = 0.25
@@ -46,13 +46,13 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
     budgets: dict[int | None, float] = {None: _budget(len(rest), goal.eta, goal.delta)}
     withheld = np.zeros(count, bool)  # frames of a scarce class join that class's test, though not the overall one
     for column, eta in goal.protect.items():
-        members = np.flatnonzero(whole.columns[head] == column)
+        members = np.flatnonzero(whole[head].members(column))
         spared = _spare(len(members), count, len(rest), frames_needed(eta, goal.delta))
         withheld[members[spared:]] = True
         budgets[column] = _budget(len(members) * len(whole) // max(count, 1) - spared, eta, goal.delta)
     tested = whole[np.concatenate([rest, head[withheld]])]
     typical = np.arange(len(tested)) < len(rest)
-    return Split(whole[head[~withheld]], budgets, tested, constraints(goal, tested.columns, typical))
+    return Split(whole[head[~withheld]], budgets, tested, constraints(goal, tested, typical))
 
 
 def require_frames(count: int, goal: Goal) -> None:
@@ -66,11 +66,11 @@ def require_frames(count: int, goal: Goal) -> None:
 def require_enough(whole: Subset, goal: Goal) -> None:
     require_frames(len(whole), goal)
     for column, eta in goal.protect.items():
-        count, needed = np.count_nonzero(whole.columns == column), frames_needed(eta, goal.delta)
+        count, needed = np.count_nonzero(whole.members(column)), frames_needed(eta, goal.delta)
         if count < needed:
             overall = f" (about {math.ceil(len(whole) * needed / count):,} in all, at this mix)" if count else ""
             raise CertificationError(
-                f"protecting {whole.classifier.class_names[column]!r} at η = {percent(eta)} and δ = {goal.delta:g} "
+                f"protecting {whole.predictor.classes(column).name!r} at η = {percent(eta)} and δ = {goal.delta:g} "
                 f"needs at least {needed:,} frames that the model labels so, and there are {count:,}; "
                 f"give more{overall}, or ask for a higher η in --protect"
             )

@@ -6,40 +6,59 @@ from edgepacb_server.bundle.certificate import percent
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
+from edgepacb_server.tasks.base import as_array
+
+_TRIES = 9  # at a constant answer
+_LISTED = 5
 
 
 def require_variety(whole: Subset) -> None:
     """Refuse frames on which sending nothing at all would pass the test."""
-    classifier = whole.classifier
-    for column, threshold in classifier.decision.thresholds.items():
-        if column not in whole.columns:
+    predictor = whole.predictor
+    for column in predictor.task.required:
+        if not whole.members(column).any():
             raise CertificationError(
-                f"none of the {len(whole):,} frames reaches the threshold of {threshold:g} for "
-                f"{classifier.class_names[column]!r}, so nothing shows what compression does to one that does. Add "
-                "frames of that class, and check the threshold and the scaling of the model's input"
+                f"the model finds {predictor.classes(column).name!r} in none of the {len(whole):,} frames, so nothing "
+                "shows what compression does to a frame that has it. Add such frames, and check the threshold and "
+                f"the scaling of the model's input. {predictor.task.describe(predictor.classes)}"
             )
-    decided = whole.columns[whole.margins > 0]  # a tie, such as a measurement of 0, is no answer of its own
-    if len(np.unique(decided)) < 2:
-        name = classifier.class_names[np.bincount(whole.columns).argmax()]
-        raise CertificationError(
-            f"the model gives all {len(whole):,} frames the same label, {name!r}, so a certificate would hold even if "
-            "nothing were sent. If the frames show one scene, add frames with other answers. If the model scales its "
-            "own input, give --input-divisor 1. If it gives a detector's sorted scores, an anomaly score or a "
-            "measurement, wrap it in a function that gives a score for each of the answers that you act on"
+    if has_one_answer(whole):
+        mistaken = (
+            " If it gives an anomaly score or a measurement, give --alarm-above or --tolerance; if it is a detector, "
+            "leave out --model-output, so that its boxes are used."
         )
+        raise CertificationError(
+            f"the model gives all {len(whole):,} frames the same answer, so a certificate would hold even if nothing "
+            "were sent. If the frames show one scene, add frames with other answers. If the model scales its own "
+            f"input, give --input-divisor 1.{mistaken if predictor.task.name == 'classify' else ''}"
+        )
+
+
+def has_one_answer(whole: Subset) -> bool:
+    """A tie, such as a measurement of 0 that is taken for a logit, is no answer of its own."""
+    return _constant_flips(whole[np.flatnonzero(whole.margins > 0)]) == 0
 
 
 def rarity_warnings(whole: Subset, goal: Goal) -> list[str]:
     """Where η is so large that it would allow losing all that matters."""
-    classifier = whole.classifier
-    shares = np.bincount(whole.columns, minlength=len(classifier.class_names)) / len(whole)
-    watched = set(classifier.decision.thresholds)
-    if 1 - shares.max() <= goal.eta:  # one constant answer would do
-        watched |= set(np.flatnonzero(shares).tolist())
-    return [
-        f"only {percent(shares[column])} of the frames are labelled {classifier.class_names[column]}, so "
-        f"η = {percent(goal.eta)} allows losing all of them. To bound that, add --protect "
-        f"{classifier.class_names[column]}=0.1."
-        for column in sorted(watched - goal.protect.keys())
-        if shares[column] <= goal.eta
+    task, classes = whole.predictor.task, whole.predictor.classes
+    constant = _constant_flips(whole) <= goal.eta
+    watched = set(task.required)
+    if constant or task.name == "labels":
+        watched |= {column for answer in whole.answers for column in task.groups(answer)}
+    shares = {classes(column).name: whole.members(column).mean() for column in sorted(watched - goal.protect.keys())}
+    rare = [
+        f"only {percent(share)} of the frames are labelled {name}, so η = {percent(goal.eta)} allows losing all of "
+        f"them. To bound that, add --protect {name}=0.1."
+        for name, share in shares.items()
+        if share <= goal.eta
     ]
+    if constant and not watched:
+        return [f"one constant answer would be within η = {percent(goal.eta)} on these frames. Ask for a lower η."]
+    return rare[:_LISTED] + [f"so are {len(rare) - _LISTED} more classes."] * (len(rare) > _LISTED)
+
+
+def _constant_flips(frames: Subset) -> float:
+    """The least share of flips, were every frame given the answer of one among a few of them."""
+    tries = frames.answers[:: len(frames) // _TRIES + 1]
+    return min((float(frames.losses(as_array([answer])).mean()) for answer in tries), default=0.0)

@@ -10,7 +10,7 @@ from typing import Any
 from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb_server.calibration import calibrate
-from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of
+from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of, task_options
 from edgepacb_server.models.options import model_options
 
 
@@ -29,14 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options: dict[str, Any] = asdict(goal_of(args)) | {"protect": by_class(args.protect, "--protect")}
-    options.update(asdict(model_options(args)), **source_options(args).given())
+    options.update(asdict(model_options(args)) | asdict(task_options(args)), **source_options(args).given())
     _check_outputs([path for path in (args.output, args.report) if path], [args.model, args.data, args.class_names])
     bundle = calibrate(
         args.model,
         args.data,
-        threshold=by_class(args.threshold, "--threshold"),
-        class_names=args.class_names,
-        scores=args.scores,
         every=args.every,
         thin=args.thin,
         report=args.report,
@@ -48,13 +45,7 @@ def run(args: argparse.Namespace) -> int:
     assert certificate is not None
     if args.json:
         described = {"id": bundle.id, "codec": policy.codec_name, "ladder": policy.ladder, "relative": policy.relative}
-        print(
-            json.dumps(
-                certificate.pack()
-                | {"mean_traffic": certificate.mean_traffic, "skipped": certificate.skipped}
-                | described
-            )
-        )
+        print(json.dumps(asdict(certificate) | {"mean_traffic": certificate.mean_traffic} | described))
     else:
         print(certificate.summary())
         print(f"Policy: {bundle.describe_policy()}.")

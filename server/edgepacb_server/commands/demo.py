@@ -75,7 +75,7 @@ def _server(bundle: Bundle) -> Iterator[str]:
 
 def _print_flips(bundle: Bundle, frames: Frame, digits: Frame, results: list[Result]) -> None:
     served = np.array([result.label for result in results])
-    original = np.array(bundle.classifier.labels)[bundle.classifier.columns(frames)]
+    original = np.array(bundle.predictor.labels)[bundle.predictor.columns(frames)]
     flips = np.count_nonzero(served != original)
     print(f"Flips seen: {flips} of {len(frames):,} unseen digits ({flips / len(frames):.1%}).")
     print(
@@ -88,7 +88,7 @@ def _print_bytes(bundle: Bundle, calibration: Frame, frames: Frame, results: lis
         "raw": float(frames[0].nbytes),
         "PNG": float(np.mean([len(imagecodecs.png_encode(frame, level=9)) for frame in frames])),
     }
-    if jpeg := certified_jpeg(bundle.classifier, calibration, bundle.goal):
+    if jpeg := certified_jpeg(bundle.predictor, calibration, bundle.goal):
         rows[f"certified JPEG (quality {jpeg.quality})"] = jpeg.mean_bytes
         rows["the same without its header"] = jpeg.mean_headerless_bytes
     rounds = np.mean([result.rounds for result in results])

@@ -1,9 +1,8 @@
-"""Replay frames through a bundle, offline: the labels and bytes are those that an agent and a server would give."""
+"""Replay frames through a bundle, offline: the answers and bytes are those that an agent and a server would give."""
 
 import argparse
 import json
 
-import numpy as np
 from scipy.stats import binom
 
 from edgepacb.sources import open_source
@@ -14,6 +13,7 @@ from edgepacb_server.bundle.certificate import amount, percent
 from edgepacb_server.inference.evaluation import evaluate
 
 _BEYOND_CHANCE = 0.001
+_TOTALS = ("frames", "flips", "mean_code_length", "mean_rounds", "longest_run")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,20 +27,16 @@ def run(args: argparse.Namespace) -> int:
     source = open_source(args.data, source_options(args))
     bundle = Bundle.load(args.bundle)
     result = evaluate(bundle, source, progress=True)
-    flipped = result.labels != result.original_labels
-    protected = []
-    for column, eta in bundle.goal.protect.items():
-        members = result.original_labels == np.array(bundle.classifier.labels)[column]
-        protected.append((bundle.classifier.class_names[column], eta, int(members.sum()), int(flipped[members].sum())))
     if args.json:
-        totals = {name: getattr(result, name) for name in ("frames", "flips", "mean_code_length", "mean_rounds")}
-        classes = [dict(zip(("class_name", "eta", "frames", "flips"), row, strict=True)) for row in protected]
-        print(json.dumps(totals | {"eta": bundle.goal.eta, "protected": classes, "skipped": source.skipped}))
+        totals = {name: getattr(result, name) for name in _TOTALS}
+        protected = [each._asdict() for each in result.protected]
+        print(json.dumps(totals | {"eta": bundle.goal.eta, "protected": protected, "skipped": source.skipped}))
         return 0
     print(_line("frames", bundle.goal.eta, result.frames, result.flips))
-    for name, eta, frames, flips in protected:
+    for name, eta, frames, flips in result.protected:
         print(_line(f"frames labelled {printable(name)}", eta, frames, flips))
     print(f"{amount(result.mean_code_length)} bytes of payload a frame, in {result.mean_rounds:.2f} rounds.")
+    print(f"The longest run of flips is {result.longest_run:,}.")
     return 0
 
 

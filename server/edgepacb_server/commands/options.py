@@ -2,23 +2,28 @@
 
 import argparse
 from dataclasses import fields
+from typing import Any, get_args
 
 from edgepacb.codecs import CODECS
 from edgepacb.errors import UsageError
+from edgepacb.frames.spec import Fit
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import METHODS, Goal
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.calibrating import with_protection
-from edgepacb_server.tasks.class_names import read_class_names
 from edgepacb_server.models import load_model
 from edgepacb_server.models.options import add_model_arguments, model_options
-from edgepacb_server.tasks.classify import OUTPUTS
+from edgepacb_server.tasks import TASKS, task_class
+from edgepacb_server.tasks.detect import Detect
+from edgepacb_server.tasks.options import TaskOptions
+from edgepacb_server.tasks.scores import SCORE_KINDS
+from edgepacb_server.tasks.value import Value
 
 
 def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
     """An option that is not given is None, so that a command can tell."""
     add = parser.add_argument_group("the guarantee").add_argument
-    add("--eta", type=_share, metavar="E", help="the share of labels that may flip, such as 0.01")
+    add("--eta", type=_share, metavar="E", help="the share of answers that may flip, such as 0.01")
     add("--delta", type=_share, metavar="D", help=f"the chance that the certificate is wrong (default: {Goal.delta})")
     add(
         "--protect",
@@ -27,17 +32,9 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CLASS=E",
         help="also bound the flips among frames of this class; may be repeated",
     )
-    add(
-        "--threshold",
-        type=_class_and_share,
-        action="append",
-        metavar="CLASS=P",
-        help="give this label whenever its probability reaches P; may be repeated",
-    )
-    add("--class-names", metavar="FILE", help="a text file with a name for each class, one a line")
-    add("--scores", choices=OUTPUTS, help="what the model's scores are (default: found)")
     add("--method", choices=METHODS, help=f"pac-bayes is the paper's, for linear votes (default: {Goal.method})")
 
+    _add_task_arguments(parser)
     add = parser.add_argument_group("the traffic").add_argument
     add("--codec", choices=CODECS, help="use this codec (default: the best)")
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
@@ -56,15 +53,46 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
 
 
+def _add_task_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the answer").add_argument
+    add("--task", choices=TASKS, help="the kind of answer (default: as the model or the options imply, else classify)")
+    add("--class-names", metavar="FILE", help="a text file with a name for each class, one a line")
+    add("--fit", choices=get_args(Fit), help="how an image is brought to the model's size (default: as it was trained)")
+    add("--scores", choices=SCORE_KINDS, help="classify, labels: what the model's scores are (default: found)")
+    add(
+        "--threshold",
+        type=_threshold,
+        action="append",
+        metavar="[CLASS=]P",
+        help="classify, labels: give this label whenever its probability reaches P; may be repeated",
+    )
+    add("--tolerance", type=float, metavar="T", help="value: a frame flips when its value is off by more than T")
+    add("--alarm-above", type=float, metavar="X", help="value: keep whether the value is above X")
+    add("--alarm-below", type=float, metavar="X", help="value: keep whether the value is below X")
+    add("--detect", metavar="CLASS,…", help="detect: the classes whose boxes are kept (default: all)")
+    add("--min-score", type=_share, metavar="S", help="detect: the least score of a box (default: its family's)")
+    add("--band", type=_share, metavar="B", help=f"detect: boxes this near S may come and go (default: {Detect.band})")
+    add(
+        "--match-iou", type=_share, metavar="I", help=f"detect: boxes match from this IoU (default: {Detect.match_iou})"
+    )
+    add("--nms-iou", type=_share, metavar="I", help="detect: suppress overlaps above this (default: its family's)")
+
+
+def task_options(args: argparse.Namespace) -> TaskOptions:
+    given = {each.name: getattr(args, each.name) for each in fields(TaskOptions)}
+    given["threshold"] = by_class(args.threshold, "--threshold")
+    return TaskOptions(**given)
+
+
 def goal_of(args: argparse.Namespace) -> Goal:
     """All but the protected classes, whose columns only a classifier knows."""
     if args.eta is None:
-        raise UsageError("say what share of labels may flip with --eta, such as --eta 0.01")
+        raise UsageError("say what share of answers may flip with --eta, such as --eta 0.01")
     given = {each.name: getattr(args, each.name) for each in fields(Goal) if each.name != "protect"}
     return Goal(**{name: value for name, value in given.items() if value is not None})
 
 
-def by_class(pairs: list[tuple[str, float]] | None, flag: str) -> dict[str, float]:
+def by_class(pairs: list[tuple[Any, float]] | None, flag: str) -> dict[Any, float]:
     values = dict(pairs or ())
     if len(values) < len(pairs or ()):
         raise UsageError(f"{flag} names a class twice; give each once")
@@ -73,16 +101,10 @@ def by_class(pairs: list[tuple[str, float]] | None, flag: str) -> dict[str, floa
 
 def cold_start(model: str, args: argparse.Namespace) -> Bundle:
     """An exact bundle that carries the goal, made with no data."""
-    goal = goal_of(args)
-    loaded = load_model(model, model_options(args))
-    classifier = Classifier.of(
-        loaded,
-        loaded.spec_for(None),
-        class_names=read_class_names(args.class_names),
-        threshold=by_class(args.threshold, "--threshold"),
-        scores=args.scores,
-    )
-    return Bundle.exact(classifier, with_protection(goal, classifier, by_class(args.protect, "--protect")))
+    goal, options = goal_of(args), task_options(args)
+    loaded = load_model(model, model_options(args), values=task_class(options) is Value)
+    predictor = Predictor.of(loaded, loaded.spec_for(None), options=options)
+    return Bundle.exact(predictor, with_protection(goal, predictor, by_class(args.protect, "--protect")))
 
 
 def _share(text: str) -> float:
@@ -97,3 +119,7 @@ def _class_and_share(text: str) -> tuple[str, float]:
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} names no class; give a class and a share, such as fire=0.02")
     return name, _share(share)
+
+
+def _threshold(text: str) -> tuple[str | None, float]:
+    return _class_and_share(text) if "=" in text else (None, _share(text))

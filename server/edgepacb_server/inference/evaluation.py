@@ -1,20 +1,32 @@
-"""Replays frames through a bundle with no sockets, and counts what a server would have seen."""
+"""Evaluation: frames replayed through a bundle with no sockets, counting what a server would have seen."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgepacb.frames.placement import Size, size_of
 from edgepacb.sources import SourceOptions, open_source
+from edgepacb_server.arrays import Flags, Ints
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.inference.replay import batch_size, replay
+from edgepacb_server.bundle.predictor import Predictor
+from edgepacb_server.inference.replay import Endings, batch_size, replay
 from edgepacb_server.progress import progress_bar
 from edgepacb_server.reading import fitted, require_an_end
-from edgepacb_server.tasks.classify import Ints
+from edgepacb_server.tasks.base import Answers, as_array
+
+
+class ProtectedCount(NamedTuple):
+    """A protected class's frames, and how many of them lost it."""
+
+    class_name: str
+    eta: float
+    frames: int
+    flips: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +37,15 @@ class Evaluation:
     flips: int
     mean_code_length: float
     mean_rounds: float
-    labels: NDArray[Any] = field(repr=False)
+    labels: NDArray[Any] = field(repr=False)  # each is None where the task gives no single label
     original_labels: NDArray[Any] = field(repr=False)
     code_lengths: Ints = field(repr=False)
     rounds: Ints = field(repr=False)
+    answers: list[Any] = field(repr=False)  # each is a result's `label`, `labels`, `value` or `detections`
+    original_answers: list[Any] = field(repr=False)
+    flipped: Flags = field(repr=False)
+    longest_run: int  # of consecutive flips
+    protected: list[ProtectedCount]
 
 
 def evaluate(
@@ -38,28 +55,56 @@ def evaluate(
     progress: bool = False,
     **options: Any,
 ) -> Evaluation:
-    """The labels and bytes that an agent and a server would give. Further keywords are the flags of sources."""
+    """The answers and bytes that an agent and a server would give. Further keywords are the flags of sources."""
     if not isinstance(bundle, Bundle):
         bundle = Bundle.load(bundle)
     source = open_source(data, SourceOptions(**options))
     require_an_end(source)
-    classifier, spec = bundle.classifier, bundle.policy.spec
-    frames = (fitted(item, spec).copy() for item in source)  # a camera may reuse its buffer
-    tables = []
+    predictor, spec = bundle.predictor, bundle.policy.spec
+    frames = ((frame.copy(), size_of(item.frame, spec)) for item, frame in fitted(source, spec))  # buffers get reused
+    tables, sizes = [], []
     with progress_bar("evaluating" if progress else None, source.count) as advance:
-        while len(batch := np.array(list(islice(frames, batch_size(spec))))):
-            endings = replay(classifier, bundle.policy, bundle.stop, batch).at(bundle.stop.tau)
-            tables.append(np.array([classifier.columns(batch), *endings]))
+        while read := list(islice(frames, batch_size(spec))):
+            batch = np.array([frame for frame, _ in read])
+            endings = replay(predictor, bundle.policy, bundle.stop, batch).at(bundle.stop.tau)
+            tables.append((as_array(predictor.decide(batch).answers), *endings))
+            sizes += [size for _, size in read]
             advance(len(batch))
-    originals, columns, code_lengths, rounds = np.hstack(tables)
-    labels = np.array(classifier.labels)
+    originals, *columns = map(np.concatenate, zip(*tables, strict=True))
+    return _summed(bundle, originals, Endings(*columns), sizes)
+
+
+def _summed(bundle: Bundle, originals: Answers, endings: Endings, sizes: list[Size | None]) -> Evaluation:
+    predictor, task = bundle.predictor, bundle.predictor.task
+    flipped = task.losses(endings.answers, originals)
+    labels, answers = _as_users_see(predictor, endings.answers, sizes)
+    original_labels, original_answers = _as_users_see(predictor, originals, sizes)
+    protected = [
+        ProtectedCount(
+            predictor.classes(column).name,
+            eta,
+            frames=sum(column in task.groups(original) for original in originals),
+            flips=int(task.losses(endings.answers, originals, column).sum()),
+        )
+        for column, eta in bundle.goal.protect.items()
+    ]
     return Evaluation(
-        frames=len(columns),
-        flips=int(np.count_nonzero(columns != originals)),
-        mean_code_length=float(code_lengths.mean()),
-        mean_rounds=float(rounds.mean()),
-        labels=labels[columns],
-        original_labels=labels[originals],
-        code_lengths=code_lengths,
-        rounds=rounds,
+        frames=len(flipped),
+        flips=int(flipped.sum()),
+        mean_code_length=float(endings.code_lengths.mean()),
+        mean_rounds=float(endings.rounds.mean()),
+        labels=labels,
+        original_labels=original_labels,
+        code_lengths=endings.code_lengths,
+        rounds=endings.rounds,
+        answers=answers,
+        original_answers=original_answers,
+        flipped=flipped,
+        longest_run=max((len(list(run)) for flip, run in groupby(flipped) if flip), default=0),
+        protected=protected,
     )
+
+
+def _as_users_see(predictor: Predictor, answers: Answers, sizes: list[Size | None]) -> tuple[NDArray[Any], list[Any]]:
+    named = [predictor.served(*pair).named(predictor.classes) for pair in zip(answers, sizes, strict=True)]
+    return np.array([each.get("label") for each in named]), [each[predictor.task.key] for each in named]

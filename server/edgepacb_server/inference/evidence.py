@@ -2,10 +2,10 @@
 
 from typing import NamedTuple, Self
 
+from edgepacb_server.arrays import Flags
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.replay import Endings
 from edgepacb_server.inference.subset import Subset
-from edgepacb_server.tasks.classify import Flags
 
 
 class Point(NamedTuple):

@@ -8,24 +8,25 @@ import numpy as np
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2
+from edgepacb.protocol.answers import Answer
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
-from edgepacb_server.tasks.classify import Decided, Floats
+from edgepacb_server.tasks.base import Decided
 
 
 class Verdict(NamedTuple):
-    """A frame's label so far, and whether the stop rule accepts it."""
+    """A frame's answer so far, and whether the stop rule accepts it."""
 
-    column: int
-    score: float
+    answer: Answer
     final: bool
 
 
 class OpenFrame:
     """A frame that is still arriving."""
 
-    __slots__ = ("_decoder", "code_length", "exact", "frame", "policy", "rounds", "sigma2")
+    __slots__ = ("_decoder", "answer", "code_length", "earlier", "exact", "frame", "policy", "rounds", "sigma2")
 
     frame: Frame  # from the first piece on
 
@@ -34,6 +35,8 @@ class OpenFrame:
         self.rounds = self.code_length = 0
         self.sigma2 = 0.0
         self.exact = False
+        self.answer: Answer | None = None  # to the frame as it stands, once it is judged
+        self.earlier: Answer | None = None  # in the round before
         self._decoder = policy.codec.decoder()
 
     @property
@@ -52,6 +55,7 @@ class OpenFrame:
         if not 0 <= sigma_code <= MAX_SIGMA_CODE:
             raise DecodeError("the piece's σ² is not a finite number")
         self.frame = self._decoder.feed(payload, exact)
+        self.earlier, self.answer = self.answer, None
         self.rounds += 1
         self.code_length += len(payload)
         self.sigma2 = 0.0 if exact else carried_sigma2(sigma_code)
@@ -59,18 +63,23 @@ class OpenFrame:
 
 
 def judge(bundle: Bundle, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
-    """Each frame's label so far, and whether it is final, from one call of the model."""
+    """Each frame's answer so far, and whether it is final, from one call of the model."""
     if not open_frames:
         return []
-    decided, confidence = assess(bundle.classifier, bundle.stop, open_frames)
+    decided, confidence = assess(bundle.predictor, bundle.stop, open_frames)
     final = confidence >= bundle.stop.tau
-    return list(map(Verdict, decided.columns.tolist(), decided.scores.tolist(), final.tolist()))
+    return list(map(Verdict, decided.answers, final.tolist()))
 
 
-def assess(classifier: Classifier, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats]:
-    """The decisions, and the confidence that is held against τ. It is infinite for a complete frame."""
-    decided = classifier.decide(np.array([each.frame for each in open_frames]))
+def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats]:
+    """The answers, and the confidence that is held against τ. It is infinite for a complete frame."""
+    decided = predictor.decide(np.array([each.frame for each in open_frames]))
     facts = [(each.rounds - 1, each.code_length, each.noise, each.complete) for each in open_frames]
     rungs, code_lengths, noise, complete = map(np.array, zip(*facts, strict=True))
-    signs = Signs(rungs, noise, code_lengths, decided.columns, decided.margins)
+    moves = np.full(len(open_frames), np.nan)
+    for row, (each, answer) in enumerate(zip(open_frames, decided.answers, strict=True)):
+        each.answer = answer
+        if each.earlier is not None and stop.heeds_moves:
+            moves[row] = predictor.task.moved(answer, each.earlier)
+    signs = Signs(rungs, noise, code_lengths, stop.protected_in(decided.answers), decided.margins, moves)
     return decided, np.where(complete, np.inf, stop.confidence(signs))

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.policy import Policy, sigma_code
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.arrays import Flags, Floats, Ints
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.inference.receiving import OpenFrame, assess
-from edgepacb_server.tasks.classify import Flags, Floats, Ints
+from edgepacb_server.tasks.base import Answers, as_array
 
 _MOST_FRAMES = 256
 _MOST_SAMPLES = 1 << 21  # each open frame holds an encoder and a decoder, which are many times its size
@@ -21,7 +22,7 @@ _MOST_SAMPLES = 1 << 21  # each open frame holds an encoder and a decoder, which
 class Endings(NamedTuple):
     """How each frame ended."""
 
-    columns: Ints
+    answers: Answers
     code_lengths: Ints
     rounds: Ints
 
@@ -30,7 +31,7 @@ class Endings(NamedTuple):
 class Trace:
     """Every round of some frames: a row a frame, a column a rung. Rungs after a frame's last round repeat it."""
 
-    columns: Ints
+    answers: Answers
     margins: Floats
     sigma2: Floats
     code_lengths: Ints  # all rounds so far
@@ -44,18 +45,18 @@ class Trace:
 
     def at(self, tau: float) -> Endings:
         """The endings under a τ no higher than the one replayed. Nothing before a frame's stop depends on τ."""
-        rows, last = np.arange(len(self.columns)), np.argmax(self.confidence >= tau, axis=1)
-        return Endings(self.columns[rows, last], self.code_lengths[rows, last], last + 1)
+        rows, last = np.arange(len(self.answers)), np.argmax(self.confidence >= tau, axis=1)
+        return Endings(self.answers[rows, last], self.code_lengths[rows, last], last + 1)
 
 
 def batch_size(spec: FrameSpec) -> int:
     return max(1, min(_MOST_FRAMES, _MOST_SAMPLES // spec.size))
 
 
-def replay(classifier: Classifier, policy: Policy, stop: StopRule, frames: Frame) -> Trace:
+def replay(predictor: Predictor, policy: Policy, stop: StopRule, frames: Frame) -> Trace:
     """Send a batch of fitted frames as an agent would, and judge them as a server would."""
     shape = (len(frames), len(policy.ladder))
-    trace = Trace(*(np.zeros(shape, dtype) for dtype in (np.int64, float, float, np.int64, bool, float)))
+    trace = Trace(*(np.zeros(shape, dtype) for dtype in (object, float, float, np.int64, bool, float)))
     senders = [policy.pieces(frame) for frame in frames]
     receivers = [OpenFrame(policy) for _ in frames]
     going: NDArray[np.intp] = np.arange(len(frames))
@@ -64,9 +65,10 @@ def replay(classifier: Classifier, policy: Policy, stop: StopRule, frames: Frame
         for row, receiver in zip(going, open_frames, strict=True):
             piece = next(senders[row])
             receiver.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
-        decided, confidence = assess(classifier, stop, open_frames)
+        decided, confidence = assess(predictor, stop, open_frames)
         received = np.array([(each.sigma2, each.code_length, each.exact) for each in open_frames]).T
-        for field, values in zip(fields(trace), (decided.columns, decided.margins, *received, confidence), strict=True):
+        outcome = (as_array(decided.answers), decided.margins, *received, confidence)
+        for field, values in zip(fields(trace), outcome, strict=True):
             getattr(trace, field.name)[going, rung:] = values[:, np.newaxis]
         going = going[~(confidence >= stop.tau)]
         if not going.size:

@@ -1,4 +1,4 @@
-"""Some of the calibration frames, read a batch at a time, with the decisions on their originals."""
+"""Some of the calibration frames, read a batch at a time, with the answers to their originals."""
 
 import mmap
 from collections.abc import Callable, Iterator
@@ -10,12 +10,13 @@ import numpy as np
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.arrays import Flags, Floats, Ints
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import Trace, batch_size, replay
 from edgepacb_server.progress import progress_bar
-from edgepacb_server.tasks.classify import Floats, Ints
+from edgepacb_server.tasks.base import Answers, as_array
 
 _LARGE = 1 << 14  # samples
 
@@ -26,41 +27,50 @@ class CompressedFrameError(ModelError):
 
 @dataclass(frozen=True)
 class Subset:
-    """Some of the calibration frames, with the decisions on their originals."""
+    """Some of the calibration frames, with the answers to their originals."""
 
-    classifier: Classifier
+    predictor: Predictor
     frames: Frame  # all the calibration frames, perhaps mapped from a file
     positions: Ints
-    columns: Ints
+    answers: Answers
     margins: Floats
     progress: bool
 
     @classmethod
-    def whole(cls, classifier: Classifier, frames: Frame, progress: bool = False) -> Self:
+    def whole(cls, predictor: Predictor, frames: Frame, progress: bool = False) -> Self:
         positions = np.arange(len(frames))
-        subset = cls(classifier, frames, positions, np.zeros_like(positions), np.zeros(len(frames)), progress)
+        subset = cls(predictor, frames, positions, np.empty(len(frames), object), np.zeros(len(frames)), progress)
         done = 0
-        for batch in subset.batches("labelling the originals"):
+        for batch in subset.batches("running the model on the originals"):
             rows = slice(done, done := done + len(batch))
-            subset.columns[rows], subset.margins[rows], _ = classifier.decide(batch)
+            answers, subset.margins[rows] = predictor.decide(batch)
+            subset.answers[rows] = as_array(answers)
         return subset
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, rows: slice | Ints) -> Self:
-        return replace(self, positions=self.positions[rows], columns=self.columns[rows], margins=self.margins[rows])
+        return replace(self, positions=self.positions[rows], answers=self.answers[rows], margins=self.margins[rows])
 
     @property
     def costly(self) -> bool:
         """Whether calls of the model should be rationed. Size decides, not time, so that every run is the same."""
-        return self.classifier.spec.size > _LARGE
+        return self.predictor.spec.size > _LARGE
+
+    def members(self, column: int) -> Flags:
+        """Which frames that class's protection covers."""
+        return np.array([column in self.predictor.task.groups(answer) for answer in self.answers], bool)
+
+    def losses(self, served: Answers, column: int | None = None) -> Flags:
+        """As the task's, for answers with a row for each frame, and perhaps a column for each rung."""
+        return self.predictor.task.losses(served.T, self.answers, column).T
 
     def each(self) -> Iterator[Frame]:
         return (frame for batch in self.batches() for frame in batch)
 
     def batches(self, title: str | None = None) -> Iterator[Frame]:
-        step = batch_size(self.classifier.spec)
+        step = batch_size(self.predictor.spec)
         with progress_bar(title if self.progress else None, len(self)) as advance:
             for start in range(0, len(self), step):
                 batch = np.asarray(self.frames[self.positions[start : start + step]])
@@ -70,21 +80,22 @@ class Subset:
 
     def trace(self, policy: Policy, stop: StopRule, title: str | None = None) -> Trace:
         try:
-            return Trace.joined(replay(self.classifier, policy, stop, batch) for batch in self.batches(title))
+            return Trace.joined(replay(self.predictor, policy, stop, batch) for batch in self.batches(title))
         except ModelError as error:
-            self.classifier.verify()  # a model that is simply down says so here
+            self.predictor.verify()  # a model that is simply down says so here
             raise CompressedFrameError(
                 f"the model took the originals but not a compressed frame, which may be flat or all zeros ({error}); "
                 "make it safe for such frames, as by adding a small constant before a logarithm or a division"
             ) from error
 
-    def degraded(self, degrade: Callable[[Frame], Frame], title: str | None = None) -> Iterator[Ints]:
-        """Each batch's columns, once some other codec has had its frames."""
+    def degraded(self, degrade: Callable[[Frame], Frame], title: str | None = None) -> Iterator[Answers]:
+        """Each batch's answers, once some other codec has had its frames."""
         for batch in self.batches(title):
-            yield self.classifier.columns(np.array([degrade(frame) for frame in batch]).reshape(batch.shape))
+            decided = self.predictor.decide(np.array([degrade(frame) for frame in batch]).reshape(batch.shape))
+            yield as_array(decided.answers)
 
     def exact_lengths(self) -> Ints:
-        return np.array([len(encode_exact(frame, self.classifier.spec)) for frame in self.each()])
+        return np.array([len(encode_exact(frame, self.predictor.spec)) for frame in self.each()])
 
 
 def _unmap(frames: Frame) -> None:

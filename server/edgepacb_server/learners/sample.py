@@ -64,11 +64,10 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
     rng = np.random.default_rng(seed)
     kept: list[tuple[Frame, Label | None]] = []
     seen: Counter[Label | None] = Counter()
-    for position, item in enumerate(chain(first, items)):
+    for position, (item, frame) in enumerate(fitted(chain(first, items), spec)):
         seen[item.label] += 1
         if len(seen) > MAX_CLASSES:
             raise InputError(f"{source.title} has over {MAX_CLASSES} labels, the limit; choose some with --classes")
-        frame = fitted(item, spec)
         slot = position if position < room else int(rng.integers(position + 1))
         if slot < room:
             kept[slot : slot + 1] = [(frame.copy(), item.label)]  # a view would pin the block that it was read with

@@ -1,5 +1,6 @@
 """The figures and examples that fill page.html. The page has no script and fetches nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,8 @@ import jinja2
 import numpy as np
 
 from edgepacb.frames import Frame
+from edgepacb.protocol.answers import Answer
+from edgepacb.result import Result, in_words
 from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
 from edgepacb_server.bundle.certificate import Certificate, amount, percent
@@ -17,6 +20,7 @@ from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpe
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.report import pictures
 from edgepacb_server.report.chart import HEADROOM, Chart, Series
+from edgepacb_server.tasks.detect import Detect
 
 _JPEG_QUALITIES = (98, 94, 90, 75, 50, 25, 12, 8, 5, 2)
 _JPEG_FRAMES, _COSTLY_JPEG_FRAMES = 4000, 200
@@ -29,7 +33,7 @@ class Figure(NamedTuple):
 
     frame: Frame
     original: Frame
-    caption: str
+    answer: Answer  # as users get it, in the pixels of the fitted frame
     length: int | None = None  # the bytes so far
     flipped: bool = False
     unsent: bool = False
@@ -44,7 +48,7 @@ def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
     jpeg_frames *= suits_jpeg(bundle.policy.spec)
     by_depth = np.argsort(endings.rounds, kind="stable")
     examples = dict.fromkeys(by_depth[np.quantile(np.arange(len(by_depth)), _EXAMPLES).astype(int)].tolist())
-    flipped = np.flatnonzero(endings.columns != tested.columns)
+    flipped = np.flatnonzero(tested.losses(endings.answers))
     shown = {row: list(_figures(evidence, row)) for row in flipped[:_FLIPS_SHOWN]}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -61,6 +65,8 @@ def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
         flips=len(flipped),
         pairs=[(names[tested.positions[row]], each[0], each[endings.rounds[row]]) for row, each in shown.items()],
         classes=_classes(evidence),
+        boxes=_boxes(evidence),
+        caption=lambda answer: in_words(Result(0, None, 0, **answer.named(bundle.predictor.classes))),
     )
     write_atomically(path, page.encode())
 
@@ -80,8 +86,8 @@ def _jpeg_series(frames: Subset, eta: float) -> list[Series]:
     files, scans = [], []
     for quality in _JPEG_QUALITIES:
         degrade = partial(through_jpeg, quality=quality, sampling="444" if quality > 90 else "420")
-        columns = np.concatenate(list(frames.degraded(degrade, f"trying JPEG at quality {quality}")))
-        rate = float(np.mean(columns != frames.columns))
+        answers = np.concatenate(list(frames.degraded(degrade, f"trying JPEG at quality {quality}")))
+        rate = float(frames.losses(answers).mean())
         whole, headerless = jpeg_lengths(frames.each(), **degrade.keywords)
         files.append((whole, rate))
         scans.append((headerless, rate))
@@ -93,21 +99,38 @@ def _jpeg_series(frames: Subset, eta: float) -> list[Series]:
 def _figures(evidence: Evidence, row: int) -> Iterator[Figure]:
     """A tested frame's original, and then each of its rungs."""
     bundle, tested, endings, _ = evidence
-    classifier, original = bundle.classifier, np.array(tested.frames[tested.positions[row]])
-    yield Figure(original, original, classifier.class_names[tested.columns[row]])
+    predictor, original = bundle.predictor, np.array(tested.frames[tested.positions[row]])
+    yield Figure(original, original, predictor.served(tested.answers[row], None))
     decoder, length = bundle.policy.codec.decoder(), 0
     for rung, piece in enumerate(bundle.policy.pieces(original)):
         frame, length = decoder.feed(piece.payload, piece.exact), length + len(piece.payload)
-        column = classifier.columns(frame[np.newaxis])[0]
-        flipped, unsent = column != tested.columns[row], rung >= endings.rounds[row]
-        yield Figure(frame, original, classifier.class_names[column], length, flipped, unsent)
+        [answer] = predictor.decide(frame[np.newaxis]).answers
+        flipped, unsent = predictor.task.flipped(answer, tested.answers[row]), rung >= endings.rounds[row]
+        yield Figure(frame, original, predictor.served(answer, None), length, flipped, unsent)
 
 
 def _classes(evidence: Evidence) -> list[tuple[str, int, int, float | None]]:
-    """Each class's name, frames, flips and own η: the protected ones first, then those that flip most."""
+    """Each class's name, frames, losses and own η: the protected ones first, then those that are lost most."""
     bundle, tested, endings, _ = evidence
-    names, protect = bundle.classifier.class_names, bundle.goal.protect
-    frames = np.bincount(tested.columns, minlength=len(names))
-    flips = np.bincount(tested.columns[endings.columns != tested.columns], minlength=len(names))
-    present = sorted(np.flatnonzero(frames).tolist(), key=lambda at: (at not in protect, -flips[at], -frames[at]))
-    return [(names[column], frames[column], flips[column], protect.get(column)) for column in present]
+    task, protect = bundle.predictor.task, bundle.goal.protect
+    frames, losses = Counter[int](), Counter[int]()
+    for served, original in zip(endings.answers, tested.answers, strict=True):
+        frames.update(groups := task.groups(original))
+        losses.update(column for column in groups if task.lost(served, original, column))
+    present = sorted(frames, key=lambda column: (column not in protect, -losses[column], -frames[column]))
+    return [(bundle.predictor.classes(at).name, frames[at], losses[at], protect.get(at)) for at in present]
+
+
+def _boxes(evidence: Evidence) -> list[tuple[str, int, int, int]]:
+    """For a detector, each class's name, and its boxes: those of the originals, those lost and those invented."""
+    bundle, tested, endings, _ = evidence
+    predictor, task = bundle.predictor, bundle.predictor.task
+    if not isinstance(task, Detect):
+        return []
+    pairs = list(zip(endings.answers, tested.answers, strict=True))
+    found = Counter(column for original in tested.answers for column in predictor.served(original, None).classes)
+    lost = Counter(box.column for pair in pairs for box in task.lost_boxes(*pair))
+    invented = Counter(box.column for pair in pairs for box in task.invented_boxes(*pair))
+    return [
+        (predictor.classes(at).name, found[at], lost[at], invented[at]) for at, _ in (found + invented).most_common()
+    ]

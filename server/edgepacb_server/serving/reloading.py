@@ -10,10 +10,10 @@ from edgepacb_server.inference.replay import replay
 
 def warmed_up(bundle: Bundle) -> Bundle:
     """Compile or load the kernels now, so that no sensor waits for them."""
-    frame = bundle.classifier.probes[:1]
-    replay(bundle.classifier, bundle.policy, bundle.stop, frame)
-    exact = Bundle.exact(bundle.classifier, bundle.goal)
-    replay(exact.classifier, exact.policy, exact.stop, frame)
+    frame = bundle.predictor.probes[:1]
+    replay(bundle.predictor, bundle.policy, bundle.stop, frame)
+    exact = Bundle.exact(bundle.predictor, bundle.goal)
+    replay(exact.predictor, exact.policy, exact.stop, frame)
     return bundle
 
 

@@ -139,7 +139,7 @@ class Server:
                 self.table.busy.setdefault(session.route, session)
 
     def _model_failed(self, batch: Batch, error: ModelError) -> None:
-        if batch.bundle.classifier is self.guarantee.bundle.classifier:
+        if batch.bundle.predictor is self.guarantee.bundle.predictor:
             self._set_trouble("model", f"frames wait, since the model fails: {error}")
             return
         self._batch = None
@@ -150,7 +150,7 @@ class Server:
         """Also while idle, so that the health check fails when the model does, and a swapped model is noticed."""
         if "model" in self._troubles or now >= self._probe_at:
             try:
-                self.guarantee.bundle.classifier.verify()
+                self.guarantee.bundle.predictor.verify()
                 self._set_trouble("model", None)
             except ModelError as error:
                 self._set_trouble("model", f"frames wait, since the model fails: {error}")

@@ -1,72 +1,80 @@
-"""From a model's scores to the user's decision, and to the margin by which it was taken."""
+"""Classification: one label a frame."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgepacb.errors import UsageError
-from edgepacb_server.errors import ModelError
-from edgepacb_server.models.base import ScoreKind, Scores
-
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
-
-OUTPUTS: tuple[ScoreKind, ...] = ("logits", "probabilities", "margins")
-
-_FLOOR = 1e-6  # added to probabilities, so that a forest's 0 and 1 have finite log-odds
-_SLACK = 1e-3  # how far rounding may take a probability outside [0, 1]
-
-
-class Decided(NamedTuple):
-    """The decision on each frame of a batch."""
-
-    columns: Ints
-    margins: Floats  # how far the scores are from another decision: 0 at a tie, and continuous across it
-    scores: Floats  # the label's probability, or its raw score where the model gives margins
+from edgepacb.frames import Frame
+from edgepacb.protocol.answers import Answer
+from edgepacb_server.arrays import Floats, Ints
+from edgepacb_server.models.base import Model, ScoreKind, Scores
+from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.tasks.classes import Classes
+from edgepacb_server.tasks.options import TaskOptions
+from edgepacb_server.tasks.scores import FLOOR, as_probabilities, check_thresholds, kind_of, log_odds
 
 
 @dataclass(frozen=True)
-class Decision:
-    """The rule from scores to a label: the top score wins, unless some classes have thresholds.
+class Classify(Task):
+    """The task whose answer is one label: the top score wins, unless some classes have thresholds.
 
     Such a class fires when its probability reaches its threshold. Of those that fire, the one furthest above its own
     threshold in log-odds wins. If none fires, the top score among the other classes wins; if there are no others,
     the class nearest to firing. A tie goes to the first column.
     """
 
+    name = "classify"
+    takes = ("threshold", "scores")
+    key = "label"
+
     output: ScoreKind
     thresholds: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.output not in OUTPUTS:
-            raise UsageError(f"--scores is {self.output!r}; choose from {', '.join(OUTPUTS)}")
-        if self.thresholds and self.output == "margins":
-            raise UsageError("--threshold needs probabilities and this model gives margins; leave it out")
-        for threshold in self.thresholds.values():
-            if not 0 < threshold < 1:
-                raise UsageError(f"a threshold is a probability above 0 and below 1, not {threshold}")
+        check_thresholds(self.thresholds, self.output)
 
-    def __call__(self, scores: Scores) -> Decided:
+    @classmethod
+    def of(
+        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
+    ) -> tuple[Self, Classes]:
+        if None in options.thresholds:
+            raise UsageError("a --threshold with no class is for --task labels; for one label, give CLASS=P")
+        classes = Classes.of(model, names, max(2, scores.shape[1]))
+        thresholds = classes.by_column(options.thresholds, "--threshold") or dict(model.thresholds)
+        return cls(kind_of(scores, model, options.scores), thresholds), classes
+
+    def decide(self, model: Model, frames: Frame) -> Decided:
+        columns, margins, scores = self.choose(model.scores(frames))
+        return Decided(list(map(Answer, columns.tolist(), scores.tolist())), margins)
+
+    def flipped(self, served: Answer, original: Answer) -> bool:
+        return served.column != original.column
+
+    def describe(self, classes: Classes) -> str:
+        firing = "".join(f"{classes(column).name} from {p:g}, " for column, p in self.thresholds.items())
+        return f"The label is {firing + 'else ' if firing else ''}the top score, and a frame flips when it differs."
+
+    @property
+    def required(self) -> Collection[int]:
+        return self.thresholds.keys()
+
+    def pack(self) -> Any:
+        return [self.output, sorted(self.thresholds.items())]
+
+    def choose(self, scores: Scores) -> tuple[Ints, Floats, Floats]:
+        """Each row's column, its margin, and its probability (or raw score, where the model gives margins)."""
         scores = self._by_class(scores)
         probabilities = _softmax(scores) if self.output == "logits" else scores
-        if self.thresholds:
-            columns, margins = self._by_threshold(scores, probabilities)
-        else:
-            columns, margins = self._by_score(scores)
-        return Decided(columns, margins, probabilities[np.arange(len(scores)), columns])
+        columns, margins = self._by_threshold(scores, probabilities) if self.thresholds else self._by_score(scores)
+        return columns, margins, probabilities[np.arange(len(scores)), columns]
 
     def _by_class(self, scores: Scores) -> Scores:
         """A column for each class. A single output speaks for the second of two."""
         if self.output == "probabilities":
-            if scores.size and not -_SLACK <= scores.min() <= scores.max() <= 1 + _SLACK:
-                raise ModelError(
-                    f"the model's scores were taken for probabilities, and now run from {scores.min():.3g} to "
-                    f"{scores.max():.3g}; calibrate with --scores logits or --scores margins"
-                )
-            scores = scores.clip(0, 1)
+            scores = as_probabilities(scores)
         if scores.shape[1] > 1:
             return scores
         first = {"probabilities": 1 - scores, "logits": np.zeros_like(scores), "margins": -scores}[self.output]
@@ -75,32 +83,20 @@ class Decision:
     def _by_score(self, scores: Scores) -> tuple[Ints, Floats]:
         columns, top, runner_up = _best_two(scores)
         if self.output == "probabilities":
-            return columns, np.log(top + _FLOOR) - np.log(runner_up.clip(0) + _FLOOR)
+            return columns, np.log(top + FLOOR) - np.log(runner_up.clip(0) + FLOOR)
         return columns, top - runner_up
 
     def _by_threshold(self, scores: Scores, probabilities: Scores) -> tuple[Ints, Floats]:
         watched = np.array(sorted(self.thresholds))
         others = np.delete(np.arange(scores.shape[1]), watched)
         thresholds = np.array([self.thresholds[column] for column in watched])
-        nearest, excess, next_excess = _best_two(_log_odds(probabilities[:, watched]) - _log_odds(thresholds))
+        nearest, excess, next_excess = _best_two(log_odds(probabilities[:, watched]) - log_odds(thresholds))
         if not others.size:
             return watched[nearest], excess - next_excess
         best, lead = self._by_score(scores[:, others])
         fires = excess >= 0
         margins = np.where(fires, np.minimum(excess, excess - next_excess), np.minimum(-excess, lead))
         return np.where(fires, watched[nearest], others[best]), margins
-
-    def pack(self) -> list[Any]:
-        return [self.output, sorted(self.thresholds.items())]
-
-    @classmethod
-    def unpack(cls, packed: list[Any]) -> Self:
-        return cls(packed[0], dict(packed[1]))
-
-
-def infer_output(scores: Scores) -> ScoreKind:
-    """What a model that does not say must be giving. Rows need not sum to one: each class may have its own sigmoid."""
-    return "probabilities" if -_SLACK <= scores.min() <= scores.max() <= 1 + _SLACK else "logits"
 
 
 def _best_two(scores: Scores) -> tuple[Ints, Floats, Floats]:
@@ -115,7 +111,3 @@ def _softmax(logits: Scores) -> Scores:
     weights: Scores = np.exp(logits - logits.max(axis=1, keepdims=True))
     weights /= weights.sum(axis=1, keepdims=True)
     return weights
-
-
-def _log_odds(probabilities: Floats) -> Floats:
-    return np.log(probabilities + _FLOOR) - np.log(1 - probabilities + _FLOOR)

@@ -11,15 +11,16 @@ from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
+from edgepacb.protocol.answers import Answer, Box, Class
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb.protocol.server import ServerEnd
 from tests import toy
 from tests.mutants import mutants
 
 POLICY = Policy(FrameSpec((8, 8), "uint8", "image"), "embedded", (60.0, 30.0), current_version("embedded"))
-CLASSES = [m.Class(0, "l", "left"), m.Class(1, "r", "right")]
+CLASSES = [Class(0, "l", "left"), Class(1, "r", "right")]
 FRAMES = toy.frames(8, seed=3)
-LEFT, AUDITED = m.Labelled(0, 0.5, False), m.Labelled(1, 0.25, True)
+LEFT, AUDITED = m.Final(Answer(0, 0.5), False), m.Final(Answer(1, 0.25), True)
 PART = m.WirePiece(b"", 0, False)
 
 
@@ -34,7 +35,7 @@ def down(message):
 def joined(seqs=(), window=4):
     """Both ends, with these frames' first pieces sent."""
     sensor = SensorEnd(bytes(8), "s")
-    server = ServerEnd(up(sensor.hello), POLICY, window, CLASSES)
+    server = ServerEnd(up(sensor.hello), POLICY, window, CLASSES.__getitem__)
     sensor.receive(down(server.welcome))
     for seq in seqs:
         sensor.open(seq, FRAMES[seq], 1.5 + seq, f"frame {seq}")
@@ -58,7 +59,7 @@ def test_frames_are_labelled_refined_audited_and_failed():
     assert sensor.room == 0
 
     closed = sensor.receive(down(server.answer([LEFT, None, AUDITED, "no good"], certified=True)))
-    assert (closed[0].label, closed[0].rounds, closed[6], len(closed)) == ("l", 1, "no good", 2)
+    assert (closed[0].answer["label"], closed[0].rounds, closed[6], len(closed)) == ("l", 1, "no good", 2)
     server.receive_audit(up(sensor.outgoing()))
     server.receive(up(sensor.outgoing()))
     assert [turn.seq for turn in server.turns] == [1]
@@ -68,13 +69,13 @@ def test_frames_are_labelled_refined_audited_and_failed():
     receipt = sensor.receive(down(answers))[1]
     assert receipt.code_length == sum(len(piece.payload) for piece in POLICY.pieces(FRAMES[1]))
     assert (receipt.rounds, receipt.certified) == (2, False)
-    assert sensor.receive(down(server.release([5])))[5].class_name == "right"
+    assert sensor.receive(down(server.release([5])))[5].answer["class_name"] == "right"
     assert sensor.open_frames == server.open_frames == 0
 
 
 def test_a_known_policy_is_not_sent_again():
     sensor = SensorEnd(bytes(8), "s", POLICY)
-    welcome = down(ServerEnd(up(sensor.hello), POLICY, 4, CLASSES).welcome)
+    welcome = down(ServerEnd(up(sensor.hello), POLICY, 4, CLASSES.__getitem__).welcome)
     sensor.receive(welcome)
     assert (welcome.policy, sensor.policy) == (None, POLICY)
 
@@ -138,6 +139,13 @@ def test_the_sensor_is_as_strict(messages, words):
 
 def test_mutated_server_messages_raise_only_named_errors():
     real = [m.Welcome(4, POLICY), m.Answers([LEFT, None, AUDITED, "x"], CLASSES, True), m.Release([1, 2])]
+    others = [
+        Answer(columns=(0, 1)),
+        Answer(value=(1.5, 2.0)),
+        Answer(1, value=2.0),
+        Answer(boxes=(Box(0, 0.5, 1, 2, 3, 4),)),
+    ]
+    real.append(m.Answers([m.Final(answer, False) for answer in others], CLASSES, True))
     taken = 0
     for data in mutants([wire.encode(message) for message in real], 10_000, seed=4):
         with contextlib.suppress(ProtocolError, RejectedError):

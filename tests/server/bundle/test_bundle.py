@@ -22,12 +22,12 @@ def test_a_bundle_is_the_same_after_saving(tmp_path):
     frames = toy.frames(400, seed=0)
     labels = toy.model(frames).argmax(axis=1)
     bundle = calibrate(toy.model, frames, eta=0.05, protect={1: 0.1}, threshold={1: 0.3}, labels=labels)
-    for each in (bundle, Bundle.exact(bundle.classifier, bundle.goal)):
+    for each in (bundle, Bundle.exact(bundle.predictor, bundle.goal)):
         each.save(tmp_path / "bundle")
         loaded = Bundle.load(str(tmp_path / "bundle"))
         for part in ("id", "policy", "stop", "goal", "certificate"):
             assert getattr(loaded, part) == getattr(each, part)
-        assert loaded.classifier.decision == each.classifier.decision
+        assert loaded.predictor.task == each.predictor.task
     assert replace(bundle, stop=replace(bundle.stop, tau=0.0)).id != bundle.id != loaded.id
 
 

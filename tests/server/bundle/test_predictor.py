@@ -4,9 +4,10 @@ from sklearn.linear_model import LogisticRegression
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import load_model
+from edgepacb_server.tasks.options import TaskOptions
 from tests import toy
 
 FRAMES = toy.frames(60, seed=0)
@@ -14,7 +15,7 @@ SPEC = FrameSpec.of(FRAMES[0])
 
 
 def classifier(function, **options):
-    return Classifier.of(load_model(function), SPEC, FRAMES, **options)
+    return Predictor.of(load_model(function), SPEC, FRAMES, TaskOptions(**options))
 
 
 def with_dropout(frames):
@@ -44,7 +45,7 @@ def test_probes_tell_a_change_from_rounding(squash):
 
 
 def test_probes_can_be_made_up():
-    probed = Classifier.of(load_model(toy.model), SPEC)
+    probed = Predictor.of(load_model(toy.model), SPEC)
     assert probed.probes.dtype == np.uint8
     assert len(np.unique(probed.probe_scores[:, 0])) > 8
 
@@ -53,11 +54,11 @@ def test_classes_go_by_name_or_by_value():
     estimator = LogisticRegression().fit(FRAMES.reshape(60, -1) / 255, np.resize([10, 20, 30], 60))
     named = classifier(estimator, class_names=["smoke", "fire", "smoke"], threshold={"fire": 0.2})
     assert named.labels == (10, 20, 30)
-    assert named.decision.thresholds == {1: 0.2}
-    assert named.by_column({"30": 0.1, 10: 0.3}, "--protect") == {2: 0.1, 0: 0.3}
+    assert named.task.thresholds == {1: 0.2}
+    assert named.classes.by_column({"30": 0.1, 10: 0.3}, "--protect") == {2: 0.1, 0: 0.3}
     for names, complaint in ((["fyre"], "no class; use 'smoke'"), (["smoke"], "10 or 30"), (["fire", 20], "twice")):
         with pytest.raises(UsageError, match=complaint):
-            named.by_column(dict.fromkeys(names, 0.1), "--protect")
+            named.classes.by_column(dict.fromkeys(names, 0.1), "--protect")
 
 
 def test_there_must_be_a_name_for_each_class():

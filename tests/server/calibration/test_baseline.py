@@ -2,7 +2,7 @@ import imagecodecs
 import numpy as np
 
 from edgepacb.frames import FrameSpec
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.baseline import JPEG_QUALITIES, certified_jpeg
 from edgepacb_server.models import load_model
@@ -12,7 +12,7 @@ GREY_HEADER = 328 + 2  # with the standard tables, and the end marker
 
 
 def jpeg_for(frames, eta):
-    return certified_jpeg(Classifier.of(load_model(toy.model), FrameSpec.of(frames[0]), frames), frames, Goal(eta))
+    return certified_jpeg(Predictor.of(load_model(toy.model), FrameSpec.of(frames[0]), frames), frames, Goal(eta))
 
 
 def test_certified_jpeg_is_the_lowest_quality_that_passes():

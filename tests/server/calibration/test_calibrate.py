@@ -211,7 +211,7 @@ def test_the_papers_method_stays_under_its_own_target(vote):
     bundle = calibrate(vote, FEW, eta=0.15, method="pac-bayes")
     paper = bundle.certificate.paper
     assert paper.eta_s < paper.b_eta == pytest.approx(0.15)
-    assert paper.eta_s == pytest.approx(bundle.classifier.model.gaussian_flips(FEW, paper.sigma2).mean())
+    assert paper.eta_s == pytest.approx(bundle.predictor.model.gaussian_flips(FEW, paper.sigma2).mean())
     assert bundle.policy.ladder == (paper.target,)
     assert paper.target <= paper.sigma2
     assert paper.forced_lower or paper.target > paper.sigma2 / 2

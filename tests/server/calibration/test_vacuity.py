@@ -28,7 +28,7 @@ def lead(frames):
     ids=["sorted scores", "anomaly score", "measurement that may be 0", "input scaled twice"],
 )
 def test_one_answer_for_every_frame_is_refused(model):
-    with pytest.raises(CertificationError, match=r"same label.*--input-divisor"):
+    with pytest.raises(CertificationError, match=r"same answer.*--input-divisor"):
         calibrate(model, FRAMES, eta=0.1)
 
 
@@ -36,7 +36,7 @@ def test_a_threshold_that_no_frame_reaches_is_refused():
     def three(frames):
         return np.column_stack([toy.model(frames), np.full(len(frames), -9)])
 
-    with pytest.raises(CertificationError, match=r"none of the 200 frames reaches .* 0\.65 for 'person'"):
+    with pytest.raises(CertificationError, match=r"'person' in none of the 200 frames.* 0\.65"):
         calibrate(three, FRAMES, eta=0.1, class_names=["left", "right", "person"], threshold={"person": 0.65})
 
 

@@ -16,7 +16,7 @@ import pytest
 from scipy.stats import beta, binom
 
 from edgepacb.frames import FrameSpec
-from edgepacb_server.bundle.predictor import Classifier
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration import Goal, binomial, certify
 from edgepacb_server.inference.evaluation import evaluate
@@ -38,7 +38,7 @@ def chequer(frames):
 
 def certifier(model, population):
     """A function from frames and a goal to a bundle."""
-    return partial(certify, Classifier.of(load_model(model), FrameSpec.of(population[0]), population))
+    return partial(certify, Predictor.of(load_model(model), FrameSpec.of(population[0]), population))
 
 
 def is_the_binomial_test(certificate, goal):
@@ -123,6 +123,6 @@ def test_nothing_after_a_failed_setting_is_chosen(max_rounds):
 
     goal = Goal(0.2, DELTA, max_rounds=max_rounds, round_cost=0)
     bold, stopped = (certifier(model, frames)(frames, goal) for model in (brightness, touchy))
-    assert evaluate(replace(bold, classifier=stopped.classifier), frames).flips == 0
+    assert evaluate(replace(bold, predictor=stopped.predictor), frames).flips == 0
     assert bold.certificate.mean_code_length < bold.certificate.mean_exact_length / 2
     assert stopped.certificate.mean_code_length >= stopped.certificate.mean_exact_length

@@ -88,11 +88,29 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(run, tmp_path):
     assert all(attributes["src"].startswith("data:") for tag, attributes in page.tags if tag == "img")
 
 
-def test_the_report_draws_windows_as_traces(run, tmp_path):
-    assert run("calibrate tests.toy:model frames.npy --kind window --eta 0.1 -o b --report r.html")[0] == 0
+def test_the_report_draws_whole_windows_and_their_spectra(run, tmp_path):
+    windows = np.zeros((60, 2000), np.float32)
+    windows[:, -1] = np.random.default_rng(0).normal(0, 9, 60)
+    np.save("windows.npy", windows)
+    assert run(f"calibrate {__name__}:last_sample windows.npy --tolerance 1 --eta 0.1 -o b --report r.html")[0] == 0
     page = Page(tmp_path / "r.html")
-    assert ("svg", {"class": "frame traces", "viewbox": "0 0 100 100"}) in page.tags
+    first = next(at for at, (_, attributes) in enumerate(page.tags) if attributes.get("class") == "frame traces")
+    heights = [point.split(",")[1] for point in page.tags[first + 1][1]["points"].split()]
+    assert len(set(heights[:-2])) == 1 < len(set(heights[-2:]))
+    assert page.tags[first + 2][1]["class"] == "frame spectra"
     assert "JPEG is left out" in page.text
+
+
+def last_sample(windows):
+    return windows[:, -1]
+
+
+def test_the_report_draws_and_counts_boxes(run, tmp_path):
+    assert run("calibrate tests.toy:detector frames.npy --min-score 0.5 --eta 0.3 -o b --report r.html")[0] == 0
+    page, flips = Page(tmp_path / "r.html"), Bundle.load("b").certificate.flips
+    assert ("rect", {"x": "4.0", "y": "0.0", "width": "4.0", "height": "4.0"}) in page.tags
+    table = page.text.rpartition("invented")[2].partition("Losses by class")[0].split()
+    assert sum(map(int, table[2::4] + table[3::4])) >= flips > 0
 
 
 def test_a_cold_start_needs_no_data():

@@ -5,6 +5,7 @@ import pytest
 
 from edgepacb.errors import DecodeError
 from edgepacb.policy import MAX_SIGMA_CODE, sigma_code
+from edgepacb_server import calibrate
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.evaluation import evaluate
 from edgepacb_server.inference.receiving import OpenFrame, judge
@@ -22,7 +23,7 @@ def served(bundle, frame):
         [verdict] = judge(bundle, [receiver])
         assert judge(bundle, [receiver]) == [verdict]
         if verdict.final:
-            return verdict.column, receiver.code_length, receiver.rounds
+            return verdict.answer.column, receiver.code_length, receiver.rounds
     raise AssertionError("the last rung did not stop")
 
 
@@ -37,9 +38,9 @@ def test_frames_judged_alone_end_as_in_evaluate(toy_bundle):
 
 def test_one_cautious_replay_gives_the_endings_of_every_bolder_tau(toy_bundle):
     bundle = Bundle.load(toy_bundle)
-    cautious = replay(bundle.classifier, bundle.policy, replace(bundle.stop, tau=np.inf), FRAMES)
+    cautious = replay(bundle.predictor, bundle.policy, replace(bundle.stop, tau=np.inf), FRAMES)
     for tau in bundle.stop.tau + np.array([-3, 0, 3]):
-        direct = replay(bundle.classifier, bundle.policy, replace(bundle.stop, tau=tau), FRAMES)
+        direct = replay(bundle.predictor, bundle.policy, replace(bundle.stop, tau=tau), FRAMES)
         assert np.array_equal(cautious.at(tau), direct.at(tau))
 
 
@@ -55,3 +56,8 @@ def test_an_empty_piece_is_a_round_and_nothing_follows_the_last(toy_bundle):
     assert (receiver.rounds, receiver.code_length) == (len(bundle.policy.ladder), 0)
     with pytest.raises(DecodeError, match="after the frame's last"):
         receiver.receive(b"", 1, exact=False)
+
+
+def test_a_dark_frame_of_floats_stays_dark_as_it_does_for_an_agent():
+    bundle = calibrate(lambda frames: frames.mean(axis=(1, 2)), FRAMES[:40], eta=0.1, tolerance=1)
+    assert evaluate(bundle, [np.full((8, 8), 90.0), np.ones((8, 8))]).original_answers == [90, 1]

@@ -38,7 +38,7 @@ def get(live, path):
 
 def test_a_frame_that_the_model_cannot_bear_fails_alone_and_is_set_aside(toy_bundle, tmp_path):
     bundle = Bundle.load(toy_bundle)
-    Bundle.exact(bundle.classifier, bundle.goal).save(toy_bundle)
+    Bundle.exact(bundle.predictor, bundle.goal).save(toy_bundle)
     poison = np.full((8, 8), toy.POISON, np.uint8)
     with serving(toy_bundle) as live, Agent(live.url, spool=tmp_path / "spool") as agent:
         futures = [agent.submit(frame) for frame in [*FRAMES[:20], poison, *FRAMES[:20]]]
@@ -75,7 +75,7 @@ def test_a_model_that_changes_under_the_server_fails_the_health_check(toy_bundle
 
 def test_a_stalled_loop_fails_the_health_check_until_it_turns_again(toy_bundle, monkeypatch):
     with serving(toy_bundle) as live:
-        classifier, release = live.server.guarantee.bundle.classifier, threading.Event()
+        classifier, release = live.server.guarantee.bundle.predictor, threading.Event()
         monkeypatch.setattr(server, "_STALLED_SECONDS", 0.5)
         monkeypatch.setattr(type(classifier), "verify", lambda _: release.wait(60))
         try:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
+from edgepacb_server.arrays import Flags, Floats, Ints
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.tuning.survey import Rounds, Survey
-from edgepacb_server.tasks.classify import Flags, Floats, Ints
 
 _RIDGE = 0.3
 _NEWTON_STEPS = 30
+_STEPS = (1, 2, 4)  # between the rungs from which the weight of a move is learned
 
 
 class Forecast(NamedTuple):
@@ -78,23 +79,29 @@ def _sweep(confidence: Floats, risks: Floats, costs: Floats) -> tuple[Floats, Fl
     return taus[settled], means(risks), means(costs)
 
 
-def fit_forecaster(survey: Survey, stakes: Floats, protected: Sequence[int], round_cost: float) -> Forecaster:
+def fit_forecaster(survey: Survey, stakes: Floats, round_cost: float) -> Forecaster:
     """`stakes` says how many ordinary flips a flip of each tuning frame is worth."""
     targets = survey.policy.ladder
     stop = StopRule(
         margin_unit=float(np.median(survey.originals.margins)) or 1.0,
         noise_unit=float(np.exp(np.mean(np.log(targets)))),
-        protected=tuple(sorted(protected)),
+        protected=survey.protected,
     )
-    examples = [_examples(survey.rounds([rung]), stop, stakes) for rung in range(len(targets))]
+    ladders = [[rung] for rung in range(len(targets))]
+    if survey.originals.predictor.task.tracks_moves:
+        stop = stop.heeding_moves()
+        ladders += [[rung - step, rung] for step in _STEPS for rung in range(step, len(targets))]
+    examples = [_examples(survey.rounds(rungs), stop, stakes) for rungs in ladders]
     features, flipped, weights = (np.concatenate(column) for column in zip(*examples, strict=True))
     fitted = _logistic(features, ~flipped, weights, np.array(stop.weights))
     return Forecaster(survey, replace(stop, weights=tuple(fitted.tolist())), round_cost)
 
 
 def _examples(rounds: Rounds, stop: StopRule, stakes: Floats) -> tuple[Floats, Flags, Floats]:
-    lossy, flipped = rounds.lossy[:, 0], rounds.flipped[:, 0]
-    return np.column_stack(stop.features(rounds.signs))[lossy], flipped[lossy], np.where(flipped, stakes, 1)[lossy]
+    """From a ladder's last rung: each lossy frame's features, whether it flipped, and its weight."""
+    lossy, flipped = rounds.lossy[:, -1], rounds.flipped[:, -1]
+    features = np.column_stack(stop.features(rounds.signs)).reshape(*rounds.lossy.shape, -1)[:, -1]
+    return features[lossy], flipped[lossy], np.where(flipped, stakes, 1)[lossy]
 
 
 def _logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats) -> Floats:

@@ -12,16 +12,16 @@ import numpy as np
 
 from edgepacb.errors import UsageError
 from edgepacb_server import bounds
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.certificate import PaperFigures, percent
-from edgepacb_server.bundle.predictor import Classifier
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.ladder import one_round_stages
 from edgepacb_server.calibration.tuning.survey import learned_policy
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models.trained import TrainedModel
-from edgepacb_server.tasks.classify import Floats
 
 _STEPS = 8  # targets to a doubling of σ², from the forecast σ_t² up
 _BELOW = (-48, -16, -8, -4, -2)  # and the steps below it, which are sparse because each replays every frame
@@ -34,16 +34,16 @@ class PaperPlan(NamedTuple):
     figures: PaperFigures  # as if no setting passed
 
 
-def linear_vote(classifier: Classifier) -> TrainedModel:
-    if not (isinstance(classifier.model, TrainedModel) and classifier.model.linear):
+def linear_vote(predictor: Predictor) -> TrainedModel:
+    if not (isinstance(predictor.model, TrainedModel) and predictor.model.linear and predictor.task.name == "classify"):
         raise UsageError(
             "--method pac-bayes is for a linear MinCq vote, as from `edgepacb train`; use --method measured"
         )
-    return classifier.model
+    return predictor.model
 
 
 def paper_plan(whole: Subset, tuning: Subset, goal: Goal) -> PaperPlan:
-    model = linear_vote(whole.classifier)
+    model = linear_vote(whole.predictor)
     distances = _distances(model, whole)
     sigma2 = min(bounds.target_sigma2(distances, goal.eta, model.kl, goal.delta), 1e36)
     if sigma2 == 0 or not len(tuning):
@@ -54,7 +54,7 @@ def paper_plan(whole: Subset, tuning: Subset, goal: Goal) -> PaperPlan:
     # The targets come from the tuning frames alone, repeated to the same m so that they forecast the same σ_t².
     like_whole = np.resize(_distances(model, tuning), distances.shape)
     guess = min(bounds.target_sigma2(like_whole, goal.eta, model.kl, goal.delta), 1e36) or 1.0
-    policy = learned_policy(tuning, whole.classifier.spec, goal.codec or "embedded", [guess], relative=False)
+    policy = learned_policy(tuning, whole.predictor.spec, goal.codec or "embedded", [guess], relative=False)
     steps = [*_BELOW, *range(6 * _STEPS)]
     targets = [target for step in steps if (target := guess * 2 ** (step / _STEPS)) <= sigma2]
     stages = one_round_stages(policy, targets)

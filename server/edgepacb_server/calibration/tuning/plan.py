@@ -8,6 +8,7 @@ import numpy as np
 from edgepacb.codecs import CODECS
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
+from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
@@ -16,7 +17,6 @@ from edgepacb_server.calibration.tuning.ladder import TAUS, Candidate, one_round
 from edgepacb_server.calibration.tuning.screening import better_codec
 from edgepacb_server.calibration.tuning.survey import learned_policy, survey, useful_targets
 from edgepacb_server.inference.subset import Subset
-from edgepacb_server.tasks.classify import Floats
 
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
 _FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat the embedded one
@@ -28,13 +28,13 @@ _LATE_START = 1 / 4  # of the budget
 def tune(
     tuning: Subset, goal: Goal, budgets: dict[int | None, float], only_relative: bool | None = None
 ) -> list[Stage]:
-    counts = [int(np.sum(tuning.columns == column)) for column in goal.protect]
+    counts = [int(tuning.members(column).sum()) for column in goal.protect]
     if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
-        return _untuned(tuning.classifier.spec, goal)
+        return _untuned(tuning.predictor.spec, goal)
 
     def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Candidate:
-        surveyed = survey(tuning, learned_policy(tuning, spec, codec, targets, relative))
-        forecaster = fit_forecaster(surveyed, _stakes(tuning, budgets), list(goal.protect), goal.round_cost)
+        surveyed = survey(tuning, learned_policy(tuning, spec, codec, targets, relative), goal.protect)
+        forecaster = fit_forecaster(surveyed, _stakes(tuning, budgets), goal.round_cost)
         if goal.max_rounds == 1:
             return one_round_plan(forecaster, budgets[None])
         # The safest settings take most rounds to replay. Where the test tolerates many flips, they prove nothing more.
@@ -57,7 +57,7 @@ def tune(
 
 def _measures(tuning: Subset) -> Iterator[tuple[FrameSpec, bool]]:
     """The ways of measuring error that are worth a survey: a spec, and whether targets are relative."""
-    spec = tuning.classifier.spec
+    spec = tuning.predictor.spec
     yield spec, False
     if spec.kind == "image" and spec.dtype == "uint8":
         return
@@ -75,8 +75,8 @@ def _stakes(tuning: Subset, budgets: dict[int | None, float]) -> Floats:
     stakes = np.ones(len(tuning))
     for column, budget in budgets.items():
         if column is not None:
-            members = tuning.columns == column
-            stakes[members] = max(1.0, budgets[None] / (budget * members.mean()))
+            members = tuning.members(column)
+            stakes[members] = np.maximum(stakes[members], budgets[None] / (budget * members.mean()))
     return stakes
 
 

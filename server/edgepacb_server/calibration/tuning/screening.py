@@ -21,7 +21,7 @@ _HOPELESS = 2.0  # times the incumbent's bytes at the same σ²
 def better_codec(tuning: Subset, incumbent: Policy, codecs: Iterable[str]) -> str | None:
     """The codec that most clearly beats `incumbent`, a policy of one rung, if any does."""
     sample = tuning[: 24 if tuning.costly else 64]
-    model, frames = sample.classifier.model, np.array(list(sample.each()))
+    model, frames = sample.predictor.model, np.array(list(sample.each()))
     originals = model.scores(frames)
 
     def movement(decoded: Frame) -> float:

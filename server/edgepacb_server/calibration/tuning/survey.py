@@ -1,8 +1,10 @@
 """The tuning frames coded at many σ² targets, once, so that any ladder among them can be judged with no model call."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,10 @@ from numpy.typing import NDArray
 from edgepacb.codecs import codec_class
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
+from edgepacb_server.arrays import Flags, Floats, Ints
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
 from edgepacb_server.inference.replay import Trace
 from edgepacb_server.inference.subset import CompressedFrameError, Subset
-from edgepacb_server.tasks.classify import Flags, Floats, Ints
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Survey:
     trace: Trace
     originals: Subset
     exact_lengths: Ints
+    protected: tuple[int, ...]  # the protected classes
+    _known_moves: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
     @property
     def exact_rung(self) -> int:
@@ -56,18 +60,35 @@ class Survey:
                 taken[:, -1] = exact
             return taken
 
-        columns = at_rungs(self.trace.columns, self.originals.columns)
-        margins = at_rungs(self.trace.margins, self.originals.margins)
         sigma2, exact = at_rungs(self.trace.sigma2, 0), at_rungs(self.trace.exact, True)
         noise = np.broadcast_to(self.policy_for(rungs).ladder, sigma2.shape) if self.policy.relative else sigma2
+        moves = [self._moves(earlier, rung) for earlier, rung in pairwise((-1, *rungs))]
         signs = Signs(
-            rungs=np.tile(np.arange(len(rungs)), len(columns)),
+            rungs=np.tile(np.arange(len(rungs)), len(sigma2)),
             noise=noise.ravel(),
             code_lengths=self._code_lengths(at_rungs(self._lengths_alone(), 0), sigma2, exact).ravel(),
-            columns=columns.ravel(),
-            margins=margins.ravel(),
+            protected=at_rungs(self._protected, 0).ravel(),
+            margins=at_rungs(self.trace.margins, self.originals.margins).ravel(),
+            moves=np.column_stack(moves).ravel(),
         )
-        return Rounds(signs, columns != self.originals.columns[:, np.newaxis], sigma2 > 0)
+        return Rounds(signs, at_rungs(self._flipped, False), sigma2 > 0)
+
+    @cached_property
+    def _flipped(self) -> Flags:
+        return self.originals.losses(self.trace.answers)
+
+    @cached_property
+    def _protected(self) -> Floats:
+        counts = StopRule(protected=self.protected).protected_in(self.trace.answers.ravel().tolist())
+        return counts.reshape(self.trace.answers.shape)
+
+    def _moves(self, earlier: int, rung: int) -> Floats:
+        task, answers = self.originals.predictor.task, self.trace.answers
+        if earlier < 0 or rung == self.exact_rung or not task.tracks_moves:
+            return np.full(len(answers), np.nan)
+        if (earlier, rung) not in self._known_moves:
+            self._known_moves[earlier, rung] = np.array(list(map(task.moved, answers[:, rung], answers[:, earlier])))
+        return self._known_moves[earlier, rung]
 
     def _lengths_alone(self) -> Ints:
         """The bytes that each target takes as a frame's first."""
@@ -82,10 +103,10 @@ class Survey:
         return np.cumsum(np.where(repeated, 0, pieces), axis=1)
 
 
-def survey(tuning: Subset, policy: Policy) -> Survey:
+def survey(tuning: Subset, policy: Policy, protected: Iterable[int]) -> Survey:
     kind = ("relative" if policy.relative else "absolute") + (", scaled" if policy.spec.scales else "")
     policy, trace = _usable_trace(tuning, policy, f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}")
-    return Survey(policy, trace, tuning, tuning.exact_lengths())
+    return Survey(policy, trace, tuning, tuning.exact_lengths(), tuple(sorted(protected)))
 
 
 def learned_policy(tuning: Subset, spec: FrameSpec, codec: str, targets: Sequence[float], relative: bool) -> Policy:
@@ -109,7 +130,7 @@ def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool) -> list[floa
 
     sizes = np.log(np.minimum(trace.code_lengths.mean(axis=0), exact_length) + 2)
     sizes += 0.03 * np.arange(1 - len(sizes), 1)  # so that targets which cost the same are still told apart
-    flips = (trace.columns != pilot.columns[:, np.newaxis]).mean(axis=0)
+    flips = pilot.losses(trace.answers).mean(axis=0)
     coarsest = np.interp(-_USELESS_FLIPS, np.maximum.accumulate(-flips), sizes)
     finest = min(sizes[-1], np.log(_USELESS_LENGTH * exact_length + 2))
     wanted = np.linspace(min(coarsest, finest - 1), finest, 10 if tuning.costly else min(24, 6 + len(tuning) // 16))

@@ -10,9 +10,9 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration import certify, frames_to_gather
 from edgepacb_server.calibration.sample import TOO_MANY_NEAR, near_duplicate_share
+from edgepacb_server.calibration.vacuity import has_one_answer
 from edgepacb_server.errors import CertificationError
-from edgepacb_server.inference.replay import batch_size
-from edgepacb_server.tasks.classify import Ints
+from edgepacb_server.inference.subset import Subset
 
 MAX_SAMPLE_FRAMES = 1_000_000
 MAX_SAMPLE_BYTES = 16 << 30
@@ -33,7 +33,7 @@ def frames_of_attempt(base: Bundle, attempt: int, shares: list[float]) -> int:
 def expected_shares(base: Bundle) -> list[float]:
     """Of each protected class: as calibration saw it, or an even share where there was none."""
     if base.certificate is None:
-        return [1 / len(base.classifier.labels)] * len(base.goal.protect)
+        return [1 / max(len(base.predictor.labels), 2)] * len(base.goal.protect)
     protected = sorted(base.certificate.protected, key=lambda each: each.column)
     return [max(each.frames, 1) / base.certificate.frames for each in protected]
 
@@ -48,25 +48,24 @@ class AttemptResult(NamedTuple):
 
 def attempt(base: Bundle, number: int, sensors: Frame, frames: Frame, *, may_widen: bool) -> AttemptResult:
     """Certify on the frames, unless they look dependent and a wider gap between them could still help."""
-    classifier, goal = base.classifier, goal_of_attempt(base.goal, number)
-    step = batch_size(classifier.spec)
-    columns = np.concatenate([classifier.columns(np.array(frames[i : i + step])) for i in range(0, len(frames), step)])
+    predictor, goal = base.predictor, goal_of_attempt(base.goal, number)
+    whole = Subset.whole(predictor, frames)
     # A class that is absent counts as half a frame, so that the next sample is larger.
-    shares = [max(int(np.sum(columns == column)), 0.5) / len(frames) for column in sorted(goal.protect)]
-    sign = _sign_of_dependence(columns, sensors, frames)
+    shares = [max(int(whole.members(column).sum()), 0.5) / len(frames) for column in sorted(goal.protect)]
+    sign = _sign_of_dependence(whole, sensors)
     if sign and may_widen:
         return AttemptResult(f"{sign}, and the proof needs independent frames", shares, too_alike=True)
     warnings = [f"{sign}. The proof needs independent frames, so the bound may be too low."] if sign else []
     try:
-        return AttemptResult(certify(classifier, frames, goal, dependence=warnings), shares)
+        return AttemptResult(certify(predictor, frames, goal, dependence=warnings), shares)
     except CertificationError as error:
         return AttemptResult(str(error), shares)
 
 
-def _sign_of_dependence(columns: Ints, sensors: Frame, frames: Frame) -> str:
-    """The frames of one still scene are all equally alike, so neighbours do not stand out; their one label does."""
-    if (columns == columns[0]).all():
-        return "all the frames have the same label, as those of one scene would"
-    if (share := near_duplicate_share(frames, np.argsort(sensors, kind="stable"))) >= TOO_MANY_NEAR:
+def _sign_of_dependence(whole: Subset, sensors: Frame) -> str:
+    """The frames of one still scene are all equally alike, so neighbours do not stand out; their one answer does."""
+    if has_one_answer(whole):
+        return "all the frames have the same answer, as those of one scene would"
+    if (share := near_duplicate_share(whole.frames, np.argsort(sensors, kind="stable"))) >= TOO_MANY_NEAR:
         return f"{share:.0%} of the frames are near-duplicates of their sensor's next"
     return ""

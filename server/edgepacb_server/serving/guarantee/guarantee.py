@@ -48,7 +48,7 @@ class Guarantee:
         self._recalibration = Recalibration(base, self.saved, options.gather_gap)
         successor = self.saved.state.successor
         self._latest = Bundle.load(store.bundle_path(successor)) if successor else base
-        self._exact = base if base.certificate is None else Bundle.exact(base.classifier, base.goal)
+        self._exact = base if base.certificate is None else Bundle.exact(base.predictor, base.goal)
         self._replaced: Bundle | None = None  # still certified, for frames that were in flight under it
         self._errors = ThrottledLog(logger)
         if not rate:

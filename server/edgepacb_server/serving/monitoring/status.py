@@ -30,10 +30,11 @@ _SENSOR_GAUGES = {
 def snapshot(server: Server) -> dict[str, Any]:
     """Safe on any thread: it copies each collection in one step, and changes nothing."""
     guarantee, keys = server.guarantee, server.listener.keys
-    state, names = guarantee.saved.state, guarantee.base.classifier.class_names
+    state, predictor = guarantee.saved.state, guarantee.base.predictor
     return {
         "trouble": server.trouble,
         "bundle": guarantee.bundle.id,
+        "task": predictor.task.name,
         "phase": guarantee.phase,
         "warnings": list(guarantee.warnings),
         "alarm": state.alarmed,
@@ -41,7 +42,7 @@ def snapshot(server: Server) -> dict[str, Any]:
         "gathered": state.gathered,
         "needed": state.needed,
         "constraints": [
-            {"column": column, "class_name": None if column is None else names[column]}
+            {"column": column, "class_name": None if column is None else predictor.classes(column).name}
             | {"eta": test.eta, "audits": test.audits, "flips": test.flips}
             for column, test in zip(guarantee.base.goal.limits, state.detectors, strict=True)
         ],

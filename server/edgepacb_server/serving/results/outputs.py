@@ -8,6 +8,7 @@ import zmq
 
 from edgepacb.errors import StorageError
 from edgepacb.net.endpoints import Endpoint
+from edgepacb.result import as_json
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.serving.results.recorder import Recorder
@@ -31,7 +32,7 @@ class Publisher:
         self.address = bound(self._socket, endpoint, "--publish")
 
     def publish(self, row: ResultRow) -> None:
-        self._socket.send(json.dumps(row._asdict()).encode())
+        self._socket.send(json.dumps(as_json(row)).encode())
 
     def close(self) -> None:
         self._socket.close()
@@ -53,7 +54,7 @@ class Outputs:
         if not (self._results or self._publisher or self._archive):
             return
         finals, now = list(batch.finals()), time.time()
-        labels, names = batch.bundle.classifier.labels, batch.bundle.classifier.class_names
+        predictor = batch.bundle.predictor
         rows = [
             ResultRow(
                 sensor=incoming.identity.sensor,
@@ -63,14 +64,12 @@ class Outputs:
                 name=incoming.opening.name,
                 captured_at=incoming.opening.captured_ms / 1000,
                 arrived_at=now,
-                label=labels[verdict.column],
-                class_name=names[verdict.column],
-                score=verdict.score,
                 code_length=incoming.frame.code_length,
                 sigma2=incoming.frame.sigma2,
                 rounds=incoming.frame.rounds,
                 certificate=batch.bundle.id,
                 certified=certified,
+                **predictor.served(verdict.answer, incoming.opening.size).named(predictor.classes),
             )
             for session, incoming, verdict in finals
         ]

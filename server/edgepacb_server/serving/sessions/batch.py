@@ -55,9 +55,11 @@ class Batch:
         for incoming, verdict in zip(frames, verdicts, strict=True):
             incoming.outcome = verdict
         originals = list(self._originals())
-        columns = self._each(self._columns, [frame for _, frame in originals])
-        for (audit, _), column in zip(originals, columns, strict=True):
-            audit.original_column = None if isinstance(column, str) else column
+        predictor = self.bundle.predictor
+        answers = self._each(lambda some: predictor.decide(np.array(some)).answers, [frame for _, frame in originals])
+        for (audit, _), answer in zip(originals, answers, strict=True):
+            if not isinstance(answer, str):
+                audit.original, audit.flipped = answer, predictor.task.flipped(audit.served, answer)
         self.classified = True
 
     def finals(self) -> Iterator[tuple[Session, IncomingFrame, Verdict]]:
@@ -70,19 +72,15 @@ class Batch:
         return [audit for each in self.work for audit in each.audits]
 
     def _originals(self) -> Iterator[tuple[PendingAudit, Frame]]:
-        """An original that cannot be had counts as a flip: doubt must not hide one."""
+        """Those that the model has yet to see."""
         for audit in self.audits():
             if audit.was_exact:
-                audit.original_column = audit.column
+                audit.original, audit.flipped = audit.served, False
                 continue
             try:
                 yield audit, decode_exact(audit.payload or b"", self.bundle.policy.spec)
             except DecodeError:
                 continue
-
-    def _columns(self, frames: Sequence[Frame]) -> list[int]:
-        columns: list[int] = self.bundle.classifier.columns(np.array(frames)).tolist()
-        return columns
 
     def _each(self, run: Callable[[Sequence[_In]], list[_Out]], items: Sequence[_In]) -> Sequence[_Out | str]:
         """`run` on all the items. Where that fails, on each half, down to the items at fault, which get the reason."""
@@ -91,12 +89,12 @@ class Batch:
         try:
             return run(items)
         except ModelError:
-            self.bundle.classifier.verify()
+            self.bundle.predictor.verify()
         if len(items) > 1:
             half = len(items) // 2
             return [*self._each(run, items[:half]), *self._each(run, items[half:])]
         try:
             return run(items)  # the model answers its probes, so that failure may have been a passing one
         except ModelError as error:
-            self.bundle.classifier.verify()
+            self.bundle.predictor.verify()
             return [str(error)]

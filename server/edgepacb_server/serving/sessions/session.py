@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from edgepacb.errors import DecodeError
 from edgepacb.protocol import messages as m
+from edgepacb.protocol.answers import Answer
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.receiving import OpenFrame, Verdict
@@ -40,14 +41,11 @@ class PendingAudit:
     """An audit, from its draw until the sensor is told that it may forget the original."""
 
     identity: Identity
-    column: int = -1  # the label that was served
+    served: Answer = field(default_factory=Answer)
     was_exact: bool = False
     payload: bytes | None = None
-    original_column: int | None = None  # stays None if the model fails on the original
-
-    @property
-    def flipped(self) -> bool:
-        return self.original_column != self.column
+    original: Answer | None = None  # stays None if the model fails on the original
+    flipped: bool = True  # as it counts where the original cannot be had: doubt must not hide a flip
 
 
 @dataclass(slots=True)
@@ -126,7 +124,7 @@ class Session:
             self.counters.audit_bytes += len(audit.payload or b"")
         return self.end.release([audit.identity.seq for audit in audits])
 
-    def _answer(self, incoming: IncomingFrame) -> m.Answer:
+    def _answer(self, incoming: IncomingFrame) -> m.Reply:
         outcome, seq = incoming.outcome, incoming.identity.seq
         assert outcome is not None
         if isinstance(outcome, Verdict) and not outcome.final:
@@ -139,5 +137,5 @@ class Session:
         self.counters.frames += 1
         self.counters.payload_bytes += incoming.frame.code_length
         if audit := self._audits.get(seq):
-            audit.column, audit.was_exact = outcome.column, incoming.frame.exact
-        return m.Labelled(outcome.column, max(-m.MAX_SCORE, min(outcome.score, m.MAX_SCORE)), audit is not None)
+            audit.served, audit.was_exact = outcome.answer, incoming.frame.exact
+        return m.Final(self.bundle.predictor.served(outcome.answer, incoming.opening.size), audit is not None)

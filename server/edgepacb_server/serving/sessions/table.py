@@ -4,7 +4,6 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
 
 from edgepacb.errors import ProtocolError
 from edgepacb.frames import FrameSpec
@@ -29,15 +28,6 @@ _REVOKED = m.Refusal("this sensor's key is no longer allowed; copy its .pub file
 
 def default_window(spec: FrameSpec) -> int:
     return max(1, min(_OPEN_SAMPLES // spec.size, 256))
-
-
-@lru_cache(maxsize=1)
-def _wire_classes(bundle: Bundle) -> list[m.Class]:
-    classifier = bundle.classifier
-    return [
-        m.Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
-        for column, (label, name) in enumerate(zip(classifier.labels, classifier.class_names, strict=True))
-    ]
 
 
 class SessionTable:
@@ -153,7 +143,13 @@ class SessionTable:
             self._refuse(received.route, "crowded", refusal)
             return None
         bundle = self._served()
-        end = ServerEnd(hello, bundle.policy, self._window or default_window(bundle.policy.spec), _wire_classes(bundle))
+        if hello.version < bundle.protocol:
+            raise wire.UnknownVersionError(
+                f"this server's bundle needs protocol {bundle.protocol}; upgrade edgepacb on this sensor"
+            )
+        end = ServerEnd(
+            hello, bundle.policy, self._window or default_window(bundle.policy.spec), bundle.predictor.classes
+        )
         name = self._listener.keys.allowed.names[received.key] if self._listener.keys else hello.name
         session = self.sessions[received.route] = Session(received, hello, self._counters(sensor, name), bundle, end)
         session.counters.sessions += 1

@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 
 from edgepacb import Agent
 from edgepacb.protocol import messages as m
+from edgepacb.protocol.answers import Answer
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb_server import Bundle, calibrate
 from edgepacb_server.serving.guarantee import alarm, attempts, drift
@@ -63,7 +64,9 @@ def test_the_alarm_comes_at_100000_for_each_constraint(toy_bundle, protect):
     bundle = replace(bundle, goal=replace(bundle.goal, protect=protect))
     state, flips = GuaranteeState(alarm.new_detectors(bundle)), np.random.default_rng(18).random(2000) < 3 * ETA
     for seq, flipped in enumerate(flips):
-        audit = PendingAudit(Identity("s", bytes(8), seq), column=0, original_column=None if flipped else 0)
+        audit = PendingAudit(
+            Identity("s", bytes(8), seq), Answer(0), original=None if flipped else Answer(0), flipped=flipped
+        )
         if alarm.observe(state, bundle, audit):
             break
     assert state.alarmed
@@ -154,7 +157,7 @@ def test_a_cold_start_on_video_does_not_certify_and_widens_its_gap(tmp_path, cap
         for tenths in range(25):
             agent.classify(SHIFTED[tenths], captured_at=tenths / 10)
         assert (live.status()["phase"], live.status()["gathered"]) == ("gathering", 3)
-    assert ("same label" if scenes == 1 else "near-duplicates") in caplog.text
+    assert ("same answer" if scenes == 1 else "near-duplicates") in caplog.text
 
 
 def test_a_live_sample_stops_at_its_limit(toy_bundle, monkeypatch):

@@ -2,6 +2,7 @@ from contextlib import closing
 from pathlib import Path
 
 from edgepacb.cli import main
+from edgepacb.protocol.answers import Answer
 from edgepacb_server import Bundle
 from edgepacb_server.serving.results.store import ResultRow, ResultStore
 from edgepacb_server.serving.sessions.session import Identity, PendingAudit
@@ -17,7 +18,7 @@ def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, 
     with closing(ResultStore(Path(first))) as results:
         assert results.record(bundle, [row(0, 1.0, 0), row(1, 2.0, 0), row(1, 3.0, 1)], []) == [True, True, False]
     with closing(ResultStore(Path(second))) as results:
-        audit = PendingAudit(Identity("s", bytes(8), 1), payload=b"abc", original_column=1)
+        audit = PendingAudit(Identity("s", bytes(8), 1), payload=b"abc", original=Answer(1))
         results.record(bundle, [row(1, 4.0, 1), row(2, 5.0, 1)], [audit])
     for number, files in enumerate([(first, second), (second, first, second)]):
         merged = tmp_path / f"merged-{number}.db"

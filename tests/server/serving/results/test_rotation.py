@@ -10,6 +10,7 @@ import pytest
 
 from edgepacb import Agent
 from edgepacb.cli import main
+from edgepacb.protocol.answers import Answer
 from edgepacb_server import Bundle
 from edgepacb_server.serving import server
 from edgepacb_server.serving.results import rotation
@@ -80,7 +81,7 @@ def test_retries_and_audits_just_after_a_rotation(path, record, monkeypatch):
         record(recorder, range(100))
         rotation.rotate(path)
         assert seqs_in(path) == list(range(90, 100))
-        audit = PendingAudit(Identity("s", bytes(8), 99), payload=b"abc", original_column=1)
+        audit = PendingAudit(Identity("s", bytes(8), 99), payload=b"abc", original=Answer(1))
         assert record(recorder, [0, 99, 100], label=1, audits=[audit]) == [True, False, True]
     assert main(["merge", str(path), *map(str, rotated(path)), "-o", str(merged := path.with_name("all.db"))]) == 0
     assert [row["label"] for row in rows(merged)] == [0] * 100 + [1]

@@ -1,0 +1,102 @@
+"""The interface of a task: what an answer is, when two differ, and how far one is from changing."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepacb.errors import UsageError
+from edgepacb.frames import Frame
+from edgepacb.frames.placement import Placement
+from edgepacb.protocol.answers import Answer
+from edgepacb_server.arrays import Flags, Floats
+from edgepacb_server.models.base import Model, Scores
+from edgepacb_server.tasks.classes import Classes
+from edgepacb_server.tasks.options import TaskOptions
+
+Answers: TypeAlias = NDArray[np.object_]  # each element is an Answer
+
+
+class Decided(NamedTuple):
+    """The answer to each frame of a batch."""
+
+    answers: list[Answer]
+    margins: Floats  # how far each is from becoming another: 0 on the boundary, and continuous across it
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """One kind of answer, with the user's settings for it. Its fields are plain values, which a bundle stores."""
+
+    name: ClassVar[str]
+    takes: ClassVar[tuple[str, ...]]  # the fields of TaskOptions that are particular to it
+    key: ClassVar[str]  # the field of a result that holds its answer
+    tracks_moves: ClassVar[bool] = False  # whether `moved` is a sign of doubt
+
+    @classmethod
+    @abstractmethod
+    def of(
+        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
+    ) -> tuple[Self, Classes]:
+        """The task and its classes, from the model's `scores` on a few frames and the user's class `names`."""
+
+    @abstractmethod
+    def decide(self, model: Model, frames: Frame) -> Decided: ...
+
+    @abstractmethod
+    def flipped(self, served: Answer, original: Answer) -> bool: ...
+
+    @abstractmethod
+    def describe(self, classes: Classes) -> str:
+        """A sentence that says what the answer is, and what counts as a flip."""
+
+    @property
+    def required(self) -> Collection[int]:
+        """The classes that the user singled out, without which a sample shows nothing that matters."""
+        return ()
+
+    def groups(self, original: Answer) -> Collection[int]:
+        """The classes whose protection covers a frame with this original answer."""
+        return original.classes
+
+    def lost(self, served: Answer, original: Answer, column: int) -> bool:
+        """Whether a frame in that class's group counts against the class's own η."""
+        return self.flipped(served, original)
+
+    def moved(self, answer: Answer, earlier: Answer) -> float:
+        """How far a frame's answer has come since its last round, in the units of the margins."""
+        return 0.0
+
+    def served(self, answer: Answer, placement: Placement) -> Answer:
+        """The part of an answer that users get."""
+        return answer
+
+    def losses(self, served: Answers, originals: Answers, column: int | None = None) -> Flags:
+        """`flipped` for each pair, or with a protected `column`, whether that class was there and is lost."""
+
+        def loss(answer: Answer, original: Answer) -> bool:
+            if column is None:
+                return self.flipped(answer, original)
+            return column in self.groups(original) and self.lost(answer, original, column)
+
+        return np.asarray(np.frompyfunc(loss, 2, 1)(served, originals), bool)
+
+    def pack(self) -> Any:
+        return {"task": self.name, **asdict(self)}
+
+
+def as_array(answers: Sequence[Answer]) -> Answers:
+    return np.fromiter(answers, object, len(answers))
+
+
+def within(value: object, flag: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """An option's value as a float, if it is finite and lies from `low` to `high`."""
+    if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
+        limits = (f" from {low:g}" if low > -math.inf else "") + (f" to {high:g}" if high < math.inf else "")
+        raise UsageError(f"{flag} is {value!r}; give a finite number{limits}")
+    return float(value)

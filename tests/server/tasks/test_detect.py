@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from edgepacb.frames import FrameSpec
+from edgepacb.frames.fitting import fit
+from edgepacb.frames.placement import placement
+from edgepacb.protocol.answers import MAX_BOXES, Answer, Box
+from edgepacb_server import calibrate, evaluate
+from edgepacb_server.models.base import Candidates
+from edgepacb_server.tasks.boxes import iou, suppress
+from edgepacb_server.tasks.detect import Detect
+from tests import toy
+
+TASK = Detect((), min_score=0.65, band=0.1)
+
+
+def boxes(*scores, column=0, shift=0):
+    return Answer(boxes=tuple(Box(column, score, shift, 0, 10 + shift, 10) for score in scores))
+
+
+@pytest.mark.parametrize(
+    ("served", "original", "lost", "invented"),
+    [
+        (boxes(), boxes(0.76), 1, 0),
+        (boxes(0.64), boxes(0.76), 1, 0),
+        (boxes(0.65), boxes(0.99), 0, 0),
+        (boxes(), boxes(0.74), 0, 0),
+        (boxes(0.99), boxes(0.56), 0, 0),
+        (boxes(0.65), boxes(0.54), 0, 1),
+        (boxes(0.64), boxes(), 0, 0),
+        (boxes(0.9, column=1), boxes(0.9), 1, 1),
+        (boxes(0.9, shift=3.3), boxes(0.9), 0, 0),  # an IoU of 0.504
+        (boxes(0.9, shift=3.4), boxes(0.9), 1, 1),
+    ],
+)
+def test_a_frame_flips_when_a_box_beyond_the_band_is_lost_or_invented(served, original, lost, invented):
+    assert [len(list(each(served, original))) for each in (TASK.lost_boxes, TASK.invented_boxes)] == [lost, invented]
+    assert TASK.flipped(served, original) == bool(lost or invented)
+    assert TASK.lost(served, original, 0) == bool(lost)
+    assert not TASK.lost(served, original, 1)
+
+
+def random_candidates(count, side):
+    random = np.random.default_rng(count)
+    corners = random.uniform(0, side, (count, 2))
+    corners = np.hstack([corners, corners + random.uniform(5, 30, (count, 2))]).astype(np.float32)
+    return Candidates(corners, -np.sort(-random.random(count, np.float32)), random.integers(3, size=count))
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+def test_suppression_equals_its_definition(count):
+    candidates, kept = random_candidates(count, 50), []
+    for box in suppress(candidates, None):
+        if all(box.column != better.column or iou(box, better) <= 0.3 for better in kept):
+            kept.append(box)
+    assert suppress(candidates, 0.3) == kept
+    assert count < 2 or 20 < len(kept) < count
+
+
+def test_of_thousands_of_boxes_the_best_are_kept():
+    candidates = random_candidates(3000, 1e5)
+    assert [box.score for box in suppress(candidates, 0.5)] == candidates.scores[:MAX_BOXES].tolist()
+
+
+def test_only_the_chosen_classes_are_served():
+    bundle = calibrate(toy.detector, toy.frames(60, seed=0), eta=0.1, detect=["right"], **toy.TASKS["detect"][1])
+    found = [each for answer in evaluate(bundle, toy.frames(30, seed=1)).answers for each in answer]
+    assert {(each.label, each.class_name, *each.box[::2]) for each in found} == {(1, "right", 4, 8)}
+    assert min(each.score for each in found) >= 0.5
+
+
+@pytest.mark.parametrize("how", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize("size", [(300, 500), (500, 301), (120, 160)])
+def test_a_box_comes_back_in_the_pixels_of_the_source(how, size):
+    spec = FrameSpec((120, 160), "uint8", "image", fit=how)
+    top, left = size[0] // 2 - 30, size[1] // 2 - 10
+    image = np.zeros(size, np.uint8)
+    image[top : top + 40, left : left + 50] = 255
+    rows, columns = np.nonzero(fit(image, spec) > 127)
+    seen = Box(0, 0.9, columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
+    [box] = TASK.served(Answer(boxes=(seen,)), placement(size, spec)).boxes
+    assert box[2:] == pytest.approx((left, top, left + 50, top + 40), abs=2.1)
+    if how != "stretch":
+        assert np.ptp(columns) / np.ptp(rows) == pytest.approx(50 / 40, rel=0.15)
+
+
+def test_a_letterbox_is_grey_and_boxes_stay_out_of_it():
+    spec = FrameSpec((8, 8), "uint8", "image", fit="letterbox")
+    assert fit(np.zeros((20, 40), np.uint8), spec)[:, 0].tolist() == [114, 114, 0, 0, 0, 0, 114, 114]
+    assert TASK.served(boxes(0.9, shift=-1), placement((20, 40), spec)).boxes[0][2:] == (0, 0, 40, 20)
