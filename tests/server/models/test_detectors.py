@@ -1,7 +1,9 @@
 """Every head, as an ONNX file, a remote model and a function, against the detector's plain numpy twin."""
 
 import json
+from pathlib import Path
 
+import msgpack
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -19,6 +21,7 @@ from tests.server.models.inference_server import InferenceServer
 FRAMES = scenes(6)
 FRAMES[1] //= 4  # it then has no box
 FLOOR = 0.3
+FROZEN = Path(__file__).parents[2] / "frozen" / "detectors-1.msgpack"
 FAMILIES = {
     "yolo": Head("yolo", 3, "letterbox", 0.25, 0.7),
     "yolov5": Head("yolov5", 3, "letterbox", 0.25, 0.45),
@@ -285,6 +288,13 @@ def test_a_functions_head_is_packed_with_it():
     model.scores(FRAMES)
     assert repacked(model).head == model.head
     assert_detects(repacked(model))
+
+
+@pytest.mark.parametrize("kind", ["onnx", "python"])
+def test_detectors_as_they_were_first_packed_still_run(kind):
+    packed = msgpack.unpackb(FROZEN.read_bytes())[kind]
+    assert_detects(unpack_model(packed))
+    assert msgpack.unpackb(msgpack.packb(unpack_model(packed).pack())) == packed
 
 
 def test_units_are_settled_once():
