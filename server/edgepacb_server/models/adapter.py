@@ -77,10 +77,8 @@ class Adapter(Model):
         found: list[Candidates] = []
         for answer, rows, count in self._answers(frames, self._run) if len(frames) else ():
             found += self._decoded(answer, rows, max(floor, 0.0))[:count]
-        if found and self.traits.head:
+        if self.traits.head and self.traits.head.box_units == "shares":
             size = np.array(frames.shape[2:0:-1] * 2, np.float32)  # width, height, width, height
-            if self.traits.head.box_units != "shares":
-                size /= self._preprocessor.size_for(frames.shape[1:3])[::-1] * 2
             found = [each._replace(boxes=each.boxes * size) for each in found]
         return found
 

@@ -45,7 +45,8 @@ def with_detr_preprocessing(
             options = replace(options, input_divisor=1 / config["rescale_factor"] if config["do_rescale"] else 1)
             if config["do_normalize"]:
                 options = replace(options, input_mean=config["image_mean"], input_std=config["image_std"])
-        if config["do_resize"] and not options.shape and frames.dims and frames.dims[2:] == (None, None):
+        free = not options.shape and frames.dims and frames.dims[2:] == (None, None)
+        if config["do_resize"] and free and traits.head.box_units == "shares":  # which no resizing moves
             match config["size"]:
                 case {"height": int(height), "width": int(width)}:
                     options = replace(options, shape=(height, width, 3))

@@ -55,15 +55,13 @@ class Preprocessor:
         if sample and len(sample.shape) == 1 and kind == "image":  # a table holds pixels in whatever type it likes
             sample = None
         if self._edges:
-            shape = (*min(shape[:2], self.size_for(shape[:2])), *shape[2:])
+            shape = (*min(shape[:2], self._size_for(shape[:2])), *shape[2:])
         spec = FrameSpec(shape, self._frame_type(sample, kind), kind)
         self._check(spec)
         return replace(spec, scales=sample.scales) if sample and sample.channels == spec.channels else spec
 
-    def size_for(self, size: Shape) -> Shape:
+    def _size_for(self, size: Shape) -> Shape:
         """The height and width at which an image reaches the model, rounded as Hugging Face's processors do."""
-        if not self._edges:
-            return size
         (shortest, longest), (short, long) = self._edges, sorted(size)
         wanted = min(shortest, longest * short / long)
         if round(wanted) == short:
@@ -75,7 +73,7 @@ class Preprocessor:
         """A new, C-ordered array. Its first axis is the batch, even where the model's input has none."""
         layout = self.layout_for(frames.shape[1:])
         if self._edges:
-            frames = np.array([resize(frame, *self.size_for(frame.shape[:2])) for frame in frames])
+            frames = np.array([resize(frame, *self._size_for(frame.shape[:2])) for frame in frames])
         if self._options.input_bgr:
             frames = frames[..., ::-1]
         divisor = self._options.input_divisor or (255 if self._unit_range and frames.dtype == np.uint8 else 1)
