@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from edgepacb_server.models import load_model
-from edgepacb_server.tasks.classify import Decision
+from edgepacb_server.tasks.classify import Classify
 from tests.server.models.graphs import as_released, repacked
 
 RANDOM = np.random.default_rng(0)
@@ -23,7 +23,7 @@ ON_MARGINS.fit(ROWS, LABELS)
 
 
 def served_columns(model):
-    return Decision(model.output, model.thresholds)(model.scores(ROWS)).columns
+    return Classify(model.output, model.thresholds).choose(model.scores(ROWS))[0]
 
 
 def tuned(inner, **keywords):
@@ -69,7 +69,7 @@ def test_a_margin_at_the_threshold_goes_to_the_positive_class(positive):
     inner = RidgeClassifier().fit(ROWS, LABELS)
     level = inner.decision_function(ROWS[:1])[0] * (1 if positive == "calm" else -1)
     model = load_model(FixedThresholdClassifier(FrozenEstimator(inner), threshold=level, pos_label=positive))
-    assert model.classes[Decision("margins")(model.scores(ROWS[:1])).columns[0]] == positive
+    assert model.classes[Classify("margins").choose(model.scores(ROWS[:1]))[0][0]] == positive
 
 
 def test_a_released_bundle_keeps_its_scores():
