@@ -85,7 +85,11 @@ class Final(NamedTuple):
     audit: bool  # the frame stays open until its audit is released
 
 
-Reply: TypeAlias = Final | str | None  # an answer, why there is none, or "refine"
+class SendExact(NamedTuple):
+    """A request for the exact frame as the next piece, whatever rungs are left. Protocol 2 added it."""
+
+
+Reply: TypeAlias = Final | SendExact | str | None  # an answer, an audit, why there is no answer, or "refine"
 
 
 class Answers(NamedTuple):

@@ -21,7 +21,7 @@ def pack_replies(replies: list[m.Reply]) -> tuple[list[Any], bytes]:
     scores = []
     for reply in replies:
         if not isinstance(reply, m.Final):
-            items.append(reply)
+            items.append(True if isinstance(reply, m.SendExact) else reply)
         elif reply.answer.column is not None and reply.answer.score is not None:
             items.append(2 * reply.answer.column + reply.audit)
             scores.append(max(-m.MAX_SCORE, min(reply.answer.score, m.MAX_SCORE)))
@@ -71,6 +71,8 @@ def _flattened_box(box: Box) -> tuple[int, ...]:
 
 
 def _unpack_other(item: object) -> m.Reply:
+    if item is True:
+        return m.SendExact()
     if not isinstance(item, bytes):
         return None if item is None else checks.text(item)
     match checks.unpack(item, 1, 1 + _BOX_ITEMS * MAX_BOXES):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from edgepacb.codecs.base import Piece
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
-from edgepacb.frames import Frame
+from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy, sigma_code
 from edgepacb.protocol import messages as m
@@ -49,8 +49,12 @@ class _Outgoing:
     sigma2: float = 0.0
     rounds: int = 0
     exact: bool = False
+    audit_spec: FrameSpec | None = None  # set once the server asks for the exact frame
 
     def next_piece(self) -> m.WirePiece:
+        if self.audit_spec:  # an audit's bytes are no part of the frame's code
+            self.sigma2, self.exact = 0.0, True
+            return m.WirePiece(encode_exact(self.frame, self.audit_spec), 0, True)
         try:
             payload, self.sigma2, self.exact = next(self.pieces)
         except Exception as error:
@@ -168,6 +172,11 @@ class SensorEnd:
             if reply is None:
                 if frame.exact or frame.rounds == len(self.policy.ladder):
                     raise ProtocolError("a request to refine past the last rung")
+                self._to_refine.append(frame)
+            elif isinstance(reply, m.SendExact):
+                if frame.exact:
+                    raise ProtocolError("a request for an exact frame that was sent already")
+                frame.audit_spec = self.policy.spec
                 self._to_refine.append(frame)
             elif isinstance(reply, str):
                 closed[frame.seq] = reply

@@ -26,6 +26,7 @@ class ServerEnd:
         self.welcome = m.Welcome(window, None if hello.policy_tag == m.policy_tag(policy) else policy)
         self._max_payload = max_payload(policy.spec)
         self._class_of = class_of
+        self._can_skip = hello.version > 1
         self._named: set[int] = set()
         self._next_seq = 0
         self._openings_left: int | None = None  # set once the sensor is asked to renew
@@ -62,11 +63,13 @@ class ServerEnd:
         self._audit_taken.add(audit.seq)
 
     def answer(self, replies: list[m.Reply], certified: bool) -> m.Answers:
-        """Answer the oldest turns."""
+        """Answer the oldest turns. A sensor of protocol 1 cannot skip to the exact frame, and is asked to refine."""
+        if not self._can_skip:
+            replies = [None if isinstance(reply, m.SendExact) else reply for reply in replies]
         columns: set[int] = set()
         for reply in replies:
             seq = self.turns.popleft().seq
-            if reply is None:
+            if reply is None or isinstance(reply, m.SendExact):
                 self._refining.append(seq)
             elif isinstance(reply, m.Final):
                 columns.update(reply.answer.classes)

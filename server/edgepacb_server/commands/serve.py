@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import zmq
 
@@ -23,8 +23,10 @@ from edgepacb.net.endpoints import DEFAULT_METRICS, DEFAULT_SERVER, Endpoint
 from edgepacb.protocol.messages import MAX_WINDOW
 from edgepacb.storage.archive import Archive
 from edgepacb.system import systemd
+from edgepacb_server.bounds.ledger import MAX_SLACK
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import add_goal_arguments, cold_start
+from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOptions, OnDrift
 from edgepacb_server.serving.guarantee.state import StateStore
 from edgepacb_server.serving.monitoring.routes import MonitorServer
@@ -63,13 +65,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-dir", type=Path, metavar="DIR", help="keep the decoded frames here")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
     add("--metrics", metavar="HOST:PORT", help=f"/metrics, /health and /status; default: {DEFAULT_METRICS}, if free")
+    add(
+        "--slack",
+        type=_slack,
+        metavar="B|off",
+        help="keep any T frames within ηT + B flips, by the audit ledger; default: on if the bundle is an estimate",
+    )
     add("--on-drift", choices=get_args(OnDrift), default="alert", help="when audits show flips above η; default: alert")
     add("--gather-gap", type=values.seconds, metavar="SECONDS", help="between frames gathered live; default: found")
     add(
         "--state",
         type=Path,
         metavar="DIR",
-        help="audit counts, the alarm and live bundles; default: RESULTS.state, else BUNDLE.state",
+        help="the ledger, the alarm and live bundles; default: RESULTS.state, else BUNDLE.state",
     )
     add("--max-open-frames", type=int, metavar="N", help="of each session; default: by the frame's size, up to 256")
     add("--cold-start", action="store_true", help="start with exact frames, and certify from them; needs --eta")
@@ -102,8 +110,10 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
         shared = server_keys and hashlib.sha256(b"edgepacb audits" + server_keys.pair.secret).digest()
-        options = GuaranteeOptions(args.on_drift, args.audit_rate, shared or state.audit_secret, args.gather_gap)
-        server = Server(listener, outputs, Guarantee(bundle, state, options), reloader, args.max_open_frames)
+        secret = shared or state.audit_secret
+        options = GuaranteeOptions(args.on_drift, args.audit_rate, secret, args.gather_gap, args.slack)
+        accounts = Accounts(state, used_before=bool(results and results.ends_under_ledger()))
+        server = Server(listener, outputs, Guarantee(bundle, accounts, options), reloader, args.max_open_frames)
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
         yield server, Addresses(listener.address.url, metrics, publish)
@@ -162,6 +172,14 @@ def _duration(text: str) -> float:
     return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
 
 
+def _slack(text: str) -> int | Literal["off"]:
+    if text == "off":
+        return "off"
+    if not (text.isdecimal() and 1 <= int(text) <= MAX_SLACK):
+        raise argparse.ArgumentTypeError(f"{text!r} is no slack; give a whole number from 1 to {MAX_SLACK}, or off")
+    return int(text)
+
+
 def _recorder(args: argparse.Namespace) -> Recorder:
     rotate_at = Limit(args.rotate_size or math.inf, args.rotate_age or math.inf)
     return Recorder(args.results, rotate_at, Limit(args.prune_size or math.inf, args.prune_age or math.inf))
@@ -179,7 +197,7 @@ def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgepacb-")))
         for path in [*folder.glob("state.db*"), *folder.glob("*.json"), *folder.glob("*.bundle")]:
             shutil.copyfile(path, copy / path.name)
-        return StateStore(copy)
+        return StateStore(copy, lasting=False)
 
 
 def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> MonitorServer | None:
@@ -204,7 +222,9 @@ def _handle_signals(server: Server) -> None:
 
 def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) -> None:
     bundle = server.guarantee.bundle
-    if bundle.certificate and server.guarantee.phase == "certified":
+    if server.guarantee.promise:
+        logger.info("bundle %s. The ledger promises %s", bundle.id, server.guarantee.promised)
+    elif bundle.certificate and server.guarantee.phase == "certified":
         logger.info("bundle %s. %s", bundle.id, bundle.certificate.summary().partition("\n")[0])
     server.guarantee.log_warnings()
     status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""

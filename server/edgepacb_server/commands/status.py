@@ -18,6 +18,7 @@ _PHASES = {
     "gathering": "gathering exact frames to calibrate on: {gathered:,} of {needed:,}",
     "calibrating": "calibrating on {gathered:,} fresh frames",
 }
+_LEVELS = ("a stricter gate", "a stricter gate and a better base", "exact frames")
 _HEADINGS = ("SENSOR", "LINK", "FRAMES", "BYTES", "A FRAME", "AUDIT BYTES", "BACKLOG", "DROPPED", "FAILED", "FLIPS")
 
 
@@ -49,16 +50,41 @@ def fetch(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def _guarantee(status: dict[str, Any]) -> list[str]:
-    lines = [f"Bundle {status['bundle']}: {_PHASES[status['phase']].format_map(status)}"]
+    lines = [f"Bundle {status['bundle']}: {_phase(status)}"]
     lines += [f"Warning: {warning}" for warning in status.get("warnings", ())]  # the first release sends none
     if status["trouble"]:
         lines.append(f"NOT HEALTHY: {status['trouble']}")
-    for each in status["constraints"]:
+    lines += _ledgers(status) if status.get("promise") else []
+    for each in [] if status.get("promise") else status["constraints"]:
         among = "all frames" if each["column"] is None else f"class {each['class_name']}"
         lines.append(f"Audited flips, {among}: {_rate(each['flips'], each['audits'])}; η = {each['eta']:.3g}")
+    if status.get("audit_share"):
+        lines.append(f"Audits' share of the payload: {status['audit_share']:.1%}")
     if refusals := [f"{count:,} {reason}" for reason, count in status["refusals"].items() if count]:
         lines.append(f"Refused: {', '.join(refusals).replace('_', ' ')}")
     return list(map(printable, lines))
+
+
+def _phase(status: dict[str, Any]) -> str:
+    if status["phase"] == "certified" and status.get("promise"):
+        return "guaranteed by the ledger"
+    if status["phase"] == "uncertified" and not status["alarm"]:
+        return "UNCERTIFIED: an estimate, with no ledger"
+    return _PHASES[status["phase"]].format_map(status)
+
+
+def _ledgers(status: dict[str, Any]) -> list[str]:
+    names = {None: "all sensors"} | {each["sensor"]: each["name"] for each in status["sensors"]}
+    lines = [f"Promise: {status['promise']['words']}"]
+    for each in status["ledgers"]:
+        since = time.strftime("%Y-%m-%d %H:%M", time.localtime(each["since"]))
+        level = f" ({_LEVELS[each['level'] - 1]})" if each["level"] and each["sensor"] is not None else ""
+        lines.append(
+            f"Ledger of {names.get(each['sensor'], each['sensor'])}: balance {each['balance']:,.1f} of "
+            f"{each['capacity']:,g}{level}; {each['frames']:,} frames since {since}; {each['flips']:,} withheld "
+            f"flips in {each['audits']:,} audits"
+        )
+    return lines
 
 
 def _sensors(sensors: list[dict[str, Any]]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgepacb.codecs.exact import decode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2
@@ -21,6 +22,8 @@ class Verdict(NamedTuple):
 
     answer: Answer
     final: bool
+    confidence: float  # which the stop rule held against its τ
+    log_odds: float  # against a flip, if the stop rule is fitted
 
 
 class OpenFrame:
@@ -61,18 +64,24 @@ class OpenFrame:
         self.sigma2 = 0.0 if exact else carried_sigma2(sigma_code)
         self.exact = exact
 
+    def receive_original(self, payload: bytes) -> None:
+        """Take an audit's exact frame, at any rung. It counts in neither `code_length` nor `rounds`."""
+        self.frame = decode_exact(payload, self.policy.spec)
+        self.earlier, self.answer = self.answer, None
+        self.sigma2, self.exact = 0.0, True
+
 
 def judge(bundle: Bundle, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
     """Each frame's answer so far, and whether it is final, from one call of the model."""
     if not open_frames:
         return []
-    decided, confidence = assess(bundle.predictor, bundle.stop, open_frames)
+    decided, confidence, log_odds = assess(bundle.predictor, bundle.stop, open_frames)
     final = confidence >= bundle.stop.tau
-    return list(map(Verdict, decided.answers, final.tolist()))
+    return list(map(Verdict, decided.answers, final.tolist(), confidence.tolist(), log_odds.tolist()))
 
 
-def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats]:
-    """The answers, and the confidence that is held against τ. It is infinite for a complete frame."""
+def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats, Floats]:
+    """The answers, the confidence that is held against τ (infinite for a complete frame), and the log-odds."""
     decided = predictor.decide(np.array([each.frame for each in open_frames]))
     facts = [(each.rounds - 1, each.code_length, each.noise, each.complete) for each in open_frames]
     rungs, code_lengths, noise, complete = map(np.array, zip(*facts, strict=True))
@@ -82,4 +91,5 @@ def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame
         if each.earlier is not None and stop.heeds_moves:
             moves[row] = predictor.task.moved(answer, each.earlier)
     signs = Signs(rungs, noise, code_lengths, stop.protected_in(decided.answers), decided.margins, moves)
-    return decided, np.where(complete, np.inf, stop.confidence(signs))
+    confidence = stop.confidence(signs)
+    return decided, np.where(complete, np.inf, confidence), confidence - stop.log_cost(signs)

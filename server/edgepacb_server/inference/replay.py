@@ -65,7 +65,7 @@ def replay(predictor: Predictor, policy: Policy, stop: StopRule, frames: Frame) 
         for row, receiver in zip(going, open_frames, strict=True):
             piece = next(senders[row])
             receiver.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
-        decided, confidence = assess(predictor, stop, open_frames)
+        decided, confidence, _ = assess(predictor, stop, open_frames)
         received = np.array([(each.sigma2, each.code_length, each.exact) for each in open_frames]).T
         outcome = (as_array(decided.answers), decided.margins, *received, confidence)
         for field, values in zip(fields(trace), outcome, strict=True):

@@ -44,7 +44,7 @@ class Server:
         self, listener: Listener, outputs: Outputs, guarantee: Guarantee, reloader: Reloader | None, window: int | None
     ) -> None:
         self.listener, self.guarantee = listener, guarantee
-        self.table = SessionTable(listener, lambda: self.guarantee.bundle, window)
+        self.table = SessionTable(listener, lambda sensor: self.guarantee.terms_for(sensor), window)
         self._outputs, self._reloader = outputs, reloader
         self._batch: Batch | None = None  # kept until it is committed and answered
         self._batch_size = 4
@@ -114,8 +114,8 @@ class Server:
         try:
             batch.classify()
             self.guarantee.observe(batch)
-            certified = self.guarantee.certifies(batch.bundle)
-            self._outputs.take(batch, certified)
+            in_force = self.guarantee.in_force(batch.bundle, batch.promise)
+            self._outputs.take(batch, in_force)
         except ModelError as error:
             self._model_failed(batch, error)
             return
@@ -124,7 +124,7 @@ class Server:
             return
         self._batch = None
         self._set_trouble("storage", None)
-        self._answer(batch, certified)
+        self._answer(batch, certified=in_force != "none")
         if fresh:
             affordable = int(_BATCH_SECONDS * batch.size / max(time.monotonic() - began, 1e-6))
             self._batch_size = max(1, min(max(affordable, self._batch_size // 2), batch_size(batch.bundle.policy.spec)))
@@ -137,6 +137,8 @@ class Server:
                 self.table.send(session, session.release(audits))
             if session.has_work and not session.closed:
                 self.table.busy.setdefault(session.route, session)
+            if batch.promise and session.terms != self.guarantee.terms_for(session.counters.sensor):
+                self.table.renew(session)
 
     def _model_failed(self, batch: Batch, error: ModelError) -> None:
         if batch.bundle.predictor is self.guarantee.bundle.predictor:

@@ -8,6 +8,11 @@ from edgepacb_server.serving.guarantee.state import SavedState
 from edgepacb_server.serving.sessions.session import Identity, PendingAudit
 
 
+def coin(secret: bytes, frame: bytes) -> float:
+    """Uniform on [0, 1), by a keyed hash, so that a sensor cannot foresee it."""
+    return (int.from_bytes(hashlib.blake2b(frame, digest_size=8, key=secret).digest()) >> 11) / 2**53
+
+
 class Auditor:
     """Draws the frames to audit, counts their flips, and says when they exceed η."""
 
@@ -16,9 +21,8 @@ class Auditor:
         self._saved, self._secret = saved, secret
 
     def is_audited(self, identity: Identity) -> bool:
-        """By a keyed hash, so that a sensor can neither foresee an audit nor escape it by sending the frame again."""
-        draw = hashlib.blake2b(bytes(identity), digest_size=8, key=self._secret).digest()
-        return int.from_bytes(draw) < self.rate * 2**64
+        """By its identity, so that a sensor cannot escape an audit by sending the frame again."""
+        return coin(self._secret, bytes(identity)) < self.rate
 
     def count(self, bundle: Bundle, audits: list[PendingAudit]) -> str | None:
         """Commit the audits that were not counted before. If they raise the alarm, gives the evidence in words."""

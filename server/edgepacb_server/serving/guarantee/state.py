@@ -19,16 +19,30 @@ logger = logging.getLogger(__name__)
 
 _REMEMBERED = 100_000  # identities of the frames counted last
 
+_LEDGER_TABLES = """
+    CREATE TABLE promise (words TEXT, opening REAL NOT NULL, debits INTEGER NOT NULL);
+    CREATE TABLE ledgers (
+        key TEXT PRIMARY KEY, balance REAL NOT NULL, frames INTEGER NOT NULL, since REAL NOT NULL,
+        used_at REAL NOT NULL, level INTEGER NOT NULL, audits INTEGER NOT NULL, flips INTEGER NOT NULL
+    );
+    CREATE TABLE stakes (
+        frame BLOB NOT NULL UNIQUE, ledger TEXT NOT NULL, amount REAL NOT NULL, drawn_at INTEGER NOT NULL,
+        withheld BLOB NOT NULL
+    );
+    CREATE TABLE decisions (frame BLOB NOT NULL UNIQUE, answer BLOB)
+"""
 _SCHEMA = Schema(
     "server state",
     b"epST",
-    version=1,
-    tables="""
+    version=2,
+    tables=f"""
     CREATE TABLE secret (audit_secret BLOB NOT NULL);
     CREATE TABLE standings (base TEXT PRIMARY KEY, standing TEXT NOT NULL);
-    CREATE TABLE counted (identity BLOB NOT NULL UNIQUE)
+    CREATE TABLE counted (identity BLOB NOT NULL UNIQUE);
+    {_LEDGER_TABLES}
     """,
     exclusive=True,
+    upgrades=(_LEDGER_TABLES,),
 )
 
 
@@ -54,8 +68,8 @@ class GuaranteeState:
 class StateStore:
     """The state folder: its database, the bundles certified live, and the frames gathered for them."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, lasting: bool = True) -> None:
+        self.folder, self.lasting = folder, lasting
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
@@ -69,6 +83,14 @@ class StateStore:
 
     def bundle_path(self, bundle_id: str) -> Path:
         return self.folder / f"{bundle_id}.bundle"
+
+    def write(self, name: str, content: bytes) -> None:
+        """A file beside the database, even if the folder has been deleted meanwhile."""
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            write_atomically(self.folder / name, content)
+        except (OSError, InputError) as error:
+            raise StorageError(str(error)) from None
 
     def close(self) -> None:
         self.database.close()
@@ -110,11 +132,7 @@ class SavedState:
         self.state = state
 
     def _write_backup(self, state: GuaranteeState) -> None:
-        try:
-            self.store.folder.mkdir(mode=0o700, exist_ok=True)
-            write_atomically(self._backup, json.dumps(asdict(state)).encode())
-        except (OSError, InputError) as error:
-            raise StorageError(str(error)) from None
+        self.store.write(self._backup.name, json.dumps(asdict(state)).encode())
 
 
 def _parse(text: str | bytes) -> GuaranteeState | None:

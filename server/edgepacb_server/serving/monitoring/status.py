@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from edgepacb_server.serving.guarantee.guarantee import Phase
+from edgepacb_server.serving.guarantee.guarantee import Guarantee, InForce, Phase
 from edgepacb_server.serving.server import Server
 
 _SENSOR_COUNTERS = {
@@ -25,17 +25,32 @@ _SENSOR_GAUGES = {
     "backlog": "Frames that wait on the sensor, as it last reported; 0 while it is not connected",
     "last_heard": "Unix time of the sensor's last message",
 }
+_LEDGER_GAUGES = {
+    "balance": "Flips that audits may still debit",
+    "free": "The balance less the stakes of overdue audits; at 0 every frame is audited",
+    "capacity": "The most that the balance can be",
+    "level": "How far the balance has fallen, from 0 to 3; a video's policy tightens with it",
+    "frames": "Frames under the promise",
+    "audits": "Audits settled",
+    "flips": "Audits that found a flip, or never came back",
+}
 
 
 def snapshot(server: Server) -> dict[str, Any]:
     """Safe on any thread: it copies each collection in one step, and changes nothing."""
     guarantee, keys = server.guarantee, server.listener.keys
     state, predictor = guarantee.saved.state, guarantee.base.predictor
+    sensors = [asdict(counters) for counters in list(server.table.sensors.values())]
+    payload_bytes, audit_bytes = (sum(each[field] for each in sensors) for field in ("payload_bytes", "audit_bytes"))
     return {
         "trouble": server.trouble,
         "bundle": guarantee.bundle.id,
         "task": predictor.task.name,
         "phase": guarantee.phase,
+        "guarantee": guarantee.in_force(guarantee.bundle, guarantee.promise),
+        "promise": guarantee.promise and {**guarantee.promise._asdict(), "words": guarantee.promised},
+        "ledgers": _ledgers(guarantee),
+        "audit_share": audit_bytes / max(payload_bytes + audit_bytes, 1),
         "warnings": list(guarantee.warnings),
         "alarm": state.alarmed,
         "attempts": state.attempts,
@@ -47,8 +62,19 @@ def snapshot(server: Server) -> dict[str, Any]:
             for column, test in zip(guarantee.base.goal.limits, state.detectors, strict=True)
         ],
         "refusals": {**server.table.refusals, "unknown_key": keys.allowed.refused if keys else 0},
-        "sensors": [asdict(counters) for counters in list(server.table.sensors.values())],
+        "sensors": sensors,
     }
+
+
+def _ledgers(guarantee: Guarantee) -> list[dict[str, Any]]:
+    """Those under the running promise. The sensor is None for the one that all share."""
+    return [
+        {"sensor": key.sensor}
+        | {field: getattr(account.ledger, field) for field in ("balance", "free", "capacity", "frames")}
+        | {field: getattr(account, field) for field in ("level", "audits", "flips", "since")}
+        for key, account in list(guarantee.accounts.by_key.items())
+        if key.promise == guarantee.promise and (key.sensor is not None) == guarantee.base.policy.codec.video
+    ]
 
 
 def metrics(status: dict[str, Any]) -> Iterator[Metric]:
@@ -58,6 +84,7 @@ def metrics(status: dict[str, Any]) -> Iterator[Metric]:
     for phase in get_args(Phase):
         phases.add_metric([phase, status["bundle"]], phase == status["phase"])
     yield phases
+    yield from _guarantee_metrics(status)
     refusals = CounterMetricFamily("edgepacb_refusals", "Messages and handshakes refused", labels=["reason"])
     for reason, count in status["refusals"].items():
         refusals.add_metric([reason], count)
@@ -75,3 +102,21 @@ def metrics(status: dict[str, Any]) -> Iterator[Metric]:
             for each in status["sensors"]:
                 by_sensor.add_metric([each["sensor"], each["name"]], each[field])
             yield by_sensor
+
+
+def _guarantee_metrics(status: dict[str, Any]) -> Iterator[Metric]:
+    kinds = GaugeMetricFamily("edgepacb_guarantee", "1 for the guarantee in force", labels=["kind"])
+    for kind in get_args(InForce):
+        kinds.add_metric([kind], kind == status["guarantee"])
+    yield kinds
+    yield GaugeMetricFamily(
+        "edgepacb_audit_share", "Audits' share of payload bytes since the start", status["audit_share"]
+    )
+    if status["promise"]:
+        yield GaugeMetricFamily("edgepacb_ledger_slack", "B, in eta T + B flips", status["promise"]["slack"])
+        names = {each["sensor"]: each["name"] for each in status["sensors"]}
+        for field, meaning in _LEDGER_GAUGES.items():
+            family = GaugeMetricFamily(f"edgepacb_ledger_{field}", meaning, labels=["sensor", "name"])
+            for each in status["ledgers"]:
+                family.add_metric([each["sensor"] or "", names.get(each["sensor"], "")], each[field])
+            yield family

@@ -49,7 +49,7 @@ class Outputs:
         if self._results:
             self._results.poll()
 
-    def take(self, batch: Batch, certified: bool) -> None:
+    def take(self, batch: Batch, in_force: str) -> None:
         """Raises StorageError if the batch could not be committed. It may then be offered again."""
         if not (self._results or self._publisher or self._archive):
             return
@@ -68,12 +68,16 @@ class Outputs:
                 sigma2=incoming.frame.sigma2,
                 rounds=incoming.frame.rounds,
                 certificate=batch.bundle.id,
-                certified=certified,
+                certified=in_force != "none",
+                guarantee=in_force,
+                slack=batch.promise.slack if batch.promise else None,
+                balance=session.balance,
                 **predictor.served(verdict.answer, incoming.opening.size).named(predictor.classes),
             )
             for session, incoming, verdict in finals
         ]
-        new = self._results.record(batch.bundle, rows, batch.audits()) if self._results else [True] * len(rows)
+        audits = batch.audits() + [incoming.audit for _, incoming, _ in finals if incoming.audit]
+        new = self._results.record(batch.bundle, rows, audits) if self._results else [True] * len(rows)
         for (_, incoming, _), row, is_new in zip(finals, rows, new, strict=True):
             if is_new and self._archive:
                 try:

@@ -35,6 +35,9 @@ class Recorder:
     def record(self, bundle: Bundle, rows: Sequence[ResultRow], audits: Sequence[PendingAudit]) -> list[bool]:
         return self._current().record(bundle, rows, audits)
 
+    def ends_under_ledger(self) -> bool:
+        return self._current().ends_under_ledger()
+
     def poll(self) -> None:
         if (now := time.monotonic()) < self._next_try:
             return

@@ -24,7 +24,16 @@ _VIEWS = """
         json_extract(class_names, '$[' || one.key || ']') AS class_name
     FROM results, json_each(results.labels) AS one
 """
-_ADDED_IN_2 = ("labels TEXT", "class_names TEXT", "value", "detections TEXT", "audit_flipped INTEGER")
+_ADDED_IN_2 = (
+    "labels TEXT",
+    "class_names TEXT",
+    "value",
+    "detections TEXT",
+    "audit_flipped INTEGER",
+    "guarantee TEXT",
+    "slack INTEGER",
+    "balance REAL",
+)
 # SQLite's documented way to drop a NOT NULL. Unlike copying the table, it is instant and keeps users' own indexes.
 _TO_VERSION_2 = f"""
     {"".join(f"ALTER TABLE results ADD COLUMN {column};" for column in _ADDED_IN_2)} {_VIEWS};
@@ -78,6 +87,9 @@ class ResultRow(NamedTuple):
     class_names: list[str] | None = None
     value: float | list[float] | None = None
     detections: list[Detection] | None = None
+    guarantee: str | None = None  # the one in force: certificate, ledger, exact or none
+    slack: int | None = None  # of the ledger's promise
+    balance: float | None = None  # of the ledger, after the frame's batch
 
 
 _INSERT = (
@@ -99,13 +111,12 @@ class ResultStore:
         """Commit the rows and the audits' findings. Tells which rows were new: a frame's first answer stands."""
         with self.database.transaction() as sql:
             if bundle.id not in self._described:
-                certificate = bundle.certificate.pack() if bundle.certificate else {"method": "exact", "bound": 0.0}
-                sql.execute("INSERT OR IGNORE INTO certificates VALUES (?, ?)", (bundle.id, json.dumps(certificate)))
+                sql.execute("INSERT OR IGNORE INTO certificates VALUES (?, ?)", (bundle.id, _described(bundle)))
             new = [sql.execute(_INSERT, _columns(row)).rowcount == 1 for row in rows]
             for audit in audits:
                 sensor, stream, seq = audit.identity
                 label = None if audit.original is None else audit.original.named(bundle.predictor.classes).get("label")
-                sql.execute(_AUDIT, (label, len(audit.payload or b""), audit.flipped, sensor, stream.hex(), seq))
+                sql.execute(_AUDIT, (label, audit.length, audit.flipped, sensor, stream.hex(), seq))
         self._described.add(bundle.id)
         return new
 
@@ -132,12 +143,23 @@ class ResultStore:
         with self.database.transaction() as sql:
             sql.execute("DETACH other")
 
+    def ends_under_ledger(self) -> bool:
+        with self.database.transaction() as sql:
+            return ("ledger",) in sql.execute("SELECT guarantee FROM results ORDER BY rowid DESC LIMIT 1").fetchall()
+
     def count(self) -> int:
         with self.database.transaction() as sql:
             return int(sql.execute("SELECT count(*) FROM results").fetchone()[0])
 
     def close(self) -> None:
         self.database.close()
+
+
+def _described(bundle: Bundle) -> str:
+    if bundle.certificate:
+        return json.dumps(bundle.certificate.pack())
+    uncalibrated = {"method": "none", "eta": bundle.goal.eta, "delta": bundle.goal.delta}
+    return json.dumps(uncalibrated if getattr(bundle, "estimate", False) else {"method": "exact", "bound": 0.0})
 
 
 def _columns(row: ResultRow) -> Sequence[object]:

@@ -8,7 +8,6 @@ import numpy as np
 from edgepacb.codecs.exact import decode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
-from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.receiving import Verdict, judge
 from edgepacb_server.serving.sessions.session import Identity, IncomingFrame, PendingAudit, Session
@@ -32,12 +31,14 @@ class Batch:
 
     def __init__(self, busy: dict[bytes, Session], size: int, is_audited: Callable[[Identity], bool]) -> None:
         """Takes about `size` turns from the sessions at the front of `busy`, and takes those sessions out of it."""
-        self.bundle: Bundle = next(iter(busy.values())).bundle
+        self.bundle, _, self.promise = next(iter(busy.values())).terms
         self.work: list[SessionWork] = []
         self.size = 0
-        self.classified = False
+        self.classified = self.booked = False  # the second once the ledger has saved its decisions
         quota = max(size // len(busy), _MIN_QUOTA)
-        for session in [each for each in busy.values() if each.bundle is self.bundle]:
+        for session in [
+            each for each in busy.values() if each.bundle is self.bundle and each.terms.promise == self.promise
+        ]:
             if self.size >= size:
                 break
             del busy[session.route]
@@ -69,6 +70,7 @@ class Batch:
                     yield session, incoming, incoming.outcome
 
     def audits(self) -> list[PendingAudit]:
+        """Those at a fixed rate, which follow their answers."""
         return [audit for each in self.work for audit in each.audits]
 
     def _originals(self) -> Iterator[tuple[PendingAudit, Frame]]:

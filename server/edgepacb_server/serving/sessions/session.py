@@ -2,17 +2,35 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from edgepacb.errors import DecodeError
+from edgepacb.policy import MAX_RUNGS, Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.answers import Answer
 from edgepacb.protocol.server import ServerEnd
+from edgepacb_server.bounds.ledger import Promise
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.receiving import OpenFrame, Verdict
 from edgepacb_server.serving.sessions.listener import Received
+
+
+class Terms(NamedTuple):
+    """What a session runs under. Any change of them takes a new session."""
+
+    bundle: Bundle
+    policy: Policy  # the bundle's, or a tighter one
+    promise: Promise | None  # of the ledger, if there is one
+
+    @property
+    def offered(self) -> Policy:
+        """The policy for the sensor. Under a ledger it ends with the exact frame, so that refining can audit."""
+        ladder = self.policy.ladder
+        if self.promise is None or ladder[-1] == 0:
+            return self.policy
+        return replace(self.policy, ladder=(*ladder[: MAX_RUNGS - 1], 0.0))
 
 
 class Identity(NamedTuple):
@@ -34,16 +52,19 @@ class IncomingFrame:
     opening: m.Opening
     frame: OpenFrame
     outcome: Verdict | str | None = None  # of the latest round; text says why there is none
+    audit: "PendingAudit | None" = None  # the ledger's, which holds the answer back until the frame is exact
 
 
 @dataclass(slots=True)
 class PendingAudit:
-    """An audit, from its draw until the sensor is told that it may forget the original."""
+    """An audit, from its draw until the sensor may forget the original."""
 
     identity: Identity
     served: Answer = field(default_factory=Answer)
     was_exact: bool = False
     payload: bytes | None = None
+    length: int = 0  # of all the payloads that it took
+    pieces: int = 0
     original: Answer | None = None  # stays None if the model fails on the original
     flipped: bool = True  # as it counts where the original cannot be had: doubt must not hide a flip
 
@@ -72,11 +93,15 @@ class Session:
     """One stream of one sensor on one connection, with its open frames and audits."""
 
     def __init__(
-        self, received: Received, hello: m.Hello, counters: SensorCounters, bundle: Bundle, end: ServerEnd
+        self, received: Received, hello: m.Hello, counters: SensorCounters, terms: Terms, end: ServerEnd
     ) -> None:
         self.route, self.key, self.connection = received.route, received.key, received.connection
         self.stream = hello.stream
-        self.counters, self.bundle, self.end = counters, bundle, end
+        self.counters, self.terms, self.bundle, self.end = counters, terms, terms.bundle, end
+        self.balance: float | None = None  # of its ledger, after its latest batch
+        self._audits_at_rate = terms.promise is None and bool(
+            self.bundle.certificate or getattr(self.bundle, "estimate", False)
+        )
         self.heard_at = time.monotonic()
         self.closed = False
         self._frames: dict[int, IncomingFrame] = {}
@@ -89,7 +114,7 @@ class Session:
 
     def receive_audit(self, audit: m.Audit) -> None:
         self.end.receive_audit(audit)
-        self._audits[audit.seq].payload = audit.payload
+        self._audits[audit.seq].payload, self._audits[audit.seq].length = audit.payload, len(audit.payload)
 
     def decode_turns(self, count: int, is_audited: Callable[[Identity], bool]) -> list[IncomingFrame]:
         """Decode the oldest pieces. They must be answered before the next call."""
@@ -97,13 +122,16 @@ class Session:
         for seq, part, opening in islice(self.end.turns, count):
             if opening:
                 identity = Identity(self.counters.sensor, self.stream, seq)
-                self._frames[seq] = IncomingFrame(identity, opening, OpenFrame(self.bundle.policy))
-                if self.bundle.certificate and is_audited(identity):
+                self._frames[seq] = IncomingFrame(identity, opening, OpenFrame(self.terms.policy))
+                if self._audits_at_rate and is_audited(identity):
                     self._audits[seq] = PendingAudit(identity)
             incoming = self._frames[seq]
             try:
-                incoming.frame.receive(*part)
-                incoming.outcome = None
+                if incoming.audit:
+                    _receive_for_audit(incoming, incoming.audit, part)
+                else:
+                    incoming.frame.receive(*part)
+                    incoming.outcome = None
             except DecodeError as error:
                 incoming.outcome = f"the server cannot decode it: {error}"
                 self.counters.refused += 1
@@ -119,17 +147,17 @@ class Session:
     def release(self, audits: list[PendingAudit]) -> m.Release:
         for audit in audits:
             del self._audits[audit.identity.seq]
-            self.counters.audits += 1
-            self.counters.audit_flips += audit.flipped
-            self.counters.audit_bytes += len(audit.payload or b"")
+            self._count(audit)
         return self.end.release([audit.identity.seq for audit in audits])
 
     def _answer(self, incoming: IncomingFrame) -> m.Reply:
         outcome, seq = incoming.outcome, incoming.identity.seq
         assert outcome is not None
         if isinstance(outcome, Verdict) and not outcome.final:
-            return None
+            return m.SendExact() if incoming.audit else None
         del self._frames[seq]
+        if incoming.audit:
+            self._count(incoming.audit)
         if isinstance(outcome, str):
             self._audits.pop(seq, None)
             self.counters.failed += 1
@@ -139,3 +167,19 @@ class Session:
         if audit := self._audits.get(seq):
             audit.served, audit.was_exact = outcome.answer, incoming.frame.exact
         return m.Final(self.bundle.predictor.served(outcome.answer, incoming.opening.size), audit is not None)
+
+    def _count(self, audit: PendingAudit) -> None:
+        self.counters.audits += 1
+        self.counters.audit_flips += audit.flipped
+        self.counters.audit_bytes += audit.length
+
+
+def _receive_for_audit(incoming: IncomingFrame, audit: PendingAudit, part: m.WirePiece) -> None:
+    """Pieces before the exact frame are neither decoded nor judged, so the last verdict stands and asks for more."""
+    audit.length += len(part.payload)
+    audit.pieces += 1
+    if part.exact:
+        incoming.frame.receive_original(part.payload)
+        incoming.outcome = None
+    elif audit.pieces >= MAX_RUNGS:
+        raise DecodeError("its pieces never reach the exact frame")

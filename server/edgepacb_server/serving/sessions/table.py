@@ -12,9 +12,8 @@ from edgepacb.protocol import wire
 from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol.server import ServerEnd
 from edgepacb.system.logs import ThrottledLog
-from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.sessions.listener import Disconnected, Listener, Received
-from edgepacb_server.serving.sessions.session import SensorCounters, Session
+from edgepacb_server.serving.sessions.session import SensorCounters, Session, Terms
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +32,14 @@ def default_window(spec: FrameSpec) -> int:
 class SessionTable:
     """All live sessions, and the counters of every sensor."""
 
-    def __init__(self, listener: Listener, served: Callable[[], Bundle], window: int | None) -> None:
+    def __init__(self, listener: Listener, terms_for: Callable[[str], Terms], window: int | None) -> None:
         self.sessions: dict[bytes, Session] = {}  # by route
         self.busy: dict[bytes, Session] = {}  # those with work, in the order of their turn
         self.sensors: dict[str, SensorCounters] = {}
         self.refusals = Counter(dict.fromkeys(REFUSALS, 0))
         self.trouble = ""  # why frames are waiting; pings are answered with it
         self.draining = False
-        self._listener, self._served, self._window = listener, served, window
+        self._listener, self._terms_for, self._window = listener, terms_for, window
         self._warnings = ThrottledLog(logger)
         for key, name in list(listener.keys.allowed.names.items() if listener.keys else ())[:MAX_SENSORS]:
             self._counters(key, name)  # so that a sensor that never comes back is seen to be missing
@@ -48,8 +47,11 @@ class SessionTable:
     def renew_all(self) -> None:
         """Have each session finish its open frames and greet again, which gets it the bundle that is served then."""
         for session in list(self.sessions.values()):
-            if not session.end.renewing:
-                self.send(session, session.end.renew())
+            self.renew(session)
+
+    def renew(self, session: Session) -> None:
+        if not session.end.renewing:
+            self.send(session, session.end.renew())
 
     def drain(self) -> None:
         self.draining = True
@@ -142,16 +144,17 @@ class SessionTable:
             refusal = m.Refusal(f"it has its limit of {MAX_SESSIONS} sensors; add a replica", lasting=False)
             self._refuse(received.route, "crowded", refusal)
             return None
-        bundle = self._served()
+        terms = self._terms_for(sensor)
+        bundle = terms.bundle
         if hello.version < bundle.protocol:
             raise wire.UnknownVersionError(
                 f"this server's bundle needs protocol {bundle.protocol}; upgrade edgepacb on this sensor"
             )
         end = ServerEnd(
-            hello, bundle.policy, self._window or default_window(bundle.policy.spec), bundle.predictor.classes
+            hello, terms.offered, self._window or default_window(bundle.policy.spec), bundle.predictor.classes
         )
         name = self._listener.keys.allowed.names[received.key] if self._listener.keys else hello.name
-        session = self.sessions[received.route] = Session(received, hello, self._counters(sensor, name), bundle, end)
+        session = self.sessions[received.route] = Session(received, hello, self._counters(sensor, name), terms, end)
         session.counters.sessions += 1
         self.send(session, end.welcome)
         return session
