@@ -10,7 +10,7 @@ from tests.live import rows
 
 
 def row(seq, arrived_at, label):
-    return ResultRow("s", "00" * 8, seq, "s", None, 0.0, arrived_at, label, "c", 0.5, 9, 1.0, 1, "id", True)
+    return ResultRow("s", "00" * 8, seq, "s", None, 0.0, arrived_at, 9, 1.0, 1, "id", True, label, "c", 0.5)
 
 
 def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, tmp_path):

@@ -40,7 +40,7 @@ def record(toy_bundle):
     bundle = Bundle.load(toy_bundle)
 
     def record(recorder, seqs, label=0, age=0.0, audits=()):
-        fields = ("s", None, 0.0, time.time() - age, label, "c", 0.5, 9, 1.0, 1, bundle.id, True)
+        fields = ("s", None, 0.0, time.time() - age, 9, 1.0, 1, bundle.id, True, label, "c", 0.5)
         return recorder.record(bundle, [ResultRow("s", "00" * 8, seq, *fields) for seq in seqs], audits)
 
     return record
