@@ -53,10 +53,7 @@ def _open_named(name: str, options: SourceOptions) -> Source:
 def _open_path(path: Path, options: SourceOptions) -> Source:
     match format_of(path):
         case "folder":
-            from edgepacb.sources.folders import Folder
-            from edgepacb.sources.watching import WatchedFolder
-
-            return (WatchedFolder if options.watch else Folder)(path, options)
+            return _open_folder(path, options)
         case "image":
             from edgepacb.sources.folders import ImageFile
 
@@ -74,6 +71,20 @@ def _open_path(path: Path, options: SourceOptions) -> Source:
             from edgepacb.sources.array_files import READERS
 
             return ArraySource(*READERS[array_format](path), path, options)
+
+
+def _open_folder(root: Path, options: SourceOptions) -> Source:
+    from edgepacb.sources.folders import Folder, clips_of
+    from edgepacb.sources.watching import WatchedFolder
+
+    if options.watch:
+        return WatchedFolder(root, options)
+    if clips := clips_of(root):
+        _require_pyav()
+        from edgepacb.sources.clips import ClipFolder
+
+        return ClipFolder(root, clips, options)
+    return Folder(root, options)
 
 
 def _open_camera(address: str, options: SourceOptions) -> Source:

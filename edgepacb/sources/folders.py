@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source, parse_label, unicode_name
-from edgepacb.sources.formats import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES
+from edgepacb.sources.formats import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from edgepacb.sources.images import open_image, read_page
 from edgepacb.sources.options import SourceOptions
 
@@ -55,15 +56,15 @@ class Folder(Source):
         self._survey()
 
     def _survey(self) -> None:
-        found = sorted((name for name, _ in image_entries(self._root, self._report_unlisted)), key=natural_order)
+        found = sorted((name for name, _ in entries_under(self._root, self._report_unlisted)), key=natural_order)
         self._names = [name for name in found if is_read(name)]
         self._unread = [name for name in found if not is_read(name) and self._keeps(label_of(name))]
         if self._unread and not self._names:
             raise InputError(f"{self.title} holds only {_describe_unread(self._unread)}")
         if not self._names:
             raise InputError(
-                f"{self.title} holds no images ({' '.join(IMAGE_SUFFIXES)}); name one file to read another format, "
-                "or wait for images with --watch"
+                f"{self.title} holds no images ({' '.join(IMAGE_SUFFIXES)}) or clips; name one file to read another "
+                "format, or wait for images with --watch"
             )
         labels = [label_of(name) for name in self._names]
         self._set_count(len(labels), labels if any(label is not None for label in labels) else None)
@@ -104,7 +105,7 @@ class Folder(Source):
             logger.warning("skipped %s", _describe_unread(names))
 
     def _report_unlisted(self, prefix: str, error: OSError) -> None:
-        logger.warning("%s cannot be listed (%s)", self._root / prefix, error.strerror)
+        _warn_unlisted(self._root, prefix, error)
 
     def _has_colour(self, name: str) -> bool:
         try:
@@ -114,10 +115,31 @@ class Folder(Source):
             return False  # reported when its turn comes
 
 
-def image_entries(root: Path, unlisted: Callable[[str, OSError], None]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each picture under `root`, with its name from there. `unlisted` is told each subfolder that cannot be listed.
+def clips_of(root: Path) -> list[str]:
+    """The names of the video files under `root`, in order. A folder that also holds images is one of images."""
+    found = [name for name, _ in entries_under(root, lambda *_: None, VIDEO_SUFFIXES)]
+    if not found:
+        return []
+    images = entries_under(root, partial(_warn_unlisted, root), IMAGE_SUFFIXES)
+    if image := next((name for name, _ in images), None):
+        logger.warning(
+            "%s holds images, such as %s, so its %d clip(s) are not read; to read them, move the images away",
+            *(root, unicode_name(image), len(found)),
+        )
+        return []
+    return sorted(found, key=natural_order)
 
-    Hidden files are passed over. Each folder is listed once, and under its own name rather than a link's.
+
+def _warn_unlisted(root: Path, prefix: str, error: OSError) -> None:
+    logger.warning("%s cannot be listed (%s)", root / prefix, error.strerror)
+
+
+def entries_under(
+    root: Path, unlisted: Callable[[str, OSError], None], suffixes: tuple[str, ...] = _PICTURE_SUFFIXES
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each file under `root` with one of the suffixes, and its name from there. Hidden files are passed over.
+
+    Each folder is listed once, and under its own name rather than a link's. `unlisted` is told each that cannot be.
     """
     pending, links, seen = [""], list[str](), set()
     while pending or links:
@@ -133,7 +155,7 @@ def image_entries(root: Path, unlisted: Callable[[str, OSError], None]) -> Itera
                         continue
                     if entry.is_dir():
                         (links if entry.is_symlink() else pending).append(f"{prefix}{entry.name}/")
-                    elif entry.name.lower().endswith(_PICTURE_SUFFIXES) and entry.is_file():
+                    elif entry.name.lower().endswith(suffixes) and entry.is_file():
                         yield prefix + entry.name, entry
         except OSError as error:
             unlisted(prefix, error)

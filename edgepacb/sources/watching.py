@@ -15,7 +15,7 @@ from pathlib import Path
 
 from edgepacb.errors import InputError
 from edgepacb.sources.base import Item
-from edgepacb.sources.folders import Folder, image_entries, is_read, label_of, natural_order
+from edgepacb.sources.folders import Folder, entries_under, is_read, label_of, natural_order
 
 SETTLE_SECONDS = 0.5  # a file is read only once it has not changed for this long
 PATIENCE_SECONDS = 60.0  # and is given this long if it still looks unfinished
@@ -67,7 +67,7 @@ class WatchedFolder(Folder):
     def _scan(self) -> Iterator[str]:
         """The names that are due to be read."""
         began, unlisted = time.monotonic(), dict[str, OSError]()
-        for name, entry in image_entries(self._root, unlisted.__setitem__):
+        for name, entry in entries_under(self._root, unlisted.__setitem__):
             try:
                 status = entry.stat()
             except FileNotFoundError:  # gone since it was listed
