@@ -1,16 +1,20 @@
-"""Spools, results, state and keys as version 1 wrote them. They must open whole in every later release."""
+"""Spools, results, state and keys as each version wrote them. They must open whole in every later release."""
 
 import shutil
 from contextlib import closing
 
+import msgpack
 import pytest
 
 from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
+from edgepacb.protocol.answers import Answer
 from edgepacb.sensor.disk_spool import DiskSpool
 from edgepacb_server import calibrate
+from edgepacb_server.bounds.ledger import Promise
+from edgepacb_server.serving.guarantee.accounts import AccountKey, Accounts
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
 from edgepacb_server.serving.guarantee.state import GuaranteeState, SavedState, StateStore
@@ -61,6 +65,29 @@ def test_a_servers_state(frozen):
         assert LiveSample(store.folder, "base", FrameSpec((2,), "int16", "window")).read(1)[1].tolist() == [[1, -2]]
         with saved.update() as (_, is_new):
             assert [is_new(Identity("s", b"frozen 1", seq)) for seq in (0, 1)] == [False, True]
+
+
+def test_results_of_version_2(frozen):
+    assert main(["merge", str(frozen / "results-2.db"), "-o", str(frozen / "new.db")]) == 0
+    (row,) = rows(frozen / "new.db")
+    assert (row["guarantee"], row["slack"], row["balance"], row["audit_flipped"]) == ("ledger", 232, 75.0, 1)
+    assert rows(frozen / "new.db", "SELECT class_name, x2 FROM detections") == [{"class_name": "left", "x2": 4.0}]
+
+
+def test_a_servers_state_takes_a_ledger_after_its_upgrade(frozen, toy_bundle):
+    with serving(toy_bundle, "--state", frozen / "state-1", "--slack", 1000) as live, Agent(live.url) as agent:
+        agent.classify(toy.frames(1, seed=1)[0])
+        assert live.status()["ledgers"][0]["frames"] == 1
+
+
+def test_a_servers_state_of_version_2(frozen):
+    """One flip was found at a stake of 25, and another audit is open."""
+    with closing(StateStore(frozen / "state-2")) as store:
+        accounts = Accounts(store, used_before=True)
+        account = accounts.by_key[AccountKey(Promise(0.01, 0.05, 232), "gate")]
+        assert (account.ledger.balance, account.ledger.free, account.ledger.frames) == (75.0, 65.0, 40)
+        assert (account.since, account.audits, account.flips) == (1700000000.25, 1, 1)
+        assert Answer(*msgpack.unpackb(accounts.withheld(b"open"))) == Answer(1, 0.5)
 
 
 def test_keys(tmp_path):

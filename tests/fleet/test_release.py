@@ -106,6 +106,22 @@ def test_each_end_gets_equal_labels_and_bytes_from_the_other(release, checkout, 
     assert all(each == served[0] for each in served)
 
 
+@pytest.mark.parametrize("rounds", [1, 8])
+def test_a_released_sensor_and_bundle_work_under_the_ledger(release, checkout, folder, rounds):
+    bundle, frames = f"ledger-{rounds}.bundle", toy.frames(1500, seed=43, fragile=1.0)
+    np.save(folder / "fragile.npy", frames)
+    goal = ("--eta", 0.05, "--round-cost", 0, "--max-rounds", rounds)
+    release.run("calibrate", "toy:model", "calibration.npy", *goal, "-o", bundle)
+    with checkout.serving(bundle, "--slack", 300, "--results", f"{bundle}.db") as server:
+        results = release.run("agent", "fragile.npy", "--server", server.url, "--json", "--timeout", 300)
+    (alone,) = checkout.run("evaluate", bundle, "fragile.npy", "--json")
+    flipped = [each["label"] for each in results] != toy.model(frames).argmax(axis=1)
+    audited = np.array([row["audit_bytes"] is not None for row in rows(folder / f"{bundle}.db")])
+    assert flipped.sum() <= 0.05 * len(frames) + 300 < alone["flips"]
+    assert audited.any() and not flipped[audited].any()
+    assert all(each["certified"] for each in results)
+
+
 def test_what_the_release_stored_opens_whole(release, checkout, folder):
     training = toy.frames(400, seed=42)
     np.savez(folder / "training.npz", x=training, y=toy.model(training).argmax(axis=1))

@@ -50,6 +50,7 @@ FROM_SENSOR |= {
     "9801920202c404ffffffffc404626362630092cd03e80092a2c3a9a2c3a992cd01e0cd0280": m.Pieces([], 0, SIZED[:1] * 2),
 }
 FROM_SERVER |= {
+    "951192c3c0c40090c3": m.Answers([m.SendExact(), None], [], True),
     "951196c40493000003c40b9202cb3fe0000000000000c40b9204cb3fe0000000000000c40c930701cb3fe00000"
     "00000000c40e970802cd028f0114cd0130cd017cc4029108c40090c3": m.Answers(
         [m.Final(answer, audit=answer.column == 1) for answer in ANSWERS], [], True

@@ -108,6 +108,18 @@ def test_an_audited_frame_gets_the_exact_frames_answer(tmp_path, coins, version,
     assert counters["audit_bytes"] == sum(row["audit_bytes"] for row in recorded) > 0
 
 
+@pytest.mark.parametrize("task", toy.TASKS)
+def test_every_tasks_answers_are_audited_and_recalled(task, tmp_path, coins):
+    model, options = toy.TASKS[task]
+    (bundle := calibrate(model, CALM[:200], eta=0.3, max_rounds=1, **options)).save(tmp_path / "b")
+    coins += [0] * 60
+    with serving(tmp_path / "b", "--slack", 10**9, "--results", tmp_path / "r.db") as live:
+        first = send(live.url, CALM[200:260])
+        assert [each.answer for each in send(live.url, CALM[:60])] == [each.answer for each in first]
+    found = [bool(row["audit_flipped"]) for row in rows(tmp_path / "r.db")]
+    assert found == evaluate(bundle, CALM[200:260]).flipped.tolist()
+
+
 def test_a_retry_keeps_its_answer_and_earns_once(toy_bundle, flipper, coins):
     with serving(toy_bundle, "--slack", 1000) as live:
         (first,) = send(live.url, [flipper])
