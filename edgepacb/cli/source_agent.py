@@ -70,7 +70,7 @@ class SourceAgent(Agent):
             try:
                 frame = as_frame(item.frame)
                 frame = frame if frame.flags.owndata else frame.copy()  # a view would hold a larger array
-                self._accept(frame, item.index, item.name, item.captured_at, names=item.names, origin=item.origin)
+                self._accept(frame, item.index, item.name, item.captured_at, None, item.names, item.origin, item.rate)
                 self._pace(frame, lambda: 0 if self._gathers else self._queue.unsettled)
             except InputError as error:
                 self._fail(failure(item.index, item.name, str(error)))

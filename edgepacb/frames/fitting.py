@@ -20,8 +20,13 @@ _PADDING = 114 / 255  # of white; the grey around the letterboxed images that YO
 logger = logging.getLogger(__name__)
 
 
-def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = ()) -> Frame:
-    """A plain frame of exactly `spec`'s shape and type: `frame` itself if it is one. `names` head its last axis."""
+def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = (), rate: int | None = None) -> Frame:
+    """A plain frame of exactly `spec`'s shape and type: `frame` itself if it is one.
+
+    `names` head its last axis. A `rate` says that it is sound, with that many samples a second.
+    """
+    if rate:
+        frame = _fit_sound(as_frame(frame), rate, spec)
     if names and spec.names and names != spec.names:
         frame = _by_name(plain(frame), names, spec.names)
     if type(frame) is np.ndarray and frame.shape == spec.shape and frame.dtype == spec.dtype:
@@ -39,6 +44,23 @@ def _by_name(frame: Frame, names: tuple[str, ...], wanted: tuple[str, ...]) -> F
             f"the columns are {', '.join(names)} and calibration's were {', '.join(wanted)}; choose them with --columns"
         )
     return frame
+
+
+def _fit_sound(sound: Frame, rate: int, spec: FrameSpec) -> Frame:
+    """Mono or stereo as `spec` is. A window at another rate lasts another time, so only its source can resample it."""
+    if spec.rate not in (None, rate):
+        raise InputError(
+            f"the sound is at {rate} Hz and the model's is at {spec.rate} Hz; "
+            f"resample it, as --sample-rate {spec.rate} does for sound files"
+        )
+    if spec.kind == "image":
+        raise InputError(f"sound cannot become a {spec}; give it to a model that takes windows")
+    if sound.shape[1:] == (2,) and spec.channels == 1:
+        mono: Frame = sound.mean(axis=1, dtype=np.float64)
+        return (mono if sound.dtype.kind == "f" else np.rint(mono)).astype(sound.dtype)
+    if sound.shape[1:] in ((), (1,)) and spec.channels == 2:
+        return np.column_stack([sound, sound])
+    return sound
 
 
 def _fit_window(window: Frame, spec: FrameSpec) -> Frame:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from numbers import Real
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
@@ -18,6 +19,7 @@ DTYPES = ("uint8", "uint16", "int16", "int32", "float32", "float64")
 MAX_SAMPLES = 1 << 25  # holds a 4K colour image
 MAX_IMAGE_CHANNELS = 4
 MAX_WINDOW_CHANNELS = 1024
+MAX_RATE = 1 << 24
 
 NATIVE_TYPES = {np.dtype(name): name for name in DTYPES}  # `dtype.name` is too slow to call for each frame
 
@@ -31,6 +33,7 @@ class FrameSpec:
     `names`, if given, are the headings of the table's columns that make up the last axis.
     `fit`, if given, says how an image is brought to this size, and that the server is told the size that it had.
     Without it, an image is stretched.
+    `rate`, if given, says that a window is sound, with this many samples a second.
     """
 
     shape: tuple[int, ...]
@@ -39,6 +42,7 @@ class FrameSpec:
     scales: tuple[float, ...] = ()
     names: tuple[str, ...] = ()
     fit: Fit | None = None
+    rate: int | None = None
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -64,6 +68,8 @@ class FrameSpec:
             raise InputError(f"names must be {self.shape[-1]} texts, one for each position on the last axis")
         if self.fit not in (None, *get_args(Fit)):
             raise UsageError(f"--fit is {self.fit!r}; use {_one_of(get_args(Fit))}")
+        if checked_rate(self.rate) and self.kind != "window":
+            raise InputError("an image has no sample rate; give sound to a model that takes windows")
 
     @staticmethod
     def of(frame: Frame, kind: Kind | None = None) -> "FrameSpec":
@@ -90,11 +96,12 @@ class FrameSpec:
         return self.size * np.dtype(self.dtype).itemsize
 
     def __str__(self) -> str:
-        return f"{'×'.join(map(str, self.shape))} {self.dtype} {self.kind}"
+        rate = f" at {self.rate} Hz" if self.rate else ""
+        return f"{'×'.join(map(str, self.shape))} {self.dtype} {self.kind}{rate}"
 
     def pack(self) -> list[Any]:
         """Plain values for msgpack or JSON. The optional items at the end are left out while they are unused."""
-        packed = [list(self.shape), self.dtype, self.kind, list(self.scales), list(self.names), self.fit]
+        packed = [list(self.shape), self.dtype, self.kind, list(self.scales), list(self.names), self.fit, self.rate]
         while len(packed) > 4 and not packed[-1]:
             packed.pop()
         return packed
@@ -103,7 +110,7 @@ class FrameSpec:
     def unpack(cls, packed: Any) -> Self:
         """The inverse of `pack`, for untrusted values."""
         match packed:
-            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest] if len(rest) <= 2:
+            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest] if len(rest) <= 3:
                 names, *options = rest or [[]]
                 if isinstance(names, list) and all(type(scale) is float for scale in scales):
                     return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names), *options)
@@ -111,6 +118,14 @@ class FrameSpec:
 
 
 _known_spec = lru_cache(maxsize=16)(FrameSpec)  # checked once, and not for each frame
+
+
+def checked_rate(rate: object) -> int | None:
+    if rate is None:
+        return None
+    if isinstance(rate, bool) or not (isinstance(rate, Real) and 1 <= float(rate) <= MAX_RATE and rate % 1 == 0):
+        raise InputError(f"the sample rate is {rate!r}; give a whole number of samples a second, up to {MAX_RATE:,}")
+    return int(float(rate))
 
 
 def plain(frame: object) -> Frame:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from types import TracebackType
@@ -20,6 +21,7 @@ from typing import Self, TypeAlias
 
 from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameDroppedError, FrameError, RejectedError, UsageError
 from edgepacb.frames import FloatScale, Frame, as_frame
+from edgepacb.frames.spec import checked_rate
 from edgepacb.net.endpoints import DEFAULT_SERVER, Endpoint
 from edgepacb.result import Result
 from edgepacb.sensor.connection import Credentials
@@ -46,6 +48,7 @@ _SENDER_SECONDS = 0.5  # that closing waits for the sender to end; it may be com
 class _Stream:
     """One call of `stream`, shared with its reader. A future for each frame would cost more than coding a digit."""
 
+    rate: int | None
     outcomes: deque[Outcome] = field(default_factory=deque)
     owed: int = 0  # frames that were read, and whose outcomes the caller has yet to take
     ended: bool = False
@@ -116,7 +119,12 @@ class Agent:
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 
     def submit(
-        self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
+        self,
+        frame: object,
+        *,
+        name: str | None = None,
+        captured_at: float | datetime | None = None,
+        sample_rate: int | None = None,
     ) -> Future[Result]:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
         self._check_caller(waits=False)
@@ -129,19 +137,24 @@ class Agent:
             else:
                 future.set_exception(outcome)
 
-        self._accept(self._copy(frame), next(self._positions), name, captured_at, tell)
+        self._accept(self._copy(frame), next(self._positions), name, captured_at, tell, rate=sample_rate)
         return future
 
     def classify(
-        self, frame: object, *, name: str | None = None, captured_at: float | datetime | None = None
+        self,
+        frame: object,
+        *,
+        name: str | None = None,
+        captured_at: float | datetime | None = None,
+        sample_rate: int | None = None,
     ) -> Result:
         """Send one frame and wait for its label."""
         self._check_caller(waits=True)
-        future = self.submit(frame, name=name, captured_at=captured_at)
+        future = self.submit(frame, name=name, captured_at=captured_at, sample_rate=sample_rate)
         self._wait(future.done)
         return future.result()
 
-    def stream(self, frames: Iterable[object]) -> Iterator[Result]:
+    def stream(self, frames: Iterable[object], *, sample_rate: int | None = None) -> Iterator[Result]:
         """The frames' results, in order, with many in flight.
 
         A frame that was dropped, or got no label, is logged and left out, so match results by `index`. If any got no
@@ -149,7 +162,7 @@ class Agent:
         `frames` is read on another thread, so that a slow camera does not hold back the last frame's label.
         """
         self._check_caller(waits=True)
-        stream, first_failure, failures = _Stream(), None, ThrottledLog(logger)
+        stream, first_failure, failures = _Stream(checked_rate(sample_rate)), None, ThrottledLog(logger)
         threading.Thread(target=self._read, args=(iter(frames), stream), name="edgepacb-reader", daemon=True).start()
         try:
             while outcomes := self._collect(stream):
@@ -203,10 +216,12 @@ class Agent:
         tell: Tell | None = None,
         names: tuple[str, ...] = (),
         origin: Origin | None = None,
+        rate: int | None = None,
     ) -> None:
         spool = self._queue.spool
         fields = position, checked_name(name), checked_time(captured_at), self._floats.pin(frame), names
-        self._wait(lambda: self._queue.put(Entry(spool.next_seq, spool.stream, *fields), origin, tell) or self._ending)
+        entry = partial(Entry, rate=checked_rate(rate))
+        self._wait(lambda: self._queue.put(entry(spool.next_seq, spool.stream, *fields), origin, tell) or self._ending)
 
     def _pace(self, frame: Frame, ahead: Callable[[], int], *, patient: bool = False) -> None:
         """Hold a source that is too many frames `ahead` until it is half as many, so threads seldom trade places."""
@@ -241,7 +256,7 @@ class Agent:
                 with self._lock:
                     if stream.ended:
                         return
-                    self._accept(frame, position, tell=stream.outcomes.append)
+                    self._accept(frame, position, tell=stream.outcomes.append, rate=stream.rate)
                     stream.owed += 1
                     if stream.owed == 1:
                         self._lock.notify_all()

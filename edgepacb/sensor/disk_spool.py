@@ -126,8 +126,8 @@ class DiskSpool(Spool):
 
 def _pack(entry: Entry) -> tuple[Any, ...]:
     """A row. Adding 0.0 turns a time of -0.0 into the 0.0 that SQLite gives back."""
-    seq, stream, position, name, captured_at, frame, names, _ = entry
-    layout = msgpack.packb([frame.dtype.str, frame.shape, names])
+    seq, stream, position, name, captured_at, frame, names, _, rate = entry
+    layout = msgpack.packb([frame.dtype.str, frame.shape, names, *([rate] if rate else [])])
     checksum = _checksum([seq, stream, position, (name or "").encode(), captured_at + 0.0, layout], frame.data)
     return seq, stream, position, name, captured_at, layout, frame.data, checksum
 
@@ -136,10 +136,11 @@ def _unpack(seq: int, *columns: Any) -> Entry:
     stream, position, name, captured_at, layout, samples, checksum = columns
     with suppress(ValueError, TypeError, AttributeError, SyntaxError):  # a damaged column can hold anything
         if checksum in (None, _checksum([seq, stream, position, name or b"", captured_at, layout], samples)):
-            dtype, shape, names = msgpack.unpackb(layout, use_list=False)
+            dtype, shape, names, *rate = msgpack.unpackb(layout, use_list=False)
             frame = np.frombuffer(samples, dtype).reshape(shape).copy()
             if len(stream) == STREAM_ID_BYTES and abs(captured_at) * 1000 < MAX_TIME_MS:  # for rows of version 1
-                return Entry(seq, stream, position, None if name is None else name.decode(), captured_at, frame, names)
+                name = None if name is None else name.decode()
+                return Entry(seq, stream, position, name, captured_at, frame, names, False, *rate)
     return _damaged(seq, position, samples)
 
 

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     frame: Frame
     names: tuple[str, ...]  # of the columns along its last axis, if it comes from a table
     damaged: bool = False  # on disk; `frame` is then the bytes that are left of it
+    rate: int | None = None  # samples a second, if it is sound
 
 
 def charge(frame: Frame) -> int:

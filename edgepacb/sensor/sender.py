@@ -181,7 +181,8 @@ class Sender(threading.Thread):
         for entry in entries:
             self._opened_at = now
             try:
-                frame, size = fit(entry.frame, end.policy.spec, entry.names), size_of(entry.frame, end.policy.spec)
+                frame = fit(entry.frame, end.policy.spec, entry.names, entry.rate)
+                size = size_of(entry.frame, end.policy.spec)
                 end.open(entry.seq, frame, entry.captured_at, entry.name, size)
             except InputError as error:
                 self._settle({entry.seq: str(error)})

@@ -27,6 +27,7 @@ class Item(NamedTuple):
     origin: tuple[str, int] | None = None  # the version of the file that it came from, and its position there
     names: tuple[str, ...] = ()  # the headings of the columns along the frame's last axis
     aliases: tuple[tuple[str, int], ...] = ()  # other origins under which an earlier run may have taken this very frame
+    rate: int | None = None  # samples a second, if the frame is sound
 
     def was_taken(self, has_taken: Callable[[tuple[str, int]], bool]) -> bool:
         """Whether a spool, asked through its `has_taken`, has accepted this frame before."""

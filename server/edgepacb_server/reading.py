@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import FloatScale, Frame, FrameSpec, Kind, as_frame
@@ -43,12 +44,18 @@ def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
     return FrameSpec((*size, 3) if colour else size, usual.dtype, "image")
 
 
+def with_rate(spec: FrameSpec, items: list[Item]) -> FrameSpec:
+    """`spec` at the commonest sample rate among the items, if they are sound and it has no rate of its own."""
+    rates = Counter(item.rate for item in items if item.rate)
+    return replace(spec, rate=rates.most_common(1)[0][0]) if rates and not spec.rate else spec
+
+
 def fitted(items: Iterable[Item], spec: FrameSpec) -> Iterator[tuple[Item, Frame]]:
     """Each item, with the frame that an agent would make of it."""
     floats = FloatScale()
     for item in items:
         try:
-            frame = fit(floats.pin(as_frame(item.frame)), spec, item.names)
+            frame = fit(floats.pin(as_frame(item.frame)), spec, item.names, item.rate)
         except InputError as error:
             raise InputError(f"{name_of(item)}: {error}") from None
         yield item, frame

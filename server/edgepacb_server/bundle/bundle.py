@@ -45,7 +45,9 @@ class Bundle:
     @property
     def protocol(self) -> int:
         """The first version of the protocol that can carry its policy and its answers."""
-        return 1 if self.predictor.task.name == "classify" and not self.policy.spec.fit else 2
+        return (
+            1 if self.predictor.task.name == "classify" and not (self.policy.spec.fit or self.policy.spec.rate) else 2
+        )
 
     @cached_property
     def id(self) -> str:

@@ -25,7 +25,7 @@ from edgepacb_server.calibration.tuning.paper import linear_vote
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.models import ModelOptions, load_model
-from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec
+from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, with_rate
 from edgepacb_server.report import write_report
 from edgepacb_server.tasks import task_class
 from edgepacb_server.tasks.options import TaskOptions
@@ -77,7 +77,7 @@ def calibrate(
     first = glance(items)
     usual = usual_spec([item.frame for item in first], source.kind)
     loaded = load_model(model, model_options, sample=usual, values=task_class(task_options) is Value)
-    spec = loaded.spec_for(usual)
+    spec = with_rate(loaded.spec_for(usual), first)
     if spec.kind == "window" and len(first[0].names) == spec.shape[-1]:
         spec = replace(spec, names=first[0].names)
     examples = np.array([frame for _, frame in fitted(first[:: len(first) // 32 + 1], spec)])
