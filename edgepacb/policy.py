@@ -67,6 +67,10 @@ class Policy:
         return codec_class(self.codec_name)(self.spec, self.params)
 
     @cached_property
+    def video(self) -> bool:
+        return codec_class(self.codec_name).video
+
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256(msgpack.packb(self.pack())).hexdigest()
 
@@ -88,9 +92,12 @@ class Policy:
                 "run: pip install --force-reinstall 'pillow>=11.3,<=13.0'"
             )
 
-    def pieces(self, frame: Frame) -> Iterator[Piece]:
-        """A fitted frame's piece for each rung, coded only when asked for. An exact piece ends them."""
-        encoder = self.codec.encoder(frame)
+    def pieces(self, frame: Frame, stream: Codec | None = None) -> Iterator[Piece]:
+        """A fitted frame's piece for each rung, coded only when asked for. An exact piece ends them.
+
+        `stream` is the connection's `codec.stream()`. Its frames' first pieces must be asked for in their order.
+        """
+        encoder = (stream or self.codec).encoder(frame)
         unit = min(self.variance(frame), _HUGE) if self.relative else 1.0
         for target in self.ladder:
             piece = encoder.advance(target * unit)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from edgepacb.codecs.base import Piece
+from edgepacb.codecs.base import Codec, Piece
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
 from edgepacb.frames import Frame, FrameSpec
@@ -49,6 +49,7 @@ class _Outgoing:
     sigma2: float = 0.0
     rounds: int = 0
     exact: bool = False
+    first: m.WirePiece | None = None  # a video's, which is coded as soon as the frame opens
     audit_spec: FrameSpec | None = None  # set once the server asks for the exact frame
 
     def next_piece(self) -> m.WirePiece:
@@ -76,6 +77,7 @@ class SensorEnd:
         self.renewing = False
         self._known = known
         self._window = 0
+        self._stream: Codec | None = None
         self._classes: dict[int, Class] = {}
         # Each open frame is in exactly one of the first four.
         self._unsent: deque[_Outgoing] = deque()
@@ -101,10 +103,20 @@ class SensorEnd:
     def has_outgoing(self) -> bool:
         return bool(self._unsent or self._to_refine or self._to_audit)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether all there is to send is a few frames that a video's gate held back, which can share a message."""
+        if self._to_refine or self._to_audit or self.renewing or not 0 < 2 * len(self._unsent) < self._window:
+            return False
+        return all(frame.first and not frame.first.payload for frame in self._unsent)
+
     def open(self, seq: int, frame: Frame, captured_at: float, name: str | None, size: Size | None = None) -> None:
         """`frame` is fitted to the policy, and `seq` is higher than any before it."""
         assert self.policy is not None and self.room > 0
-        self._unsent.append(_Outgoing(seq, frame, round(captured_at * 1000), name, size, self.policy.pieces(frame)))
+        outgoing = _Outgoing(seq, frame, round(captured_at * 1000), name, size, self.policy.pieces(frame, self._stream))
+        if self.policy.video:
+            outgoing.first = outgoing.next_piece()
+        self._unsent.append(outgoing)
 
     def outgoing(self) -> m.Pieces | m.Audit:
         """Encode the next message. Call it only when `has_outgoing`."""
@@ -125,7 +137,9 @@ class SensorEnd:
                 refinements.append(piece := frame.next_piece())
             elif self._unsent and self._unsent[0].seq == first_seq + len(openings):
                 frame = self._unsent.popleft()
-                openings.append(m.Opening(piece := frame.next_piece(), frame.captured_ms, frame.name, frame.size))
+                openings.append(
+                    m.Opening(piece := frame.first or frame.next_piece(), frame.captured_ms, frame.name, frame.size)
+                )
                 size += 4 * len(frame.name or "")
             else:
                 break
@@ -157,7 +171,7 @@ class SensorEnd:
             policy.check_installation()
         except InputError as error:
             raise RejectedError(f"cannot follow the server's policy: {error}") from None
-        self.policy, self._window = policy, welcome.window
+        self.policy, self._window, self._stream = policy, welcome.window, policy.codec.stream()
 
     def _take_answers(self, message: m.Answers) -> dict[int, Receipt | str]:
         if self.policy is None or len(message.replies) > len(self._unanswered):

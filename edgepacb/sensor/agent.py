@@ -232,7 +232,7 @@ class Agent:
     def _drain(self) -> None:
         self._wait(lambda: not self._queue.unsettled or self._may_leave())
 
-    def _wait(self, ready: Callable[[], object], *, patient: bool = False) -> None:
+    def _wait(self, ready: Callable[[], object], *, patient: bool = False, hurry: bool = True) -> None:
         """Until `ready()`, which runs under the lock. The timeout starts afresh whenever frames settle."""
         with self._lock:
             began = time.monotonic()
@@ -245,7 +245,11 @@ class Agent:
                 if left <= 0 or self._queue.closed:
                     cause = self._sender.trouble or "the server is slow or the link is; allow a longer timeout"
                     raise AgentTimeoutError(f"no label for {timeout:g} s: {cause}" if left <= 0 else "the agent closed")
-                self._lock.wait(min(left, _POLL))
+                self._sender.hurry(hurry)
+                try:
+                    self._lock.wait(min(left, _POLL))
+                finally:
+                    self._sender.hurry(-hurry)
 
     def _read(self, frames: Iterator[object], stream: _Stream) -> None:
         def ahead() -> int:
@@ -270,7 +274,7 @@ class Agent:
         """The outcomes that have come, once there is one; none at the stream's end."""
         with self._lock:
             self._lock.wait_for(lambda: stream.owed or stream.ended)
-            self._wait(lambda: stream.outcomes or not stream.owed)
+            self._wait(lambda: stream.outcomes or not stream.owed, hurry=stream.ended)
             outcomes = [stream.outcomes.popleft() for _ in range(len(stream.outcomes))]
             stream.owed -= len(outcomes)
             self._lock.notify_all()

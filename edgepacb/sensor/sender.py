@@ -33,6 +33,7 @@ _LAST_REPORT_SECONDS = 0.25
 _HANDSHAKES_BEFORE_BLAME = 3
 # While answers are owed, new frames wait this long for company: a message costs more than a digit does.
 _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
+_UNCHANGED_SECONDS = 1.0  # and so long if a video's gate held them back, since their answer is the last one
 
 
 class _TryAnotherVersion(Exception):
@@ -54,6 +55,8 @@ class Sender(threading.Thread):
         self._versions = deque(m.VERSIONS)  # of the protocol; the one that last worked is first
         self._refused_hellos = 0
         self._opened_at = 0.0
+        self._waiting_since: float | None = None  # of the oldest unsent frame that a video's gate held back
+        self._hurrying = 0  # callers that are blocked until answers come
         self._backoff, self._patience = _FIRST_BACKOFF, PATIENCE
         self._failed_handshakes = 0
         self._unreached = 0  # connections that no one took; each moves on to the host's next address
@@ -66,6 +69,12 @@ class Sender(threading.Thread):
     def stop(self) -> None:
         self._stopping.set()
         self._ring()
+
+    def hurry(self, callers: int) -> None:
+        """So many more, or fewer, are blocked until answers come. The queue's lock is held."""
+        self._hurrying += callers
+        if callers > 0 and self._policy and self._policy.video:
+            self._ring()
 
     def run(self) -> None:
         with zmq.Context() as context, closing(self._queue), self._doorbell, self._bell_push:
@@ -116,10 +125,11 @@ class Sender(threading.Thread):
             wait = self._open_frames(end)
             if end.policy and not end.open_frames and (end.renewing or self._queue.next_stream != end.hello.stream):
                 end = self._greet(link, liveness)
-            if end.has_outgoing:
+            if delay := self._delay(end):
+                wait = min(wait, delay)
+            elif end.has_outgoing:
                 liveness.sent(link.send(end.outgoing()), time.monotonic())
-            if end.has_outgoing:
-                wait = 0.0
+                wait = 0.0 if end.has_outgoing else wait
             self._turn()
             now = time.monotonic()
             liveness.excuse(now - listened_at, now)
@@ -186,9 +196,21 @@ class Sender(threading.Thread):
                 end.open(entry.seq, frame, entry.captured_at, entry.name, size)
             except InputError as error:
                 self._settle({entry.seq: str(error)})
+            except EncodingError:
+                raise
             except Exception as error:
                 raise EncodingError(entry.seq, error) from error
         return 0.0 if entries and end.room else _TICK
+
+    def _delay(self, end: SensorEnd) -> float:
+        """How much longer what there is to send should wait for company."""
+        now = time.monotonic()
+        if end.may_wait and not (self._hurrying or self._queue.waiting):
+            self._waiting_since = self._waiting_since or now
+            if now < self._waiting_since + _UNCHANGED_SECONDS:
+                return self._waiting_since + _UNCHANGED_SECONDS - now
+        self._waiting_since = None
+        return 0.0
 
     def _settle(self, answers: dict[int, Receipt | str]) -> None:
         if answers:

@@ -4,7 +4,7 @@ docs/code-format.md defines them. PyAV is imported only once one of them is set 
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ from edgepacb.frames import Frame, FrameSpec
 
 if TYPE_CHECKING:
     from edgepacb.codecs.video.stream import BaseStream
+
+__all__ = ["VideoCodec", "VideoParams", "gate_passes"]
 
 MAX_SIDE = 8192
 
@@ -122,6 +124,13 @@ class Vp9(VideoCodec):
     format = Vp9Format()
     qualities = range(1, 64)
     defaults = VideoParams("444", 20, 0.0)
+
+
+def gate_passes(spec: FrameSpec, level: float, frames: Iterable[Frame]) -> Iterator[bool]:
+    """Which of these consecutive frames a gate at this level lets through to the encoder."""
+    layout = PictureLayout.of(spec, "444")
+    gate = Gate(layout, level)
+    return (gate.passes(layout.padded(frame)) for frame in frames)
 
 
 def warm_up() -> None:

@@ -12,10 +12,12 @@ import msgpack
 from edgepacb.errors import InputError
 from edgepacb.policy import Policy, current_version
 from edgepacb.storage.files import FileFormat
+from edgepacb_server.bounds.ledger import LEAST_DEFAULT_SLACK
 from edgepacb_server.bundle.certificate import Certificate
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
+from edgepacb_server.bundle.video import describe_video, tighter
 from edgepacb_server.errors import ModelError
 
 BUNDLE_FILE = FileFormat("bundle", 2)
@@ -45,9 +47,21 @@ class Bundle:
     @property
     def protocol(self) -> int:
         """The first version of the protocol that can carry its policy and its answers."""
-        return (
-            1 if self.predictor.task.name == "classify" and not (self.policy.spec.fit or self.policy.spec.rate) else 2
-        )
+        policy = self.policy
+        return 2 if self.predictor.task.name != "classify" or policy.spec.fit or policy.spec.rate or policy.video else 1
+
+    @property
+    def estimate(self) -> bool:
+        """Whether its flip rate is only estimated, so that a ledger must keep the guarantee."""
+        return self.certificate is not None and self.certificate.estimate
+
+    @property
+    def default_slack(self) -> int:
+        return self.certificate.slack if self.certificate else LEAST_DEFAULT_SLACK
+
+    def tighter(self, level: int) -> Policy:
+        """A video policy as it is, then with a stricter gate, then with a finer base too, and from 3 on exact."""
+        return tighter(self.policy, level) if level < 3 else self.exact(self.predictor, self.goal).policy
 
     @cached_property
     def id(self) -> str:
@@ -57,6 +71,8 @@ class Bundle:
 
     def describe_policy(self) -> str:
         policy = self.policy
+        if policy.video:
+            return describe_video(policy)
         rungs = ", ".join(f"{target:.4g}" if target else "exact" for target in policy.ladder)
         unit = " (as shares of each frame's variance)" if policy.relative else ""
         scaled = ", channels scaled" if policy.spec.scales else ""

@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from edgepacb.text import printable
+from edgepacb_server.bounds.ledger import default_slack
 
 ASSUMPTIONS = (
     "The calibration frames were drawn independently, and later frames come from the same mix of sensors and scenes.",
     "The model was not fitted to the calibration frames, and still gives the scores that it gave then.",
     "The bound is an average over that mix. It does not hold for each sensor, or for a class that is not protected.",
 )
-_LATER_FIELDS = {"skipped": 0, "task": "classify", "flip": ""}
+_LATER_FIELDS = {"skipped": 0, "task": "classify", "flip": "", "estimate": False}
 _LITTLE_SAVED = 0.8  # of the lossless bytes
 
 
@@ -78,11 +79,17 @@ class Certificate:
     skipped: int = 0  # the unreadable files, rows or frames of the source
     task: str = "classify"
     flip: str = ""  # what counts as one, in words, for the other tasks
+    estimate: bool = False  # the frames were dependent, so nothing is proved, and `bound` is 1
 
     @property
     def mean_traffic(self) -> float:
         """Payload bytes a frame, audits included. Framing comes on top."""
         return self.mean_code_length + self.mean_audit_length
+
+    @property
+    def slack(self) -> int:
+        """The B that a ledger takes by default."""
+        return default_slack(self.eta, self.delta, self.mean_code_length, self.mean_exact_length)
 
     def summary(self) -> str:
         """The certificate in plain words, a line for each statement."""
@@ -92,6 +99,8 @@ class Certificate:
         return self._claims() + self._costs()
 
     def _claims(self) -> list[str]:
+        if self.estimate:
+            return self._estimates()
         answer = "label" if self.task == "classify" else "answer"
         lines = [
             f"Certified: with {percent(1 - self.delta)} confidence, compression changes the {answer} of at most "
@@ -123,6 +132,16 @@ class Certificate:
             )
         return lines
 
+    def _estimates(self) -> list[str]:
+        seen = f"{self.flips:,} of {self.frames:,} frames flipped" if self.frames else "no frame has been measured"
+        return [
+            f"Estimate, not a certificate: {seen} (η = {percent(self.eta)}). The frames depend on each other, so this "
+            "has no confidence.",
+            *([self.flip] if self.flip else []),
+            f"The server's ledger will keep flips within ηT + {self.slack:,} in any T frames, with "
+            f"{percent(1 - self.delta)} confidence.",
+        ]
+
     def _costs(self) -> list[str]:
         lines = [
             f"Bytes: {amount(self.mean_code_length)} of payload a frame in {self.mean_rounds:.2f} rounds, or "
@@ -137,7 +156,7 @@ class Certificate:
 
     def _cautions(self) -> list[str]:
         assumed = "Assumed: the frames were independent, and later ones come from the same mix."
-        return [assumed, *(f"Warning: {warning}" for warning in self.warnings)]
+        return [assumed] * (not self.estimate) + [f"Warning: {warning}" for warning in self.warnings]
 
     def pack(self) -> dict[str, Any]:
         """Plain values for msgpack or JSON. Later fields are left out while unused, so that older ids stay."""

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
-from edgepacb.codecs import CODECS
+from edgepacb.codecs import CODECS, VIDEO_CODECS
 from edgepacb.errors import UsageError
 from edgepacb.policy import MAX_RUNGS
 
@@ -13,6 +13,7 @@ Method: TypeAlias = Literal["measured", "pac-bayes"]
 METHODS: tuple[Method, ...] = ("measured", "pac-bayes")
 
 _LEAST_ETA = 1e-7
+_LATER_FIELDS = ("video",)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Goal:
     max_rounds: int = 8
     round_cost: float = 16.0  # the payload bytes that saving one round is worth
     audit_rate: float = 0.01
+    video: bool = False  # the frames come from one camera, in time order
 
     def __post_init__(self) -> None:
         shares = [("--eta", self.eta), ("--delta", self.delta), *(("--protect", eta) for eta in self.protect.values())]
@@ -35,8 +37,14 @@ class Goal:
                 raise UsageError(f"{flag} is {share!r}; give a share from {_LEAST_ETA} to below 1, such as 0.01 for 1%")
         if self.method not in METHODS:
             raise UsageError(f"--method is {self.method!r}; choose from {', '.join(METHODS)}")
-        if self.codec is not None and self.codec not in CODECS:
-            raise UsageError(f"--codec is {self.codec!r}; choose from {', '.join(CODECS)}")
+        if self.codec not in (None, *CODECS, *VIDEO_CODECS):
+            raise UsageError(f"--codec is {self.codec!r}; choose from {', '.join([*CODECS, *VIDEO_CODECS])}")
+        if self.codec is not None and self.video != (self.codec in VIDEO_CODECS):
+            raise UsageError(
+                f"--video goes with --codec {', '.join(VIDEO_CODECS)}, and those with it; give both or neither"
+            )
+        if self.video and self.method != "measured":
+            raise UsageError(f"--method {self.method} is for independent frames; leave it out, or --video")
         if self.max_rounds not in range(1, MAX_RUNGS + 1):
             raise UsageError(f"--max-rounds is {self.max_rounds!r}; give a whole number from 1 to {MAX_RUNGS}")
         if not (isinstance(self.round_cost, Real) and 0 <= self.round_cost < math.inf):
@@ -53,7 +61,9 @@ class Goal:
         return {None: self.eta, **{column: self.protect[column] for column in sorted(self.protect)}}
 
     def pack(self) -> dict[str, Any]:
-        return asdict(self) | {"protect": sorted(self.protect.items())}
+        """Later fields are left out while unused, since a server finds its saved state by these values."""
+        used = {name: value for name, value in asdict(self).items() if value or name not in _LATER_FIELDS}
+        return used | {"protect": sorted(self.protect.items())}
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:

@@ -49,6 +49,7 @@ def calibrate(
     max_rounds: int = Goal.max_rounds,
     round_cost: float = Goal.round_cost,
     audit_rate: float = Goal.audit_rate,
+    video: bool = False,
     every: int = 1,
     thin: float = 0.0,
     report: str | os.PathLike[str] | None = None,
@@ -62,11 +63,13 @@ def calibrate(
     the same name, those of tasks (`threshold`, `detect`, …), of models (`input_mean`, …) and of sources (`kind`, …)
     included; see docs/calibration.md. Raises CertificationError if the frames are too few.
     """
-    goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate)
+    goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate, video)
     thinning = Thinning(every, thin)
     task_options, model_options, source_options = _sorted_options(options)
     source = open_source(data, source_options)
     require_an_end(source)
+    if "fps" in source.takes and not video:
+        logger.info("%s is video. If it comes from a fixed camera, --video will take far fewer bytes", source.title)
     items = thinning(source)
     if labels is not None:
         given = np.asarray(list(labels)).tolist()
@@ -88,7 +91,7 @@ def calibrate(
     require_frames(len(sample.frames), goal)
     if predictor.task.name == "classify" and not task_options.thresholds:
         _require_its_own_decision(predictor, sample.frames)
-    dependence = dependence_warnings(sample.frames, source, thinning)
+    dependence = [] if video else dependence_warnings(sample.frames, source, thinning)
     for warning in dependence:
         logger.warning("%s", warning)
     truths = _true_columns(predictor, sample.labels) if predictor.task.name == "classify" else None

@@ -13,9 +13,10 @@ from edgepacb_server.bundle.certificate import Certificate, ErrorRate, Protectio
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
-from edgepacb_server.calibration.split import Split, require_frames, split
+from edgepacb_server.calibration.split import Split, require_frames, split, unsplit
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
+from edgepacb_server.calibration.tuning.video import video_plan
 from edgepacb_server.calibration.vacuity import rarity_warnings, require_variety
 from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
@@ -45,8 +46,10 @@ def examine(
     require_frames(len(frames), goal)
     whole = Subset.whole(predictor, frames, progress)
     require_variety(whole)
-    parts = split(whole, goal, in_blocks=bool(dependence))
-    if goal.method == "pac-bayes":
+    parts = unsplit(whole, goal) if goal.video else split(whole, goal, in_blocks=bool(dependence))
+    if goal.video:
+        plan, paper = video_plan(parts.tuning, goal, parts.budgets, held_out=parts.tested is not whole), None
+    elif goal.method == "pac-bayes":
         plan, paper = paper_plan(whole, parts.tuning, goal)
     else:
         plan, paper = tune(parts.tuning, goal, parts.budgets, relative), None
@@ -61,10 +64,12 @@ def examine(
     certificate = replace(
         _certificate(chosen, parts, goal, exact_length), warnings=(*dependence, *rarity_warnings(whole, goal))
     )
+    if goal.video and not certificate.exact:
+        certificate = replace(certificate, estimate=True, bound=1.0, protected=(), mean_audit_length=0.0)
     if paper:
         lowered = not all(point.passed for point in curve)
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
-    if truths is not None:
+    if truths is not None and not certificate.estimate:
         certificate = replace(certificate, error_rate=_error_rate(whole.answers, truths, certificate))
     bundle = Bundle(predictor, chosen.policy, chosen.stop, goal, certificate)
     return Evidence(bundle, parts.tested, chosen.endings, curve)

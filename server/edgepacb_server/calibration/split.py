@@ -55,6 +55,13 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
     return Split(whole[head[~withheld]], budgets, tested, constraints(goal, tested, typical))
 
 
+def unsplit(whole: Subset, goal: Goal) -> Split:
+    """For one video, which has no independent frames to hold out: all of them both tune and estimate."""
+    require_enough(whole, goal)
+    limits = constraints(goal, whole)
+    return Split(whole, {limit.column: limit.allowed / limit.frames for limit in limits}, whole, limits)
+
+
 def require_frames(count: int, goal: Goal) -> None:
     if count < (needed := frames_needed(goal.eta, goal.delta)):
         raise CertificationError(

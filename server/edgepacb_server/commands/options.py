@@ -4,13 +4,14 @@ import argparse
 from dataclasses import fields
 from typing import Any, get_args
 
-from edgepacb.codecs import CODECS
+from edgepacb.codecs import CODECS, VIDEO_CODECS
 from edgepacb.errors import UsageError
 from edgepacb.frames.spec import Fit
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.goal import METHODS, Goal
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.calibrating import with_protection
+from edgepacb_server.calibration.cold_start import first_bundle
 from edgepacb_server.models import load_model
 from edgepacb_server.models.options import add_model_arguments, model_options
 from edgepacb_server.tasks import TASKS, task_class
@@ -36,7 +37,8 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
 
     _add_task_arguments(parser)
     add = parser.add_argument_group("the traffic").add_argument
-    add("--codec", choices=CODECS, help="use this codec (default: the best)")
+    add("--video", action="store_true", default=None, help="the frames come from one fixed camera, in time order")
+    add("--codec", choices=[*CODECS, *VIDEO_CODECS], help="use this codec (default: the best)")
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
     add(
         "--round-cost",
@@ -100,11 +102,11 @@ def by_class(pairs: list[tuple[Any, float]] | None, flag: str) -> dict[Any, floa
 
 
 def cold_start(model: str, args: argparse.Namespace) -> Bundle:
-    """An exact bundle that carries the goal, made with no data."""
+    """A bundle that carries the goal, made with no data."""
     goal, options = goal_of(args), task_options(args)
     loaded = load_model(model, model_options(args), values=task_class(options) is Value)
     predictor = Predictor.of(loaded, loaded.spec_for(None), options=options)
-    return Bundle.exact(predictor, with_protection(goal, predictor, by_class(args.protect, "--protect")))
+    return first_bundle(predictor, with_protection(goal, predictor, by_class(args.protect, "--protect")))
 
 
 def _share(text: str) -> float:

@@ -37,6 +37,7 @@ from edgepacb_server.serving.results.rotation import Limit
 from edgepacb_server.serving.server import Server, max_message
 from edgepacb_server.serving.sessions.allowlist import AllowList
 from edgepacb_server.serving.sessions.listener import Listener, ServerKeys
+from edgepacb_server.serving.sessions.memory import VIDEO_MEMORY
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the ledger, the alarm and live bundles; default: RESULTS.state, else BUNDLE.state",
     )
     add("--max-open-frames", type=int, metavar="N", help="of each session; default: by the frame's size, up to 256")
+    add("--video-memory", type=values.size, default=VIDEO_MEMORY, metavar="SIZE", help="for all cameras; default: 8GiB")
     add("--cold-start", action="store_true", help="start with exact frames, and certify from them; needs --eta")
     add("--json", action="store_true", help="print the addresses as JSON once ready")
     add_goal_arguments(parser)
@@ -114,6 +116,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         options = GuaranteeOptions(args.on_drift, args.audit_rate, secret, args.gather_gap, args.slack)
         accounts = Accounts(state, used_before=bool(results and results.ends_under_ledger()))
         server = Server(listener, outputs, Guarantee(bundle, accounts, options), reloader, args.max_open_frames)
+        server.table.video_memory = args.video_memory
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
         yield server, Addresses(listener.address.url, metrics, publish)

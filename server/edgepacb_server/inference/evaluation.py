@@ -14,7 +14,7 @@ from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server.arrays import Flags, Ints
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.predictor import Predictor
-from edgepacb_server.inference.replay import Endings, batch_size, replay
+from edgepacb_server.inference.replay import Endings, Replay, batch_size
 from edgepacb_server.progress import progress_bar
 from edgepacb_server.reading import fitted, require_an_end
 from edgepacb_server.tasks.base import Answers, as_array
@@ -62,11 +62,11 @@ def evaluate(
     require_an_end(source)
     predictor, spec = bundle.predictor, bundle.policy.spec
     frames = ((frame.copy(), size_of(item.frame, spec)) for item, frame in fitted(source, spec))  # buffers get reused
-    tables, sizes = [], []
+    replay, tables, sizes = Replay(predictor, bundle.policy, bundle.stop), [], []
     with progress_bar("evaluating" if progress else None, source.count) as advance:
         while read := list(islice(frames, batch_size(spec))):
             batch = np.array([frame for frame, _ in read])
-            endings = replay(predictor, bundle.policy, bundle.stop, batch).at(bundle.stop.tau)
+            endings = replay(batch).at(bundle.stop.tau)
             tables.append((as_array(predictor.decide(batch).answers), *endings))
             sizes += [size for _, size in read]
             advance(len(batch))

@@ -1,6 +1,7 @@
 """The server's half of a frame's path. Calibration, evaluation and the live server all run this code."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,21 +27,49 @@ class Verdict(NamedTuple):
     log_odds: float  # against a flip, if the stop rule is fitted
 
 
+@dataclass(slots=True)
+class _BaseAnswer:
+    """The answer to one decoded picture of a video, which the frames that the gate held back after it share."""
+
+    decided: tuple[Answer, float] | None = None  # with its margin
+
+
+class Receiver:
+    """One connection's frames as they arrive. Video ties each to those before it, so first pieces keep their order."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.stream = policy, policy.codec.stream()
+        self.base = _BaseAnswer()
+
+
 class OpenFrame:
     """A frame that is still arriving."""
 
-    __slots__ = ("_decoder", "answer", "code_length", "earlier", "exact", "frame", "policy", "rounds", "sigma2")
+    __slots__ = (
+        "_decoder",
+        "_receiver",
+        "answer",
+        "base",
+        "code_length",
+        "earlier",
+        "exact",
+        "frame",
+        "policy",
+        "rounds",
+        "sigma2",
+    )
 
     frame: Frame  # from the first piece on
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, receiver: Receiver) -> None:
+        self.policy, self._receiver = receiver.policy, receiver
+        self.base: _BaseAnswer | None = None
         self.rounds = self.code_length = 0
         self.sigma2 = 0.0
         self.exact = False
         self.answer: Answer | None = None  # to the frame as it stands, once it is judged
         self.earlier: Answer | None = None  # in the round before
-        self._decoder = policy.codec.decoder()
+        self._decoder = receiver.stream.decoder()
 
     @property
     def complete(self) -> bool:
@@ -58,6 +87,8 @@ class OpenFrame:
         if not 0 <= sigma_code <= MAX_SIGMA_CODE:
             raise DecodeError("the piece's σ² is not a finite number")
         self.frame = self._decoder.feed(payload, exact)
+        if self.policy.video and not self.rounds:
+            self.base = self._receiver.base = _BaseAnswer() if payload else self._receiver.base
         self.earlier, self.answer = self.answer, None
         self.rounds += 1
         self.code_length += len(payload)
@@ -82,7 +113,7 @@ def judge(bundle: Bundle, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
 
 def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats, Floats]:
     """The answers, the confidence that is held against τ (infinite for a complete frame), and the log-odds."""
-    decided = predictor.decide(np.array([each.frame for each in open_frames]))
+    decided = _decide(predictor, open_frames)
     facts = [(each.rounds - 1, each.code_length, each.noise, each.complete) for each in open_frames]
     rungs, code_lengths, noise, complete = map(np.array, zip(*facts, strict=True))
     moves = np.full(len(open_frames), np.nan)
@@ -93,3 +124,17 @@ def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame
     signs = Signs(rungs, noise, code_lengths, stop.protected_in(decided.answers), decided.margins, moves)
     confidence = stop.confidence(signs)
     return decided, np.where(complete, np.inf, confidence), confidence - stop.log_cost(signs)
+
+
+def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame]) -> Decided:
+    """The model sees each picture once."""
+    if not any(each.base for each in open_frames):
+        return predictor.decide(np.array([each.frame for each in open_frames]))
+    shared = [each.base if each.base and each.rounds == 1 and not each.exact else _BaseAnswer() for each in open_frames]
+    unseen = {id(one): (one, each.frame) for one, each in zip(shared, open_frames, strict=True) if not one.decided}
+    if unseen:
+        answers, margins = predictor.decide(np.array([frame for _, frame in unseen.values()]))
+        for (one, _), decided in zip(unseen.values(), zip(answers, margins.tolist(), strict=True), strict=True):
+            one.decided = decided
+    known = [one.decided for one in shared if one.decided]
+    return Decided([answer for answer, _ in known], np.array([margin for _, margin in known]))

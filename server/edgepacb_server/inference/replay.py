@@ -12,7 +12,7 @@ from edgepacb.policy import Policy, sigma_code
 from edgepacb_server.arrays import Flags, Floats, Ints
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.inference.receiving import OpenFrame, assess
+from edgepacb_server.inference.receiving import OpenFrame, Receiver, assess
 from edgepacb_server.tasks.base import Answers, as_array
 
 _MOST_FRAMES = 256
@@ -53,24 +53,32 @@ def batch_size(spec: FrameSpec) -> int:
     return max(1, min(_MOST_FRAMES, _MOST_SAMPLES // spec.size))
 
 
-def replay(predictor: Predictor, policy: Policy, stop: StopRule, frames: Frame) -> Trace:
-    """Send a batch of fitted frames as an agent would, and judge them as a server would."""
-    shape = (len(frames), len(policy.ladder))
-    trace = Trace(*(np.zeros(shape, dtype) for dtype in (object, float, float, np.int64, bool, float)))
-    senders = [policy.pieces(frame) for frame in frames]
-    receivers = [OpenFrame(policy) for _ in frames]
-    going: NDArray[np.intp] = np.arange(len(frames))
-    for rung in range(len(policy.ladder)):
-        open_frames = [receivers[row] for row in going]
-        for row, receiver in zip(going, open_frames, strict=True):
-            piece = next(senders[row])
-            receiver.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
-        decided, confidence, _ = assess(predictor, stop, open_frames)
-        received = np.array([(each.sigma2, each.code_length, each.exact) for each in open_frames]).T
-        outcome = (as_array(decided.answers), decided.margins, *received, confidence)
-        for field, values in zip(fields(trace), outcome, strict=True):
-            getattr(trace, field.name)[going, rung:] = values[:, np.newaxis]
-        going = going[~(confidence >= stop.tau)]
-        if not going.size:
-            break
-    return trace
+class Replay:
+    """One connection with no socket: it sends frames as an agent would, and judges them as a server would."""
+
+    def __init__(self, predictor: Predictor, policy: Policy, stop: StopRule) -> None:
+        self._predictor, self._stop = predictor, stop
+        self._sending, self._receiver = policy.codec.stream(), Receiver(policy)
+
+    def __call__(self, frames: Frame) -> Trace:
+        """The next batch of fitted frames."""
+        predictor, policy, stop = self._predictor, self._receiver.policy, self._stop
+        shape = (len(frames), len(policy.ladder))
+        trace = Trace(*(np.zeros(shape, dtype) for dtype in (object, float, float, np.int64, bool, float)))
+        senders = [policy.pieces(frame, self._sending) for frame in frames]
+        arriving = [OpenFrame(self._receiver) for _ in frames]
+        going: NDArray[np.intp] = np.arange(len(frames))
+        for rung in range(len(policy.ladder)):
+            open_frames = [arriving[row] for row in going]
+            for row, open_frame in zip(going, open_frames, strict=True):
+                piece = next(senders[row])
+                open_frame.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
+            decided, confidence, _ = assess(predictor, stop, open_frames)
+            received = np.array([(each.sigma2, each.code_length, each.exact) for each in open_frames]).T
+            outcome = (as_array(decided.answers), decided.margins, *received, confidence)
+            for field, values in zip(fields(trace), outcome, strict=True):
+                getattr(trace, field.name)[going, rung:] = values[:, np.newaxis]
+            going = going[~(confidence >= stop.tau)]
+            if not going.size:
+                break
+        return trace

@@ -1,8 +1,9 @@
 """Some of the calibration frames, read a batch at a time, with the answers to their originals."""
 
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from edgepacb_server.arrays import Flags, Floats, Ints
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.errors import ModelError
-from edgepacb_server.inference.replay import Trace, batch_size, replay
+from edgepacb_server.inference.replay import Replay, Trace, batch_size
 from edgepacb_server.progress import progress_bar
 from edgepacb_server.tasks.base import Answers, as_array
 
@@ -35,6 +36,7 @@ class Subset:
     answers: Answers
     margins: Floats
     progress: bool
+    groups: Ints | None = None  # of all the calibration frames; under a video policy each is a stream of its own
 
     @classmethod
     def whole(cls, predictor: Predictor, frames: Frame, progress: bool = False) -> Self:
@@ -70,17 +72,31 @@ class Subset:
         return (frame for batch in self.batches() for frame in batch)
 
     def batches(self, title: str | None = None) -> Iterator[Frame]:
-        step = batch_size(self.predictor.spec)
+        return (batch for _, batch in self._in_steps(title))
+
+    def _in_steps(self, title: str | None, breaks: Iterable[int] = ()) -> Iterator[tuple[slice, Frame]]:
+        """Each batch with its rows. None spans a break."""
+        starts = sorted({*range(0, len(self), batch_size(self.predictor.spec)), *breaks})
         with progress_bar(title if self.progress else None, len(self)) as advance:
-            for start in range(0, len(self), step):
-                batch = np.asarray(self.frames[self.positions[start : start + step]])
+            for start, end in pairwise([*starts, len(self)]):
+                batch = np.asarray(self.frames[self.positions[start:end]])
                 _unmap(self.frames)
-                yield batch
+                yield slice(start, end), batch
                 advance(len(batch))
 
     def trace(self, policy: Policy, stop: StopRule, title: str | None = None) -> Trace:
+        return Trace.joined(trace for _, trace in self.traces(policy, stop, title))
+
+    def traces(self, policy: Policy, stop: StopRule, title: str | None = None) -> Iterator[tuple[Self, Trace]]:
+        """A batch at a time, in order."""
+        starts = {0}
+        if policy.video and self.groups is not None:
+            starts |= set((np.flatnonzero(np.diff(self.groups[self.positions])) + 1).tolist())
         try:
-            return Trace.joined(replay(self.predictor, policy, stop, batch) for batch in self.batches(title))
+            for rows, batch in self._in_steps(title, starts - {0}):
+                if rows.start in starts:
+                    replay = Replay(self.predictor, policy, stop)
+                yield self[rows], replay(batch)
         except ModelError as error:
             self.predictor.verify()  # a model that is simply down says so here
             raise CompressedFrameError(

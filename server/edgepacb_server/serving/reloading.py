@@ -5,15 +5,15 @@ from pathlib import Path
 
 from edgepacb.system.background import in_background
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.inference.replay import replay
+from edgepacb_server.inference.replay import Replay
 
 
 def warmed_up(bundle: Bundle) -> Bundle:
     """Compile or load the kernels now, so that no sensor waits for them."""
     frame = bundle.predictor.probes[:1]
-    replay(bundle.predictor, bundle.policy, bundle.stop, frame)
+    Replay(bundle.predictor, bundle.policy, bundle.stop)(frame)
     exact = Bundle.exact(bundle.predictor, bundle.goal)
-    replay(exact.predictor, exact.policy, exact.stop, frame)
+    Replay(exact.predictor, exact.policy, exact.stop)(frame)
     return bundle
 
 

@@ -135,6 +135,10 @@ class Server:
                 self.table.send(session, session.answer(frames, certified))
             if audits and not session.closed:
                 self.table.send(session, session.release(audits))
+            if session.broken:  # the sensor sends its other open frames again, from a keyframe
+                self.table.close(
+                    session, m.Refusal("a video packet was damaged, so it needs a keyframe", lasting=False)
+                )
             if session.has_work and not session.closed:
                 self.table.busy.setdefault(session.route, session)
             if batch.promise and session.terms != self.guarantee.terms_for(session.counters.sensor):

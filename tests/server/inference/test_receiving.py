@@ -8,8 +8,8 @@ from edgepacb.policy import MAX_SIGMA_CODE, sigma_code
 from edgepacb_server import calibrate
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.inference.evaluation import evaluate
-from edgepacb_server.inference.receiving import OpenFrame, judge
-from edgepacb_server.inference.replay import replay
+from edgepacb_server.inference.receiving import OpenFrame, Receiver, judge
+from edgepacb_server.inference.replay import Replay
 from tests import toy
 
 FRAMES = toy.frames(150, seed=2)
@@ -17,7 +17,7 @@ FRAMES = toy.frames(150, seed=2)
 
 def served(bundle, frame):
     """One frame alone, judged twice a round, as a server may after a batch fails."""
-    receiver = OpenFrame(bundle.policy)
+    receiver = OpenFrame(Receiver(bundle.policy))
     for piece in bundle.policy.pieces(frame):
         receiver.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
         [verdict] = judge(bundle, [receiver])
@@ -38,15 +38,15 @@ def test_frames_judged_alone_end_as_in_evaluate(toy_bundle):
 
 def test_one_cautious_replay_gives_the_endings_of_every_bolder_tau(toy_bundle):
     bundle = Bundle.load(toy_bundle)
-    cautious = replay(bundle.predictor, bundle.policy, replace(bundle.stop, tau=np.inf), FRAMES)
+    cautious = Replay(bundle.predictor, bundle.policy, replace(bundle.stop, tau=np.inf))(FRAMES)
     for tau in bundle.stop.tau + np.array([-3, 0, 3]):
-        direct = replay(bundle.predictor, bundle.policy, replace(bundle.stop, tau=tau), FRAMES)
+        direct = Replay(bundle.predictor, bundle.policy, replace(bundle.stop, tau=tau))(FRAMES)
         assert np.array_equal(cautious.at(tau), direct.at(tau))
 
 
 def test_an_empty_piece_is_a_round_and_nothing_follows_the_last(toy_bundle):
     bundle = Bundle.load(toy_bundle)
-    receiver = OpenFrame(bundle.policy)
+    receiver = OpenFrame(Receiver(bundle.policy))
     with pytest.raises(DecodeError, match="finite"):
         receiver.receive(b"", MAX_SIGMA_CODE + 1, exact=False)
     for _ in bundle.policy.ladder:

@@ -93,7 +93,7 @@ def fit_forecaster(survey: Survey, stakes: Floats, round_cost: float) -> Forecas
         ladders += [[rung - step, rung] for step in _STEPS for rung in range(step, len(targets))]
     examples = [_examples(survey.rounds(rungs), stop, stakes) for rungs in ladders]
     features, flipped, weights = (np.concatenate(column) for column in zip(*examples, strict=True))
-    fitted = _logistic(features, ~flipped, weights, np.array(stop.weights))
+    fitted = logistic(features, ~flipped, weights, np.array(stop.weights))
     return Forecaster(survey, replace(stop, weights=tuple(fitted.tolist())), round_cost)
 
 
@@ -104,7 +104,7 @@ def _examples(rounds: Rounds, stop: StopRule, stakes: Floats) -> tuple[Floats, F
     return features[lossy], flipped[lossy], np.where(flipped, stakes, 1)[lossy]
 
 
-def _logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats) -> Floats:
+def logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats) -> Floats:
     """Newton's method with a ridge towards `prior`, which is what remains where there are no flips to learn from."""
 
     def loss(coefficients: Floats) -> float:

@@ -13,7 +13,7 @@ from edgepacb.protocol.answers import Answer
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bounds.ledger import Promise
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.inference.receiving import OpenFrame, Verdict
+from edgepacb_server.inference.receiving import OpenFrame, Receiver, Verdict
 from edgepacb_server.serving.sessions.listener import Received
 
 
@@ -104,9 +104,15 @@ class Session:
         )
         self.heard_at = time.monotonic()
         self.closed = False
+        self._receiver = Receiver(terms.policy)
         self._frames: dict[int, IncomingFrame] = {}
         # Doubtful frames finish late, so the drift test takes audits in the order that their frames were opened.
         self._audits: dict[int, PendingAudit] = {}
+
+    @property
+    def broken(self) -> bool:
+        """Whether a damaged video packet has left the later ones with no picture to build on."""
+        return self._receiver.stream.broken
 
     @property
     def has_work(self) -> bool:
@@ -122,7 +128,7 @@ class Session:
         for seq, part, opening in islice(self.end.turns, count):
             if opening:
                 identity = Identity(self.counters.sensor, self.stream, seq)
-                self._frames[seq] = IncomingFrame(identity, opening, OpenFrame(self.terms.policy))
+                self._frames[seq] = IncomingFrame(identity, opening, OpenFrame(self._receiver))
                 if self._audits_at_rate and is_audited(identity):
                     self._audits[seq] = PendingAudit(identity)
             incoming = self._frames[seq]
@@ -136,6 +142,8 @@ class Session:
                 incoming.outcome = f"the server cannot decode it: {error}"
                 self.counters.refused += 1
             frames.append(incoming)
+            if self.broken:
+                break
         return frames
 
     def ready_audits(self, count: int) -> list[PendingAudit]:

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable
 
 from edgepacb.errors import ProtocolError
-from edgepacb.frames import FrameSpec
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.protocol.server import ServerEnd
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.serving.sessions.listener import Disconnected, Listener, Received
+from edgepacb_server.serving.sessions.memory import VIDEO_MEMORY, camera_bytes, default_window
 from edgepacb_server.serving.sessions.session import SensorCounters, Session, Terms
 
 logger = logging.getLogger(__name__)
@@ -21,12 +21,7 @@ MAX_SESSIONS = 1024
 SESSIONS_PER_KEY = 16
 MAX_SENSORS = 4096
 REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded")
-_OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
 _REVOKED = m.Refusal("this sensor's key is no longer allowed; copy its .pub file to the --allow folder", lasting=True)
-
-
-def default_window(spec: FrameSpec) -> int:
-    return max(1, min(_OPEN_SAMPLES // spec.size, 256))
 
 
 class SessionTable:
@@ -39,6 +34,7 @@ class SessionTable:
         self.refusals = Counter(dict.fromkeys(REFUSALS, 0))
         self.trouble = ""  # why frames are waiting; pings are answered with it
         self.draining = False
+        self.video_memory = VIDEO_MEMORY
         self._listener, self._terms_for, self._window = listener, terms_for, window
         self._warnings = ThrottledLog(logger)
         for key, name in list(listener.keys.allowed.names.items() if listener.keys else ())[:MAX_SENSORS]:
@@ -150,9 +146,12 @@ class SessionTable:
             raise wire.UnknownVersionError(
                 f"this server's bundle needs protocol {bundle.protocol}; upgrade edgepacb on this sensor"
             )
-        end = ServerEnd(
-            hello, terms.offered, self._window or default_window(bundle.policy.spec), bundle.predictor.classes
-        )
+        window = self._window or default_window(bundle.policy)
+        if bundle.policy.video and (len(self.sessions) + 1) * camera_bytes(bundle.policy, window) > self.video_memory:
+            reason = f"its {len(self.sessions)} cameras fill its --video-memory; raise that, or add a replica"
+            self._refuse(received.route, "crowded", m.Refusal(reason, lasting=False))
+            return None
+        end = ServerEnd(hello, terms.offered, window, bundle.predictor.classes)
         name = self._listener.keys.allowed.names[received.key] if self._listener.keys else hello.name
         session = self.sessions[received.route] = Session(received, hello, self._counters(sensor, name), terms, end)
         session.counters.sessions += 1

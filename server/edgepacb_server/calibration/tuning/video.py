@@ -1,0 +1,152 @@
+"""The plan for video: the gate's level, the base's codec, colour sampling and quality, and a ladder over them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepacb.codecs.video import VideoCodec, VideoParams, gate_passes
+from edgepacb.codecs.video.params import Sampling
+from edgepacb.errors import InputError
+from edgepacb.frames import FrameSpec
+from edgepacb.policy import Policy
+from edgepacb_server.arrays import Floats
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.stop_rule import Signs, StopRule
+from edgepacb_server.bundle.video import video_policy
+from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.tuning.forecast import logistic
+from edgepacb_server.calibration.tuning.ladder import TAUS
+from edgepacb_server.inference.replay import Trace
+from edgepacb_server.inference.subset import Subset
+
+# The likeliest first, since a search stops replaying whatever already costs more than the best so far.
+_FAMILIES: tuple[tuple[str, Sampling], ...] = (
+    *(("h265", "420"), ("vp9", "444"), ("h264", "444")),
+    *(("h265", "444"), ("vp9", "420"), ("h264", "420")),
+)
+_FAMILIES_TRIED = 3
+_QUALITIES = range(8, 51)
+_GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
+_GATE_SHARE = 1 / 3  # of the budget
+_CAUTIOUS_QUALITY, _CAUTIOUS_GATE = 22, 15.0
+_REFINED_SHARE = 0.15  # of frames, at the safest τ; beyond that a finer base is cheaper
+_HEADROOM = 0.5  # of τ under the most doubtful frame seen, where no frame is to be refined
+_LEARNING_FRAMES = 40
+
+
+class _Base(NamedTuple):
+    """A base that stayed within the budgets, and the tuning frames' trace under it."""
+
+    policy: Policy
+    trace: Trace
+
+
+def video_plan(tuning: Subset, goal: Goal, budgets: dict[int | None, float], *, held_out: bool) -> list[Stage]:
+    """Where other frames will test the plan, it starts with finer bases, since those frames may need one."""
+    spec, gate = tuning.predictor.spec, _gate_level(tuning, budgets)
+    best: _Base | None = None
+    for codec, sampling in _families(spec, goal):
+        best = _coarsest(tuning, budgets, codec, VideoParams(sampling, _QUALITIES[0], gate), best)
+    if best is None:  # only refinement, to the exact frame if need be, can keep this model's answers
+        codec, sampling = _families(spec, goal)[0]
+        policy = video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, 0.0))
+        stage = _refining(tuning, goal, _Base(policy, tuning.trace(policy, StopRule(), "replaying a fine base")))
+        return [replace(stage, taus=TAUS)]
+    stage = _refining(tuning, goal, best)
+    finer = [replace(_at_quality(stage, -step), taus=stage.taus[-1:]) for step in (12, 6, 3)] if held_out else []
+    return [*finer, stage, _at_quality(stage, 2)]
+
+
+def cautious_start(spec: FrameSpec, goal: Goal) -> tuple[Policy, StopRule]:
+    """For a cold start: a fine base that is not refined until a ledger asks."""
+    codec, sampling = _families(spec, goal)[0]
+    policy = video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, _CAUTIOUS_GATE), (0.0,))
+    return policy, StopRule(tau=float(TAUS[-1]))
+
+
+def _families(spec: FrameSpec, goal: Goal) -> list[tuple[str, Sampling]]:
+    """Those that are worth trying, and that this installation has."""
+    found, trouble = [], None
+    for codec, sampling in _FAMILIES:
+        if goal.codec in (None, codec) and (spec.channels > 1 or sampling == "420"):
+            try:
+                video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, 0.0)).check_installation()
+                found.append((codec, sampling))
+            except InputError as error:
+                trouble = trouble or error
+    if trouble and not found:
+        raise trouble
+    return found[:_FAMILIES_TRIED]
+
+
+def _gate_level(tuning: Subset, budgets: dict[int | None, float]) -> float:
+    """The highest at which letting the last answer stand would, by itself, use little of the budgets."""
+    for level in _GATES:
+        passed = np.fromiter(gate_passes(tuning.predictor.spec, level, tuning.each()), bool)
+        standing = tuning.answers[np.maximum.accumulate(np.where(passed, np.arange(len(tuning)), 0))]
+        if all(tuning.losses(standing, column).sum() <= _GATE_SHARE * most for column, most in _most(tuning, budgets)):
+            return level
+    return 0.0
+
+
+def _most(tuning: Subset, budgets: dict[int | None, float]) -> Iterator[tuple[int | None, float]]:
+    """The losses that each budget allows among these frames."""
+    for column, budget in budgets.items():
+        yield column, budget * (len(tuning) if column is None else int(tuning.members(column).sum()))
+
+
+def _coarsest(
+    tuning: Subset, budgets: dict[int | None, float], codec: str, params: VideoParams, best: _Base | None
+) -> _Base | None:
+    """Bisect one family's qualities for a base that is cheaper than `best`. Each replay ends once it has lost."""
+    most, low, high = dict(_most(tuning, budgets)), _QUALITIES[0], _QUALITIES[-1]
+    while low <= high:
+        quality = (low + 2 * high) // 3 if best is None and low == _QUALITIES[0] else (low + high) // 2
+        policy = video_policy(tuning.predictor.spec, codec, replace(params, quality=quality))
+        spare, bytes_left = dict(most), np.inf if best is None else best.trace.code_lengths.sum()
+        traces, title = [], f"tuning: {codec} {':'.join(params.sampling)} at CRF {quality}"
+        for frames, trace in tuning.traces(policy, StopRule(), title):
+            traces.append(trace)
+            bytes_left -= trace.code_lengths.sum()
+            spare = {column: left - frames.losses(trace.answers, column).sum() for column, left in spare.items()}
+            if bytes_left <= 0 or min(spare.values()) < 0:
+                break
+        else:
+            best = _Base(policy, Trace.joined(traces))
+        low, high = (low, quality - 1) if min(spare.values()) < 0 else (quality + 1, high)
+    return best
+
+
+def _refining(tuning: Subset, goal: Goal, base: _Base) -> Stage:
+    """The base under a ladder that ends exactly, and the τ from some frames refined down to none."""
+    policy, trace = base
+    codec, sigma2 = policy.codec, float(np.median(trace.sigma2)) or 1.0
+    assert isinstance(codec, VideoCodec)
+    targets = [*(float(f"{sigma2 / factor:.3g}") for factor in (2, 6)), 0.0][max(0, 4 - goal.max_rounds) :]
+    examples = list(tuning[:_LEARNING_FRAMES].each())
+    params = replace(codec.settings, refinement=codec.learn_refinement(examples, sigma2 / 4))
+    stop, confidence = _fitted_rule(tuning, trace, sigma2)
+    boldest = float(confidence.min(initial=TAUS[1])) - _HEADROOM
+    taus = TAUS[(boldest < TAUS) & (np.quantile(confidence, _REFINED_SHARE) >= TAUS)]
+    return Stage(video_policy(policy.spec, policy.codec_name, params, targets), stop, np.append(taus, boldest))
+
+
+def _fitted_rule(tuning: Subset, trace: Trace, sigma2: float) -> tuple[StopRule, Floats]:
+    """With each frame's confidence at its base. One base shows only how flips go with the margin."""
+    stop = StopRule(margin_unit=float(np.median(tuning.margins)) or 1.0, noise_unit=sigma2)
+    nothing = np.zeros(len(tuning))
+    signs = Signs(
+        nothing.astype(int), trace.sigma2[:, 0], trace.code_lengths[:, 0], nothing, trace.margins[:, 0], nothing
+    )
+    weights, kept = np.array(stop.weights), ~tuning.losses(trace.answers[:, 0])
+    weights[:2] = logistic(np.column_stack(stop.features(signs)[:2]), kept, nothing + 1, weights[:2])
+    stop = replace(stop, weights=tuple(weights.tolist()))
+    return stop, stop.confidence(signs)
+
+
+def _at_quality(stage: Stage, change: int) -> Stage:
+    params = VideoParams.unpack(stage.policy.params)
+    params = replace(params, quality=min(max(params.quality + change, 1), _QUALITIES[-1]))
+    return replace(stage, policy=replace(stage.policy, params=params.pack()))

@@ -1,0 +1,21 @@
+"""How many frames a session may have open, and the memory that a camera may take."""
+
+from edgepacb.policy import Policy
+
+VIDEO_MEMORY = 8 << 30  # for all cameras together
+
+_OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
+_OPEN_VIDEO_SAMPLES = 12_000_000  # most frames are never refined, and those that the gate holds back wait for company
+_MOST_OPEN, _MOST_OPEN_VIDEO = 256, 32
+_COPIES = 4  # of an open frame: its base, its latest picture, its residual and its decoder's lists
+
+
+def default_window(policy: Policy) -> int:
+    if policy.video:
+        return max(2, min(_OPEN_VIDEO_SAMPLES // policy.spec.size, _MOST_OPEN_VIDEO))
+    return max(1, min(_OPEN_SAMPLES // policy.spec.size, _MOST_OPEN))
+
+
+def camera_bytes(policy: Policy, window: int) -> int:
+    """The most that a video session holds: its decoder at its limit, and a full window of frames being refined."""
+    return policy.codec.stream_bytes + _COPIES * window * policy.spec.nbytes

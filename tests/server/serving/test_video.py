@@ -1,0 +1,172 @@
+"""A fixed camera, from calibration through a real server and agent."""
+
+import itertools
+import shutil
+import sys
+import time
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from edgepacb import Agent, FrameError
+from edgepacb.cli import main
+from edgepacb.codecs.video import VideoParams
+from edgepacb.errors import RejectedError, UsageError
+from edgepacb.protocol import messages as m
+from edgepacb.protocol import wire
+from edgepacb.protocol.sensor import SensorEnd
+from edgepacb.sensor.connection import Connection
+from edgepacb_server import Bundle, calibrate, evaluate
+from tests import camera
+from tests.live import Peer, rows, serving
+from tests.processes import eventually
+from tests.relay import Relay
+
+STREAM = camera.clip(160, seed=2)
+NO_AUDITS = ("--slack", 10**9)
+
+
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    path = tmp_path_factory.mktemp("video") / "video.bundle"
+    calibrate(camera.detector, camera.clip(160, seed=1), eta=0.1, min_score=0.5, video=True, codec="h264").save(path)
+    return path
+
+
+@pytest.fixture
+def bundle(calibrated, tmp_path):
+    return shutil.copy(calibrated, tmp_path / "video.bundle")
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """Every message of pieces that an agent in this process sends."""
+    messages, send = [], Connection.send
+
+    def spy(self, message):
+        if isinstance(message, m.Pieces):
+            messages.append(message)
+        return send(self, message)
+
+    monkeypatch.setattr(Connection, "send", spy)
+    return messages
+
+
+def test_video_takes_a_fraction_of_the_bytes_and_claims_no_confidence(bundle):
+    result, loaded = evaluate(bundle, STREAM), Bundle.load(bundle)
+    stills = calibrate(camera.detector, camera.clip(160, seed=1), eta=0.1, min_score=0.5, max_rounds=1)
+    assert binom.sf(result.flips - 1, result.frames, 0.1) > 0.001
+    assert np.mean(result.code_lengths == 0) > 0.4
+    assert result.mean_code_length < evaluate(stills, STREAM).mean_code_length
+    assert (loaded.estimate, loaded.certificate.bound, loaded.policy.ladder[-1]) == (True, 1, 0)
+    assert "Certified" not in loaded.certificate.summary()
+
+
+def test_the_agent_equals_evaluate_and_the_model_sees_only_new_pictures(bundle):
+    expected = evaluate(bundle, STREAM)
+    with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
+        camera.seen.clear()
+        results = list(agent.stream(STREAM))
+    assert [each.detections for each in results] == expected.answers
+    assert [each.code_length for each in results] == expected.code_lengths.tolist()
+    assert sum(camera.seen) <= np.count_nonzero(expected.code_lengths) + np.sum(expected.rounds - 1)
+
+
+def test_unchanged_frames_share_a_message_and_a_change_does_not_wait(bundle, sent, monkeypatch):
+    monkeypatch.setattr("edgepacb.sensor.sender._UNCHANGED_SECONDS", 200.0)
+    with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
+        assert agent.classify(camera.scene(None)).code_length
+        assert not agent.classify(camera.scene(None)).code_length  # a caller who waits is not kept waiting
+        for _ in range(5):
+            agent.submit(camera.scene(None))
+            time.sleep(0.03)
+        assert agent.submit(camera.scene(20)).result(60).code_length
+        assert [len(each.openings) for each in sent if each.openings] == [1, 1, 6]
+        monkeypatch.setattr("edgepacb.sensor.sender._UNCHANGED_SECONDS", 0.05)
+        assert not agent.submit(camera.scene(20)).result(60).code_length
+
+
+def test_a_damaged_packet_fails_its_frame_alone(bundle, monkeypatch):
+    frames, send, done = [camera.scene(at) for at in range(0, 40, 4)], Connection.send, []
+
+    def damaging(self, message):
+        if isinstance(message, m.Pieces) and 0 <= (at := 4 - message.first_seq) < len(message.openings) and not done:
+            done.append(piece := message.openings[at].part)
+            flipped = piece._replace(payload=piece.payload[:-2] + b"\x55" + piece.payload[-1:])
+            message.openings[at] = message.openings[at]._replace(part=flipped)
+        return send(self, message)
+
+    monkeypatch.setattr(Connection, "send", damaging)
+    with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
+        futures = [agent.submit(frame) for frame in frames]
+        with pytest.raises(FrameError, match="cannot decode"):
+            futures[4].result(60)
+        results = [future.result(60) for future in futures[5:]]
+    afresh = evaluate(bundle, frames[5:])
+    assert [each.detections for each in results] == afresh.answers
+    assert [each.code_length for each in results] == afresh.code_lengths.tolist()
+
+
+def test_a_cut_link_and_a_new_bundle_resume_with_a_keyframe_and_lose_nothing(bundle, tmp_path):
+    def coarser():
+        options = {"eta": 0.3, "min_score": 0.5, "video": True, "codec": "vp9", "max_rounds": 1}
+        return calibrate(camera.detector, camera.clip(40, seed=1), **options)
+
+    with serving(bundle, "--results", tmp_path / "r.db", *NO_AUDITS) as live:
+        with Relay(live.url) as relay, Agent(relay.url) as agent:
+            futures = [agent.submit(frame) for frame in STREAM[:80]]
+            futures[20].result(60)
+            relay.cut()
+            (replacement := coarser()).save(bundle)
+            futures += [agent.submit(frame) for frame in STREAM[80:120]]
+            eventually(lambda: live.status()["bundle"] == replacement.id)
+            futures += [agent.submit(frame) for frame in STREAM[120:]]
+    recorded, originals = rows(tmp_path / "r.db"), evaluate(bundle, STREAM).original_answers
+    assert [row["seq"] for row in recorded] == list(range(160))
+    assert len({row["certificate"] for row in recorded}) == 2
+    assert np.mean([len(a.result().detections) != len(b) for a, b in zip(futures, originals, strict=True)]) < 0.3
+
+
+@pytest.mark.parametrize(("model", "options"), [("detector", "--min-score 0.5"), ("brightest", "--tolerance 20")])
+def test_a_cold_start_begins_at_a_cautious_quality_under_the_ledger(model, options, tmp_path):
+    arguments = ["--cold-start", "--video", "--eta", 0.05, "--shape", "64,64,3", "--state", tmp_path, *options.split()]
+    with serving(f"tests.camera:{model}", *arguments, *NO_AUDITS) as live, Agent(live.url) as agent:
+        results = list(agent.stream(STREAM[:60]))
+    assert all(each.certified and each.sigma2 > 0 for each in results)
+    assert np.mean([each.code_length for each in results]) < STREAM[0].nbytes / 30
+
+
+def test_cameras_beyond_the_memory_limit_are_refused(bundle):
+    with serving(bundle, "--video-memory", "20MB") as live:
+        peers = [Peer(live.url) for _ in range(8)]
+        replies = [peer.greet(name=f"camera {number}") for number, peer in enumerate(peers)]
+        for peer in peers:
+            peer.socket.close()
+    assert [kind for kind, _ in itertools.groupby(map(type, replies))] == [m.Welcome, m.Refusal]
+    assert "--video-memory" in replies[-1].reason
+
+
+def test_a_sensor_without_pyav_is_told_what_to_install(bundle, monkeypatch):
+
+    welcome = wire.decode_server_message(wire.encode(m.Welcome(4, Bundle.load(bundle).policy)))
+    monkeypatch.setitem(sys.modules, "edgepacb.codecs.video.stream", None)
+    with pytest.raises(RejectedError, match=r"\.\[video\]"):
+        SensorEnd(bytes(8), "s").receive(welcome)
+
+
+def test_each_level_of_tightening_is_stricter(bundle):
+    loaded = Bundle.load(bundle)
+    plain, gated, finer = (VideoParams.unpack(loaded.tighter(level).params) for level in range(3))
+    assert plain.gate > gated.gate > finer.gate
+    assert plain.quality == gated.quality > finer.quality
+    assert loaded.tighter(3).ladder == (0.0,)
+
+
+def test_video_says_what_it_needs(tmp_path, caplog):
+    with pytest.raises(UsageError, match="--video goes with"):
+        calibrate(camera.detector, STREAM, eta=0.1, codec="h265")
+    camera.save(tmp_path / "clip.mkv", STREAM[:60])
+    arguments = ["calibrate", "tests.camera:brightest", str(tmp_path / "clip.mkv"), "-o", str(tmp_path / "b")]
+    assert main([*arguments, "--tolerance", "20", "--eta", "0.01"]) == 1
+    assert "--video will take far fewer bytes" in caplog.text
