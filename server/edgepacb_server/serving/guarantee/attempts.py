@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from edgepacb.frames import Frame
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration import certify, frames_to_gather
-from edgepacb_server.calibration.sample import TOO_MANY_NEAR, near_duplicate_share
+from edgepacb_server.calibration.dependence import sign_of_dependence
 from edgepacb_server.calibration.vacuity import has_one_answer
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
@@ -66,6 +64,4 @@ def _sign_of_dependence(whole: Subset, sensors: Frame) -> str:
     """The frames of one still scene are all equally alike, so neighbours do not stand out; their one answer does."""
     if has_one_answer(whole):
         return "all the frames have the same answer, as those of one scene would"
-    if (share := near_duplicate_share(whole.frames, np.argsort(sensors, kind="stable"))) >= TOO_MANY_NEAR:
-        return f"{share:.0%} of the frames are near-duplicates of their sensor's next"
-    return ""
+    return sign_of_dependence(whole, sensors)
