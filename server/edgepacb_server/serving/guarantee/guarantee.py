@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgpack
 
@@ -59,7 +59,7 @@ class Guarantee:
         self._recalibration = Recalibration(base, self.saved, options.gather_gap)
         successor = self.saved.state.successor
         self._take_up(Bundle.load(store.bundle_path(successor)) if successor else base)
-        self._exact = base if _is_exact(base) else Bundle.exact(base.predictor, base.goal)
+        self._exact = base if base.certificate is None else Bundle.exact(base.predictor, base.goal)
         self._replaced: Bundle | None = None  # still certified, for frames that were in flight under it
         self._errors = ThrottledLog(logger)
         self._tighter: dict[int, Policy] = {}  # of a video bundle, by level
@@ -71,13 +71,13 @@ class Guarantee:
     @property
     def phase(self) -> Phase:
         alarmed = self.saved.state.alarmed
-        if _is_exact(self._latest) or (alarmed and self._recalibrates):
+        if self._latest.certificate is None or (alarmed and self._recalibrates):
             return "calibrating" if self._recalibration.job else "gathering"
         if self.promise:
             return "certified"
         if alarmed and self._options.on_drift != "alert":
             return "exact"
-        return "uncertified" if alarmed or getattr(self._latest, "estimate", False) else "certified"
+        return "uncertified" if alarmed or self._latest.estimate else "certified"
 
     @property
     def bundle(self) -> Bundle:
@@ -93,7 +93,7 @@ class Guarantee:
                 *warnings,
                 "The ledger bounds the flips of all frames together; nothing watches --protect's limits.",
             )
-        if getattr(self.bundle, "estimate", False) and not self.promise:
+        if self.bundle.estimate and not self.promise:
             return (*warnings, "This bundle's figure is an estimate, so with --slack off no guarantee is in force.")
         return warnings
 
@@ -108,9 +108,9 @@ class Guarantee:
     def terms_for(self, sensor: str) -> Terms:
         """Those of the sensor's next session. A video's policy tightens as that sensor's balance falls."""
         terms = Terms(self.bundle, self.bundle.policy, self.promise)
-        if self.promise and terms.policy.codec.video and (level := self.accounts.get(account_key(terms, sensor)).level):
+        if self.promise and terms.policy.video and (level := self.accounts.get(account_key(terms, sensor)).level):
             if level not in self._tighter:
-                self._tighter[level] = cast(Any, self.bundle).tighter(level)
+                self._tighter[level] = self.bundle.tighter(level)
             return terms._replace(policy=self._tighter[level])
         return terms
 
@@ -118,10 +118,10 @@ class Guarantee:
         """The guarantee that covers answers under this bundle and promise, which may have been replaced."""
         if promise:
             return "ledger"
-        if _is_exact(bundle):
+        if bundle.certificate is None:
             return "exact"
         holds = bundle is self._replaced or (bundle is self._latest and not self.saved.state.alarmed)
-        return "certificate" if holds and not getattr(bundle, "estimate", False) else "none"
+        return "certificate" if holds and not bundle.estimate else "none"
 
     def for_new_base(self, base: Bundle) -> "Guarantee":
         """The guarantee that takes over when the operator replaces the bundle."""
@@ -159,14 +159,12 @@ class Guarantee:
     @property
     def _recalibrates(self) -> bool:
         """Live calibration makes frame-by-frame bundles, which would be no successors to a video's."""
-        return self._options.on_drift == "recalibrate" and not self.base.policy.codec.video
+        return self._options.on_drift == "recalibrate" and not self.base.policy.video
 
     def _take_up(self, latest: Bundle) -> None:
         """The promise keeps the operator's η and δ through every live calibration."""
         goal, slack = self.base.goal, self._options.slack
-        slack = slack or next(
-            (cast(Any, each).default_slack for each in (self.base, latest) if getattr(each, "estimate", False)), "off"
-        )
+        slack = slack or next((each.default_slack for each in (self.base, latest) if each.estimate), "off")
         promise = None if slack == "off" else Promise(goal.eta, goal.delta, slack)
         self.accounts.begin(_in_words(promise, self.base))
         self._latest, self.promise = latest, promise
@@ -190,9 +188,5 @@ class Guarantee:
             self._errors.warn(f"the live calibration waits, and frames stay exact: {error}")
 
 
-def _is_exact(bundle: Bundle) -> bool:
-    return bundle.certificate is None and not getattr(bundle, "estimate", False)
-
-
 def _in_words(promise: Promise | None, base: Bundle) -> str:
-    return f"{promise}, for {'each sensor' if base.policy.codec.video else 'all sensors together'}" if promise else ""
+    return f"{promise}, for {'each sensor' if base.policy.video else 'all sensors together'}" if promise else ""

@@ -24,7 +24,7 @@ _STREAM_BYTES = 16
 
 def account_key(terms: Terms, sensor: str) -> AccountKey:
     assert terms.promise is not None
-    return AccountKey(terms.promise, sensor if terms.bundle.policy.codec.video else None)
+    return AccountKey(terms.promise, sensor if terms.bundle.policy.video else None)
 
 
 class LedgerAuditor:

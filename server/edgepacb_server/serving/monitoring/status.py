@@ -73,7 +73,7 @@ def _ledgers(guarantee: Guarantee) -> list[dict[str, Any]]:
         | {field: getattr(account.ledger, field) for field in ("balance", "free", "capacity", "frames")}
         | {field: getattr(account, field) for field in ("level", "audits", "flips", "since")}
         for key, account in list(guarantee.accounts.by_key.items())
-        if key.promise == guarantee.promise and (key.sensor is not None) == guarantee.base.policy.codec.video
+        if key.promise == guarantee.promise and (key.sensor is not None) == guarantee.base.policy.video
     ]
 
 

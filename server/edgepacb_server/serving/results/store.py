@@ -111,7 +111,8 @@ class ResultStore:
         """Commit the rows and the audits' findings. Tells which rows were new: a frame's first answer stands."""
         with self.database.transaction() as sql:
             if bundle.id not in self._described:
-                sql.execute("INSERT OR IGNORE INTO certificates VALUES (?, ?)", (bundle.id, _described(bundle)))
+                certificate = bundle.certificate.pack() if bundle.certificate else {"method": "exact", "bound": 0.0}
+                sql.execute("INSERT OR IGNORE INTO certificates VALUES (?, ?)", (bundle.id, json.dumps(certificate)))
             new = [sql.execute(_INSERT, _columns(row)).rowcount == 1 for row in rows]
             for audit in audits:
                 sensor, stream, seq = audit.identity
@@ -153,13 +154,6 @@ class ResultStore:
 
     def close(self) -> None:
         self.database.close()
-
-
-def _described(bundle: Bundle) -> str:
-    if bundle.certificate:
-        return json.dumps(bundle.certificate.pack())
-    uncalibrated = {"method": "none", "eta": bundle.goal.eta, "delta": bundle.goal.delta}
-    return json.dumps(uncalibrated if getattr(bundle, "estimate", False) else {"method": "exact", "bound": 0.0})
 
 
 def _columns(row: ResultRow) -> Sequence[object]:

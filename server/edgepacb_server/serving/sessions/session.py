@@ -99,9 +99,7 @@ class Session:
         self.stream = hello.stream
         self.counters, self.terms, self.bundle, self.end = counters, terms, terms.bundle, end
         self.balance: float | None = None  # of its ledger, after its latest batch
-        self._audits_at_rate = terms.promise is None and bool(
-            self.bundle.certificate or getattr(self.bundle, "estimate", False)
-        )
+        self._audits_at_rate = terms.promise is None and self.bundle.certificate is not None
         self.heard_at = time.monotonic()
         self.closed = False
         self._receiver = Receiver(terms.policy)

@@ -4,19 +4,21 @@ import shutil
 import sqlite3
 import urllib.request
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from edgepacb import Agent
 from edgepacb.cli import main
+from edgepacb.codecs.video import VideoParams
 from edgepacb.errors import StorageError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.serving.guarantee import accounts, ledger_auditor
 from edgepacb_server.serving.results.store import ResultStore
-from tests import toy
+from tests import camera, toy
 from tests.live import Peer, rows, serving
 from tests.processes import Serve, eventually
 
@@ -267,3 +269,52 @@ def test_a_cold_start_earns_and_a_low_balance_recalibrates(tmp_path, coins):
         coins += [0] * 60
         list(agent.stream(FRAGILE[:60]))
         assert (live.status()["phase"], live.status()["guarantee"]) == ("gathering", "ledger")
+
+
+@pytest.fixture(scope="module")
+def blind():
+    """A video bundle with no refinement, whose gate holds back every frame after a keyframe."""
+    bundle = calibrate(camera.detector, camera.clip(80, seed=1), eta=0.1, min_score=0.5, video=True, codec="h264")
+    shut = replace(VideoParams.unpack(bundle.policy.params), gate=1e9)
+    policy = replace(bundle.policy, ladder=bundle.policy.ladder[:1], params=shut.pack())
+    return replace(bundle, policy=policy, certificate=replace(bundle.certificate, policy_digest=policy.digest))
+
+
+def test_a_video_sensor_tightens_alone_and_recovers(blind, tmp_path, coins):
+    def policy_of(name):
+        sessions = list(live.server.table.sessions.values())
+        return next((each.terms.policy for each in sessions if each.counters.name == name), None)
+
+    blind.save(tmp_path / "b")
+    with serving(tmp_path / "b", "--slack", 232) as live:
+        with Agent(live.url, name="busy") as busy, Agent(live.url, name="quiet") as quiet:
+            policies = []
+            for present in [0, 1] * 100:
+                coins.append(0)
+                assert len(busy.classify(camera.scene(20 if present else None)).detections) == present
+                if (policy := eventually(lambda: policy_of("busy"))) not in policies:
+                    policies.append(policy)
+                if not policy.video:
+                    break
+            coins.clear()
+            assert policies == [blind.tighter(level) for level in range(4)]
+            assert (quiet.classify(camera.scene(None)).sigma2 > 0, policy_of("quiet")) == (True, blind.policy)
+            assert {each["sensor"]: each["level"] for each in live.status()["ledgers"]} == {"busy": 3, "quiet": 0}
+            assert busy.classify(camera.scene(None)).sigma2 == 0
+            eventually(lambda: busy.classify(camera.scene(None)).sigma2)
+            assert policy_of("busy") == blind.tighter(2)
+
+
+def test_a_gated_frame_is_audited_and_an_estimate_needs_the_ledger(blind, tmp_path, coins, capsys):
+    blind.save(path := tmp_path / "b")
+    frames = [camera.scene(None), camera.scene(20), camera.scene(20)]
+    coins += [0.999, 0, 0.999]
+    with serving(path, "--results", tmp_path / "r.db") as live, Agent(live.url) as agent:
+        results = [agent.classify(frame) for frame in frames]
+        assert live.status()["promise"]["slack"] == blind.default_slack
+    assert [(len(each.detections), each.code_length > 0) for each in results] == [(0, True), (1, False), (0, False)]
+    assert [row["audit_flipped"] for row in rows(tmp_path / "r.db")] == [None, 1, None]
+    with serving(path, "--slack", "off") as live, Agent(live.url) as agent:
+        assert (results[0].certified, agent.classify(frames[0]).certified) == (True, False)
+        assert (main(["status", "--metrics", live.metrics]), live.status()["guarantee"]) == (0, "none")
+    assert "UNCERTIFIED: an estimate" in capsys.readouterr().out
