@@ -6,19 +6,23 @@ from edgepacb.codecs import video
 from edgepacb.codecs.base import Codec
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.noise import sigma2
+from edgepacb.codecs.opus import Opus
 from edgepacb.codecs.standard import Avif, Jpeg, Jpeg2000, Webp
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 
+# Those that take any frame, and that every sensor has. Calibration picks no other unasked.
 CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Embedded, Jpeg, Jpeg2000, Webp, Avif)}
-_ALL = CODECS | {codec.name: codec for codec in (video.H265, video.H264, video.Vp9)}
+_ALL = CODECS | {codec.name: codec for codec in (Opus, video.H265, video.H264, video.Vp9)}
+CODEC_NAMES = tuple(_ALL)
 VIDEO_CODECS = tuple(name for name, codec in _ALL.items() if codec.video)
 
 
 def codec_class(name: str) -> type[Codec]:
     if name not in _ALL:
         raise InputError(
-            f"{name!r} is not a codec; use one of {', '.join(CODECS)}, or for video {', '.join(VIDEO_CODECS)}"
+            f"{name!r} is not a codec; use one of {', '.join(CODECS)}, for sound opus, "
+            f"or for video {', '.join(VIDEO_CODECS)}"
         )
     return _ALL[name]
 

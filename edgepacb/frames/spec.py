@@ -68,7 +68,9 @@ class FrameSpec:
             raise InputError(f"names must be {self.shape[-1]} texts, one for each position on the last axis")
         if self.fit not in (None, *get_args(Fit)):
             raise UsageError(f"--fit is {self.fit!r}; use {_one_of(get_args(Fit))}")
-        if checked_rate(self.rate) and self.kind != "window":
+        if type(checked_rate(self.rate)) is not type(self.rate):
+            raise InputError(f"the sample rate is {self.rate!r}; give an int")
+        if self.rate and self.kind != "window":
             raise InputError("an image has no sample rate; give sound to a model that takes windows")
 
     @staticmethod

@@ -1,6 +1,5 @@
 """The readers of frames, and `open_source`, which picks one. Each is imported when needed, for a quick start."""
 
-import importlib.util
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +8,7 @@ from pathlib import Path
 from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.arrays import ArraySource, IterableSource, Stack, as_one_array
 from edgepacb.sources.base import Item, Source
-from edgepacb.sources.formats import format_of
+from edgepacb.sources.formats import format_of, require_pyav
 from edgepacb.sources.options import SourceOptions
 
 __all__ = ["Item", "Source", "SourceOptions", "open_source"]
@@ -52,6 +51,10 @@ def _open_named(name: str, options: SourceOptions) -> Source:
 
 def _open_path(path: Path, options: SourceOptions) -> Source:
     match format_of(path):
+        case found if found == "sound" or (found in ("folder", "npy") and options.window):
+            from edgepacb.sources.recordings import RecordingFile, RecordingFolder
+
+            return (RecordingFolder if found == "folder" else RecordingFile)(path, options)
         case "folder":
             return _open_folder(path, options)
         case "image":
@@ -63,7 +66,7 @@ def _open_path(path: Path, options: SourceOptions) -> Source:
 
             return Table(path, options)
         case "video":
-            _require_pyav()
+            require_pyav("video")
             from edgepacb.sources.video import VideoFile
 
             return VideoFile(path, options)
@@ -80,7 +83,7 @@ def _open_folder(root: Path, options: SourceOptions) -> Source:
     if options.watch:
         return WatchedFolder(root, options)
     if clips := clips_of(root):
-        _require_pyav()
+        require_pyav("video")
         from edgepacb.sources.clips import ClipFolder
 
         return ClipFolder(root, clips, options)
@@ -88,14 +91,7 @@ def _open_folder(root: Path, options: SourceOptions) -> Source:
 
 
 def _open_camera(address: str, options: SourceOptions) -> Source:
-    _require_pyav()
+    require_pyav("video")
     from edgepacb.sources.cameras import Camera
 
     return Camera(address, options)
-
-
-def _require_pyav() -> None:
-    if importlib.util.find_spec("av") is None:
-        raise InputError(
-            'video and cameras need PyAV, which is not installed. In edgepacb\'s folder, run: pip install ".[video]"'
-        )

@@ -16,8 +16,10 @@ import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame
+from edgepacb.frames.spec import MAX_WINDOW_CHANNELS
 from edgepacb.sources.arrays import Stack
 from edgepacb.sources.formats import format_of, open_unzipped
+from edgepacb.sources.windows import Recording
 
 MAX_LOADED_BYTES = 1 << 28  # for what cannot be read in blocks: labels, and Fortran order inside an .npz
 
@@ -38,10 +40,23 @@ _Opener: TypeAlias = Callable[[], AbstractContextManager[tuple[IO[bytes], _Array
 
 
 def read_npy(path: Path) -> tuple[Stack, None]:
-    with _reading(path), path.open("rb") as file:
-        header = _npy_header(file, path)
+    with _open_npy(path) as (file, header):
         order: Any = "F" if header.fortran_order else "C"
         return Stack.of(np.memmap(file, header.dtype, "r", file.tell(), header.shape, order)), None
+
+
+def read_long_npy(path: Path, rate: int | None) -> Recording:
+    """An array of (samples[, channels]). It is read and not mapped, so that what has passed takes no memory."""
+    with _open_npy(path) as (_, header):
+        stack = read_npy(path)[0] if header.fortran_order else _stream(partial(_open_npy, path), path)
+    if len(stack.shape) not in (1, 2) or min(stack.shape) < 1 or math.prod(stack.shape[1:]) > MAX_WINDOW_CHANNELS:
+        raise InputError(
+            f"{path} has shape {stack.shape}, and --window cuts (samples[, channels]) with at most "
+            f"{MAX_WINDOW_CHANNELS:,} channels; transpose it, or leave out --window if it holds frames already"
+        )
+    dtype = stack.frame_type(path, lambda: False)
+    blocks = (np.array(block, dtype, order="C") for block in stack.blocks(stack.step))
+    return Recording(blocks, rate, stack.shape[0] / rate if rate else 0.0)
 
 
 def read_npz(path: Path) -> tuple[Stack, Frame | None]:
@@ -67,6 +82,12 @@ def read_idx(path: Path) -> tuple[Stack, Frame | None]:
 
 
 READERS = {"npy": read_npy, "npz": read_npz, "idx": read_idx}
+
+
+@contextmanager
+def _open_npy(path: Path) -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
+    with _reading(path), path.open("rb") as file:
+        yield file, _npy_header(file, path)
 
 
 @contextmanager

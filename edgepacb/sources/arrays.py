@@ -29,18 +29,41 @@ class Stack(NamedTuple):
     def of(cls, array: Frame) -> Self:
         return cls(array.shape, array.dtype, lambda step: (array[at : at + step] for at in range(0, len(array), step)))
 
+    @property
+    def step(self) -> int:
+        """The frames in a block of a handy size."""
+        return max(1, _BLOCK_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize))
+
+    def frame_type(self, title: object, holds_images: Callable[[], bool]) -> np.dtype[Any]:
+        """One type for all the frames, which holds every value."""
+        if self.dtype.kind not in "biuf" or self.dtype.itemsize > 8:
+            raise InputError(f"{title} holds {self.dtype}; save the frames as plain integers or floats")
+        dtype = np.dtype(self.dtype.name)
+        if dtype in NATIVE_TYPES:
+            return dtype
+        if dtype.itemsize < 4:
+            return as_frame(np.zeros(1, dtype)).dtype
+        low = high = 0
+        for block in self.blocks(self.step):
+            low, high = min(low, int(block.min())), max(high, int(block.max()))
+        # Pixels from 0 to 255 are 8-bit however they were saved. A window keeps room for louder ones to come.
+        if low >= 0 and high <= 255 and holds_images():
+            return np.dtype(np.uint8)
+        if max(-low, high) > 2**53:
+            raise InputError(f"{title} holds integers beyond 2^53; scale them, or save them as floats")
+        return np.dtype(np.int32 if low >= -(2**31) and high < 2**31 else np.float64)
+
 
 class ArraySource(Source):
     """The frames along an array's first axis, all in one type."""
 
-    takes = ("bgr",)
+    takes = ("bgr", "sample_rate")
 
     def __init__(self, stack: Stack, labels: Frame | None, path: Path | None, options: SourceOptions) -> None:
         super().__init__(str(path or "the array"), options)
         self._check(stack)
         self._stack = stack
-        self._step = max(1, _BLOCK_BYTES // (math.prod(stack.shape[1:]) * stack.dtype.itemsize))
-        self._dtype = self._frame_type()
+        self._dtype = stack.frame_type(self.title, self._holds_images)
         self._labels = None if labels is None else self._label_list(labels)
         self._version = self._version_of(path, path.stat()) if path else None
         self._set_count(stack.shape[0], self._labels)
@@ -48,43 +71,25 @@ class ArraySource(Source):
     def _items(self) -> Generator[Item, None, None]:
         labels = repeat(None) if self._labels is None else self._labels
         for index, (frame, label) in enumerate(zip(self._frames(), labels, strict=False)):
-            yield Item(frame, index, None, None, label, (self._version, index) if self._version else None)
+            origin = (self._version, index) if self._version else None
+            yield Item(frame, index, None, None, label, origin, rate=self.options.sample_rate)
 
     def _frames(self) -> Iterator[Frame]:
-        for block in self._stack.blocks(self._step):
+        for block in self._stack.blocks(self._stack.step):
             for frame in np.array(block, self._dtype, order="C"):
                 yield _frame_if_any(frame, self.options.bgr)
 
     def _check(self, stack: Stack) -> None:
-        if stack.dtype.kind not in "biuf" or stack.dtype.itemsize > 8:
-            raise InputError(f"{self.title} holds {stack.dtype}; save the frames as plain integers or floats")
         if not 2 <= len(stack.shape) <= 4 or min(stack.shape) < 1:
             raise InputError(
                 f"{self.title} has shape {stack.shape}; give one or more frames along the first axis, as (frames, "
-                "height, width[, channels]) or (frames, samples[, channels])"
+                "height, width[, channels]) or (frames, samples[, channels]), or cut a long .npy with --window"
             )
         if math.prod(stack.shape[1:]) > MAX_SAMPLES:
             raise InputError(
                 f"{self.title} has frames of shape {stack.shape[1:]}, over the limit of {MAX_SAMPLES:,} samples; "
                 "shrink or split them"
             )
-
-    def _frame_type(self) -> np.dtype[Any]:
-        """One type for all the frames, which holds every value."""
-        dtype = np.dtype(self._stack.dtype.name)
-        if dtype in NATIVE_TYPES:
-            return dtype
-        if dtype.itemsize < 4:
-            return as_frame(np.zeros(1, dtype)).dtype
-        low = high = 0
-        for block in self._stack.blocks(self._step):
-            low, high = min(low, int(block.min())), max(high, int(block.max()))
-        # Pixels from 0 to 255 are 8-bit however they were saved. A window keeps room for louder ones to come.
-        if low >= 0 and high <= 255 and self._holds_images():
-            return np.dtype(np.uint8)
-        if max(-low, high) > 2**53:
-            raise InputError(f"{self.title} holds integers beyond 2^53; scale them, or save them as floats")
-        return np.dtype(np.int32 if low >= -(2**31) and high < 2**31 else np.float64)
 
     def _holds_images(self) -> bool:
         shape = self._stack.shape[1:]
@@ -121,7 +126,7 @@ def as_one_array(frames: object) -> Frame | None:
 class IterableSource(Source):
     """Any iterable of frames."""
 
-    takes = ("bgr",)
+    takes = ("bgr", "sample_rate")
 
     def __init__(self, frames: Iterable[object], options: SourceOptions) -> None:
         super().__init__("the iterable", options)
@@ -132,7 +137,7 @@ class IterableSource(Source):
         for index, given in enumerate(self._frames):
             frame = _frame_if_any(given, self.options.bgr)
             # A copy, because a camera's loop often fills one buffer again and again.
-            yield Item(frame.copy() if isinstance(frame, np.ndarray) else frame, index)
+            yield Item(frame.copy() if isinstance(frame, np.ndarray) else frame, index, rate=self.options.sample_rate)
 
 
 def _frame_if_any(given: Any, bgr: bool) -> Any:

@@ -64,12 +64,12 @@ class Folder(Source):
         if not self._names:
             raise InputError(
                 f"{self.title} holds no images ({' '.join(IMAGE_SUFFIXES)}) or clips; name one file to read another "
-                "format, or wait for images with --watch"
+                "format, cut sound or .npy files with --window, or wait for images with --watch"
             )
         labels = [label_of(name) for name in self._names]
         self._set_count(len(labels), labels if any(label is not None for label in labels) else None)
         kept = (name for name in self._names if self._keeps(label_of(name)))
-        self.class_names = tuple(dict.fromkeys(filter(None, map(_subfolder, kept)))) or None
+        self.class_names = tuple(dict.fromkeys(filter(None, map(subfolder, kept)))) or None
         # The first frame sets a new model's shape, so a grey image that happens to come first must not drop colour.
         self._in_colour = any(map(self._has_colour, self._names[:: -(-len(self._names) // _COLOUR_PROBES)]))
 
@@ -105,7 +105,7 @@ class Folder(Source):
             logger.warning("skipped %s", _describe_unread(names))
 
     def _report_unlisted(self, prefix: str, error: OSError) -> None:
-        _warn_unlisted(self._root, prefix, error)
+        warn_unlisted(self._root, prefix, error)
 
     def _has_colour(self, name: str) -> bool:
         try:
@@ -120,7 +120,7 @@ def clips_of(root: Path) -> list[str]:
     found = [name for name, _ in entries_under(root, lambda *_: None, VIDEO_SUFFIXES)]
     if not found:
         return []
-    images = entries_under(root, partial(_warn_unlisted, root), IMAGE_SUFFIXES)
+    images = entries_under(root, partial(warn_unlisted, root), IMAGE_SUFFIXES)
     if image := next((name for name, _ in images), None):
         logger.warning(
             "%s holds images, such as %s, so its %d clip(s) are not read; to read them, move the images away",
@@ -130,7 +130,7 @@ def clips_of(root: Path) -> list[str]:
     return sorted(found, key=natural_order)
 
 
-def _warn_unlisted(root: Path, prefix: str, error: OSError) -> None:
+def warn_unlisted(root: Path, prefix: str, error: OSError) -> None:
     logger.warning("%s cannot be listed (%s)", root / prefix, error.strerror)
 
 
@@ -177,11 +177,11 @@ def natural_order(name: str) -> tuple[list[int | str], str]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name.casefold()))], name
 
 
-def _subfolder(name: str) -> str | None:
+def subfolder(name: str) -> str | None:
     folder, slash, _ = name.partition("/")
     return unicode_name(folder) if slash else None
 
 
 def label_of(name: str) -> Label | None:
-    folder = _subfolder(name)
+    folder = subfolder(name)
     return parse_label(folder) if folder and folder.isdecimal() else folder

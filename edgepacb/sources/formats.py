@@ -1,6 +1,7 @@
 """Detection of a path's format: by its first bytes where they tell, else by its extension."""
 
 import gzip
+import importlib.util
 import re
 import zlib
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import IO, Literal, TypeAlias, cast
 
 from edgepacb.errors import InputError
 
-Format: TypeAlias = Literal["folder", "image", "video", "table", "npy", "npz", "idx"]
+Format: TypeAlias = Literal["folder", "image", "video", "sound", "table", "npy", "npz", "idx"]
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm"),
@@ -22,6 +23,7 @@ VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
 )
+SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".au", ".caf")
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -60,13 +62,23 @@ def format_of(path: Path) -> Format:
         return "image"
     if _IDX_MAGIC.match(head):
         return "idx"
-    if _SOUND_MAGIC.match(head):
-        raise InputError(f"{path} is sound, which edgepacb does not read; save its samples as .npy or CSV")
+    if suffix == ".gz" and _SOUND_MAGIC.match(head):
+        raise InputError(f"{path} is sound, gzipped; unzip it, or save it as FLAC")
+    if head.startswith(b"RIFX"):  # FFmpeg would take its bytes in the wrong order, and say nothing
+        raise InputError(f"{path} is a big-endian WAV, which edgepacb does not read; save it as plain WAV or FLAC")
+    if suffix in SOUND_SUFFIXES or _SOUND_MAGIC.match(head):
+        return "sound"
     if not head.startswith(_TEXT_HEADED_MAGIC) and _is_text(head):
         return "table"
     if suffix in UNREAD_IMAGE_SUFFIXES:
         raise InputError(f"{path} is a picture in a format that edgepacb does not read; save it as PNG or JPEG")
-    raise InputError(f"{path} is in no format that edgepacb reads; give images, video, CSV, .npy, .npz or IDX")
+    raise InputError(f"{path} is in no format that edgepacb reads; give images, video, sound, CSV, .npy, .npz or IDX")
+
+
+def require_pyav(extra: Literal["video", "audio"]) -> None:
+    if importlib.util.find_spec("av") is None:
+        needs = "video and cameras need" if extra == "video" else "sound files need"
+        raise InputError(f'{needs} PyAV, which is not installed. In edgepacb\'s folder, run: pip install ".[{extra}]"')
 
 
 def open_unzipped(path: Path) -> IO[bytes]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, fields
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import Kind
+from edgepacb.frames.spec import checked_rate
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
-    """The options for reading a source. Each field is the flag of the same name in docs/sources.md or tables.md."""
+    """The options for reading a source. Each field is the flag of the same name in docs/sources.md or a linked page."""
 
     kind: Kind | None = None
     classes: Sequence[int | float | str] | None = None
@@ -24,6 +25,8 @@ class SourceOptions:
     camera_insecure: bool = False
     window: int | None = None
     stride: int | None = None
+    pad: bool = False
+    sample_rate: int | None = None
     columns: Sequence[int | str] | None = None
     label_column: int | str | None = None
     time_column: int | str | None = None
@@ -47,6 +50,9 @@ class SourceOptions:
             raise UsageError("--camera-insecure turns off the check that --camera-ca is for; give only one of them")
         if self.stride is not None and self.window is None:
             raise UsageError("--stride is the step between windows; give --window too")
+        if self.pad and (self.window is None or self.stride is not None):
+            raise UsageError("--pad makes each file one window; give its length with --window, and no --stride")
+        object.__setattr__(self, "sample_rate", checked_rate(self.sample_rate))
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise UsageError(f"--delimiter is {self.delimiter!r}; give one character, or tab or space")
         if self.decimal not in (None, ".", ","):
@@ -72,13 +78,22 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--camera-ca", metavar="FILE", help="https, rtsps: trust the certificates in this PEM file, not the system's")
     add("--camera-insecure", action="store_true", help="https, rtsps: accept any certificate, even an impostor's")
 
+    add = parser.add_argument_group("cutting sound, a long .npy or CSV into windows").add_argument
+    add("--window", type=int, metavar="N", help="make each frame of N samples or rows (default for CSV: one row)")
+    add("--stride", type=int, metavar="N", help="start a window every N samples or rows (default: its length)")
+    add("--pad", action="store_true", help="sound, .npy: each file is one window, cut or padded with zeros at its end")
+    add(
+        "--sample-rate",
+        type=int,
+        metavar="HZ",
+        help="sound: resample to this rate; arrays: they are sound at this rate",
+    )
+
     add = parser.add_argument_group("reading CSV (columns go by name, or by number from 1)").add_argument
-    add("--window", type=int, metavar="ROWS", help="make each frame of ROWS rows (default: each row is a frame)")
-    add("--stride", type=int, metavar="ROWS", help="start a window every ROWS rows (default: the window's length)")
     add("--columns", type=_names, metavar="A,B,4-6", help="the channels (default: numbers, but for time and label)")
     add("--label-column", metavar="COLUMN", help="the labels (default: found by its name)")
     add("--time-column", metavar="COLUMN", help="the times (default: found by its name or its values)")
-    add("--time-format", metavar="FORMAT", help="a strptime format, such as '%%d/%%m/%%Y %%H:%%M', or s, ms, us or ns")
+    add("--time-format", metavar="FORMAT", help="as strptime's '%%d/%%m/%%Y %%H:%%M', or s, ms, us, ns or excel")
     add("--header-line", type=int, metavar="N", help="the line that names the columns, 0 for none (default: found)")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="a character, tab or space (default: found)")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or , (default: found)")

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
-from edgepacb.codecs import CODECS, VIDEO_CODECS
+from edgepacb.codecs import CODEC_NAMES, VIDEO_CODECS
 from edgepacb.errors import UsageError
 from edgepacb.policy import MAX_RUNGS
 
@@ -37,8 +37,8 @@ class Goal:
                 raise UsageError(f"{flag} is {share!r}; give a share from {_LEAST_ETA} to below 1, such as 0.01 for 1%")
         if self.method not in METHODS:
             raise UsageError(f"--method is {self.method!r}; choose from {', '.join(METHODS)}")
-        if self.codec not in (None, *CODECS, *VIDEO_CODECS):
-            raise UsageError(f"--codec is {self.codec!r}; choose from {', '.join([*CODECS, *VIDEO_CODECS])}")
+        if self.codec not in (None, *CODEC_NAMES):
+            raise UsageError(f"--codec is {self.codec!r}; choose from {', '.join(CODEC_NAMES)}")
         if self.codec is not None and self.video != (self.codec in VIDEO_CODECS):
             raise UsageError(
                 f"--video goes with --codec {', '.join(VIDEO_CODECS)}, and those with it; give both or neither"

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any, get_args
 
-from edgepacb.codecs import CODECS, VIDEO_CODECS
+from edgepacb.codecs import CODEC_NAMES
 from edgepacb.errors import UsageError
 from edgepacb.frames.spec import Fit
 from edgepacb_server.bundle import Bundle
@@ -38,7 +38,7 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
     _add_task_arguments(parser)
     add = parser.add_argument_group("the traffic").add_argument
     add("--video", action="store_true", default=None, help="the frames come from one fixed camera, in time order")
-    add("--codec", choices=[*CODECS, *VIDEO_CODECS], help="use this codec (default: the best)")
+    add("--codec", choices=CODEC_NAMES, help="use this codec (default: the best)")
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
     add(
         "--round-cost",

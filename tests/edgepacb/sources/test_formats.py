@@ -23,8 +23,6 @@ def wav(samples):
 
 
 BINARY = {
-    "quiet.wav": wav(QUIET_START),
-    "silent.wav": wav(bytes(8000)),
     "quiet.wav.gz": gzip.compress(wav(QUIET_START)),
     "quiet.pcm": QUIET_START,
     "long-silence.pcm": bytes(1 << 17) + LOUD.tobytes(),

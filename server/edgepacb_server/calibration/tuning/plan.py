@@ -14,7 +14,7 @@ from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.forecast import fit_forecaster
 from edgepacb_server.calibration.tuning.ladder import TAUS, Candidate, one_round_plan, one_round_stages, refining_plan
-from edgepacb_server.calibration.tuning.screening import better_codec
+from edgepacb_server.calibration.tuning.screening import OPUS_TARGETS, advise_on_opus, better_codec
 from edgepacb_server.calibration.tuning.survey import learned_policy, survey, useful_targets
 from edgepacb_server.inference.subset import Subset
 
@@ -41,6 +41,8 @@ def tune(
         late = tuning.costly and not goal.protect and budgets[None] > _AMPLE_BUDGET * goal.eta
         return refining_plan(forecaster, budgets[None], goal.max_rounds, late * _LATE_START * budgets[None])
 
+    if goal.codec == "opus":
+        return plan_for(tuning.predictor.spec, "opus", OPUS_TARGETS, True).stages
     plans = [
         plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative), relative)
         for spec, relative in _measures(tuning)
@@ -52,6 +54,9 @@ def tune(
         if rival := better_codec(tuning, replace(policy, ladder=(best.target,)), CODECS):
             targets = (best.target * 2.0 ** np.arange(2, -4, -1)).tolist()
             best = min(best, plan_for(policy.spec, rival, targets, policy.relative), key=lambda plan: plan.cost)
+    if goal.codec is None:
+        spec = tuning.predictor.spec
+        advise_on_opus(spec, best.cost, lambda targets: plan_for(spec, "opus", targets, True).cost)
     return best.stages
 
 

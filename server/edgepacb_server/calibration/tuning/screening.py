@@ -3,19 +3,29 @@
 Flips are too rare to compare on a few frames, so codecs are compared by how far they move the model's scores.
 """
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from edgepacb.codecs import codec_class
-from edgepacb.frames import Frame
+from edgepacb.codecs.opus import Opus
+from edgepacb.errors import InputError
+from edgepacb.frames import Frame, FrameSpec
 from edgepacb.policy import Policy, current_version
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.subset import Subset
 
+# Shares of a frame's variance that stand for 4.6 to 64 kbit/s, closest where speech starts to be understood.
+OPUS_TARGETS = [
+    float(f"{10 ** (-decibels / 10):.3g}") for decibels in (3, 4.5, 6, 7.5, 9, 11, 13, 16, 20, 26, 34, 45, 60)
+]
+
 _PROMISING = 0.95  # of the bytes that the incumbent needs to move the scores as little
 _HOPELESS = 2.0  # times the incumbent's bytes at the same σ²
+
+logger = logging.getLogger(__name__)
 
 
 def better_codec(tuning: Subset, incumbent: Policy, codecs: Iterable[str]) -> str | None:
@@ -42,6 +52,23 @@ def better_codec(tuning: Subset, incumbent: Policy, codecs: Iterable[str]) -> st
                 except ModelError:
                     continue
     return min((name for name in ratios if ratios[name] < _PROMISING), key=lambda name: ratios[name], default=None)
+
+
+def advise_on_opus(spec: FrameSpec, cost: float, forecast: Callable[[list[float]], float]) -> None:
+    """Say so if Opus would beat a plan of this `cost`. `forecast` gives the cost of its best plan on some targets."""
+    if not Opus.supports(spec):
+        return
+    try:
+        share = forecast(OPUS_TARGETS[::2]) / cost
+    except (InputError, ModelError) as error:
+        logger.info("Opus was not tried: %s", error)
+        return
+    if share < _PROMISING:
+        logger.warning(
+            "Opus is forecast to send %.0f%% fewer bytes for this sound. To certify it, calibrate with --codec opus; "
+            "every sensor then needs PyAV",
+            100 * (1 - share),
+        )
 
 
 def _code(policy: Policy, frames: Frame) -> tuple[float, Frame]:
