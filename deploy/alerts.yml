@@ -19,6 +19,11 @@ groups:
         expr: edgepacb_drift_alarm == 1
         annotations:
           summary: Audits show more flips than the certificate allows.
+      - alert: EdgepacbLedgerLow
+        expr: edgepacb_ledger_level >= 2
+        for: 10m
+        annotations:
+          summary: The ledger keeps its promise only by spending many more bytes; calibrate on recent frames.
       - alert: EdgepacbSensorSilent
         expr: time() - max by (sensor, name) (edgepacb_sensor_last_heard) > 300
         for: 10m

@@ -65,6 +65,8 @@ def test_a_sensors_alerts(tmp_path, story):
         ("up", "1x39 0", None),
         ("edgepacb_healthy", "1x30 0x10", "Down"),
         ("edgepacb_drift_alarm", "0x39 1", "Drift"),
+        ("edgepacb_ledger_level", "0x20 2x20", "LedgerLow"),
+        ("edgepacb_ledger_level", "1x40", None),
     ],
 )
 def test_a_servers_alerts(tmp_path, metric, values, alert):
@@ -72,7 +74,7 @@ def test_a_servers_alerts(tmp_path, metric, values, alert):
 
 
 def test_the_rules_name_only_metrics_that_a_server_has(toy_bundle):
-    with serving(toy_bundle) as live, Agent(live.url) as agent:
+    with serving(toy_bundle, "--slack", 1000) as live, Agent(live.url) as agent:
         agent.classify(toy.frames(1, seed=0)[0])
         served = {sample.name for family in metrics(live.status()) for sample in family.samples}
     assert set(re.findall(r"(?<!:)edgepacb_\w+", RULES.read_text())) <= served
