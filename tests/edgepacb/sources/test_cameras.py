@@ -4,7 +4,6 @@ import logging
 import shutil
 import socket
 import ssl
-import subprocess
 import sys
 import threading
 import time
@@ -26,6 +25,7 @@ from PIL import Image
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.sources import SourceOptions, cameras, open_source
+from tests.rtsp import rtsp_camera
 
 PICTURE = np.zeros((32, 48, 3), "uint8")
 PICTURE[:16, :16] = (200, 40, 40)
@@ -332,46 +332,6 @@ def test_a_device_is_asked_through_v4l2_and_retried(tmp_path, quick_retries, cap
     assert "ioctl" in caplog.text
 
 
-RTSP_SERVER = """
-{scheme}Address: 127.0.0.1:{port}
-rtspEncryption: "{encryption}"
-rtspTransports: [tcp]
-rtmp: no
-hls: no
-webrtc: no
-srt: no
-authInternalUsers: [{{user: admin, pass: secret, permissions: [{{action: publish}}, {{action: read}}]}}]
-paths: {{cam: }}
-"""
-
-
-@contextmanager
-def rtsp_camera(folder, scheme, port):
-    """MediaMTX, fed with H.264."""
-    encryption = "strict" if scheme == "rtsps" else "no"
-    (folder / "mediamtx.yml").write_text(RTSP_SERVER.format(scheme=scheme, port=port, encryption=encryption))
-    finished = threading.Event()
-
-    def publish():
-        address = f"{scheme}://admin:secret@127.0.0.1:{port}/cam"
-        options = {"rtsp_transport": "tcp", "tls_verify": "0"}
-        while not finished.wait(0.1):
-            with suppress(av.FFmpegError), av.open(address, "w", "rtsp", {}, options) as container:
-                stream = container.add_stream("libx264", 25, {"g": "5", "tune": "zerolatency"}, width=48, height=32)
-                while not finished.wait(0.04):
-                    container.mux(stream.encode(av.VideoFrame.from_ndarray(PICTURE, "rgb24")))
-
-    publisher = threading.Thread(target=publish)
-    with subprocess.Popen(["mediamtx", "mediamtx.yml"], cwd=folder) as server:
-        publisher.start()
-        try:
-            yield
-        finally:
-            server.kill()
-            finished.set()
-            publisher.join()
-
-
 @pytest.mark.fleet
 @pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs the RTSP server MediaMTX on the PATH")
 @pytest.mark.parametrize("scheme", ["rtsp", "rtsps"])
@@ -384,7 +344,7 @@ def test_rtsp_outlives_a_restart_of_its_server(tmp_path, authority, scheme, quic
         port = probe.getsockname()[1]
     items = iter(open_source(f"{scheme}://admin:secret@127.0.0.1:{port}/cam", options))
     for _ in range(2):
-        with rtsp_camera(tmp_path, scheme, port):
+        with rtsp_camera(tmp_path, scheme, port, [PICTURE]):
             began = time.time()
             fresh = (item for item in items if item.captured_at > began)
             assert all(looks_like(next(fresh).frame, PICTURE) for _ in range(5))

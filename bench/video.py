@@ -1,0 +1,181 @@
+"""A fixed camera with a detector: bytes beside H.264 and H.265, a quiet scene, and the agent's CPU and memory.
+
+Run `python -m bench.video MODEL CLIPS`. MODEL is a detector with a class `person`. CLIPS holds lossless clips at 10
+frames a second: room- and plaza-calibrate.mkv, room- and plaza-stream.mkv, and quiet.mkv, whose first 600 frames show
+the room empty.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from bench import video_peers
+from bench.links import locked_server
+from edgepacb import Agent
+from edgepacb.codecs.video import ffmpeg
+from edgepacb.codecs.video.pictures import PictureLayout
+from edgepacb.sources import open_source
+from edgepacb_server import Bundle, calibrate, evaluate
+from edgepacb_server.calibration.binomial import allowed_flips
+from edgepacb_server.inference.subset import Subset
+from tests.relay import Relay
+
+TASK = {"detect": "person", "min_score": 0.65, "band": 0.1, "nms_iou": 0.45, "fit": "stretch"}
+# Each scene and η, with a CRF at which H.265 is known to do well there.
+CASES = (("room", 0.02, 37), ("plaza", 0.1, 29), ("plaza", 0.02, None))
+RATE, EMPTY_FRAMES = 10, 600
+_PEERS = (("h264", "420"), ("h265", "420"), ("h265", "444"))
+_CRFS = range(47, 7, -2)
+_DAY = RATE * 86_400 / 1e6  # from bytes a frame to megabytes a day
+
+
+class Scenes:
+    def __init__(self, model: Path, clips: Path, bundles: Path) -> None:
+        self._model, self._clips, self._bundles = model, clips, bundles
+        self.frames = cache(lambda name: np.array([item.frame for item in open_source(clips / f"{name}.mkv")]))
+
+    def bundle(self, scene: str, eta: float) -> Path:
+        if not (path := self._bundles / f"{scene}-{eta}.bundle").exists():
+            calibrate(self._model, self._clips / f"{scene}-calibrate.mkv", eta=eta, video=True, **TASK).save(path)
+        return path
+
+    @contextmanager
+    def agent(self, scene: str, eta: float) -> Iterator[tuple[Agent, Relay, Callable[[], dict[str, Any]]]]:
+        """With keys and the default ledger, against a server process."""
+        with tempfile.TemporaryDirectory() as state, locked_server(self.bundle(scene, eta), "--state", state) as server:
+            with Relay(server.url) as relay, Agent(relay.url, **server.keys) as agent:
+                yield agent, relay, lambda: server.status()["sensors"][0]
+
+
+def _through(peer: tuple[str, str], crf: int, clip: Subset) -> tuple[float, int]:
+    """A plain codec's mean bytes and its flips."""
+    lengths, decoded = video_peers.transmit(peer[0], crf, clip.each(), peer[1])
+    answers = Subset.whole(clip.predictor, np.array(decoded)).answers
+    return float(np.mean(lengths)), int(clip.losses(answers).sum())
+
+
+def _coarsest(peer: tuple[str, str], clip: Subset, eta: float) -> int | None:
+    """By bisection, under the limit on flips that edgepacb's calibration keeps."""
+    allowed = allowed_flips(len(clip), eta, 0.05)
+    at = bisect_left(_CRFS, True, key=lambda crf: _through(peer, crf, clip)[1] <= allowed)
+    return _CRFS[at] if at < len(_CRFS) else None
+
+
+def payloads(scenes: Scenes) -> None:
+    print("| Scene, η | Codec | Payload bytes | Flips |\n|---|---|--:|--:|")
+    for scene, eta, known_crf in CASES:
+        bundle, frames = Bundle.load(scenes.bundle(scene, eta)), scenes.frames(f"{scene}-stream")
+        expected, row = evaluate(bundle, frames), partial(print, f"| {scene}, {eta:.0%} |", flush=True)
+        with scenes.agent(scene, eta) as (agent, relay, counters):
+            results = list(agent.stream(frames))
+            audits = counters()["audits"]
+        differing = sum(one.detections != other for one, other in zip(results, expected.answers, strict=True))
+        assert differing <= audits, "the server's answers are not those of `evaluate`"
+        row(
+            f"edgepacb ({bundle.describe_policy().split('; ')[1]}) | {np.mean([r.code_length for r in results]):,.0f} |",
+            f"{expected.flips / len(frames):.1%} | {audits} audits; {relay.up / len(frames):,.0f} up, "
+            f"{relay.down / len(frames):,.0f} down; longest run {expected.longest_run}",
+        )
+        tuning, stream = (
+            Subset.whole(bundle.predictor, scenes.frames(f"{scene}-{n}")) for n in ("calibrate", "stream")
+        )
+        tried = [(peer, _coarsest(peer, tuning, eta), "calibrated") for peer in _PEERS]
+        for peer, crf, how in tried + [(("h265", "420"), known_crf, "fixed")] * bool(known_crf):
+            length, flips = _through(peer, crf, stream) if crf else (np.nan, np.nan)
+            row(f"{' '.join(peer)}, {how} CRF {crf} | {length:,.0f} | {flips / len(frames):.1%} |")
+
+
+def quiet(scenes: Scenes) -> None:
+    """At the camera's own pace, since that decides how many frames share a message."""
+    frames, bundle = scenes.frames("quiet"), Bundle.load(scenes.bundle("room", 0.02))
+    with scenes.agent("room", 0.02) as (agent, relay, counters):
+        agent.classify(frames[0])
+        before, began, futures = (relay.up, relay.down), time.monotonic(), []
+        for number, frame in enumerate(frames[1:EMPTY_FRAMES]):
+            time.sleep(max(0, began + number / RATE - time.monotonic()))
+            futures.append(agent.submit(frame))
+        empty = [future.result() for future in futures]
+        audits = counters()
+        up, down = (np.array([relay.up - audits["audit_bytes"], relay.down]) - before) / len(empty)
+        later = list(agent.stream(frames[EMPTY_FRAMES:]))
+    payload, runs = (
+        np.mean([each.code_length for each in empty]),
+        sum(bool(e.code_length) + e.rounds - 1 for e in empty),
+    )
+    print(
+        f"Empty frames: {payload:.2f} B of payload ({payload * _DAY:.1f} MB a day); the model ran on {runs} of {len(empty)}."
+    )
+    print(f"On the wire: {up:.1f} B up and {down:.1f} down ({up * _DAY:.1f} and {down * _DAY:.1f} MB a day).")
+    expected = bundle.certificate.mean_audit_length
+    print(f"Audits: {audits['audits']} came; {expected:.1f} B a frame are expected ({expected * _DAY:.1f} MB a day).")
+    originals = evaluate(bundle, frames).original_answers[EMPTY_FRAMES:]
+    first = next(at for at, found in enumerate(originals) if found)
+    served = next(each.index for each in later if each.detections)
+    print(f"The person is in the originals from frame {EMPTY_FRAMES + first}, and served from {EMPTY_FRAMES + served}.")
+
+
+def processor(scenes: Scenes) -> None:
+    """The agent's CPU time, on frames in memory, beside its own encoder's on pictures that are ready for it."""
+    for title, scene, eta, frames in (
+        ("The crowd", "plaza", 0.1, scenes.frames("plaza-stream")),
+        ("The empty room", "room", 0.02, scenes.frames("quiet")[:EMPTY_FRAMES]),
+    ):
+        codec = Bundle.load(scenes.bundle(scene, eta)).policy.codec
+        layout = PictureLayout.of(codec.spec, codec.settings.sampling)
+        pictures, alone, whole = [layout.planes(layout.padded(frame)).copy() for frame in frames], [], []
+        with (
+            tempfile.TemporaryDirectory() as state,
+            locked_server(scenes.bundle(scene, eta), "--state", state) as server,
+        ):
+            for _ in range(3):
+                writer, began = ffmpeg.PacketWriter(codec.format, layout, codec.settings.quality), time.process_time()
+                for picture in pictures:
+                    writer.write(picture)
+                alone.append(time.process_time() - began)
+                with Agent(server.url, **server.keys) as agent:
+                    began = time.process_time()
+                    assert len(list(agent.stream(frames))) == len(frames)
+                    whole.append(time.process_time() - began)
+        ours, encoder = (1000 * min(each) / len(frames) for each in (whole, alone))
+        print(
+            f"{title}: the agent takes {ours:.2f} ms a frame and its encoder {encoder:.2f}, {ours / encoder:.2f} times."
+        )
+
+
+def memory(scenes: Scenes) -> None:
+    """An hour of the room, as fast as it goes."""
+    frames, sizes = scenes.frames("room-stream"), []
+    there_and_back = itertools.cycle([*frames, *frames[::-1]])
+    with scenes.agent("room", 0.02) as (agent, _, _):
+        for result in agent.stream(itertools.islice(there_and_back, 3600 * RATE)):
+            if (result.index + 1) % (600 * RATE) == 0:
+                sizes.append(f"{psutil.Process().memory_info().rss / 1e6:.0f}")
+    print(f"The agent's process, with the clip in it, after each ten minutes of frames: {', '.join(sizes)} MB.")
+
+
+def main() -> None:
+    parts = {each.__name__: each for each in (payloads, quiet, processor, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("clips", type=Path)
+    parser.add_argument("--bundles", type=Path, help="a folder in which to keep the bundles, and to look for them")
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        scenes = Scenes(args.model, args.clips, args.bundles or Path(folder))
+        for name in args.only:
+            parts[name](scenes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""A video bundle on a real RTSP stream, through a cut link and restarts of both ends."""
+
+import shutil
+import signal
+import sqlite3
+from contextlib import ExitStack, closing
+
+import pytest
+
+from edgepacb_server import calibrate
+from tests import camera
+from tests.live import rows
+from tests.processes import Process, Serve, eventually, free_port
+from tests.relay import Relay
+from tests.rtsp import rtsp_camera
+
+pytestmark = [pytest.mark.fleet, pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs MediaMTX on the PATH")]
+
+
+def test_no_accepted_frame_is_lost(tmp_path):
+    bundle, results, port, camera_port = tmp_path / "bundle", tmp_path / "r.db", free_port(), free_port()
+    calibrate(camera.detector, camera.clip(160, seed=1), eta=0.1, min_score=0.5, video=True).save(bundle)
+
+    with ExitStack() as stack:
+        stack.enter_context(rtsp_camera(tmp_path, "rtsp", camera_port, camera.clip(160, seed=2)))
+        relay = stack.enter_context(Relay(f"127.0.0.1:{port}", delay=0.02))
+
+        def start_server():
+            server = stack.enter_context(Serve(bundle, "--bind", f"127.0.0.1:{port}", "--results", results))
+            assert server.url
+            return server
+
+        def start_agent():
+            source = f"rtsp://admin:secret@127.0.0.1:{camera_port}/cam"
+            return stack.enter_context(Process("agent", source, "--server", relay.url, "--spool", tmp_path / "spool"))
+
+        def go_on():
+            wanted = len(rows(results)) + 60
+            eventually(lambda: len(rows(results)) >= wanted, 200)
+
+        server, agent = start_server(), start_agent()
+        for _ in range(2):
+            go_on()
+            relay.cut()
+            go_on()
+            server.kill()
+            server = start_server()
+            go_on()
+            agent.kill()
+            agent = start_agent()
+        go_on()
+        agent.popen.send_signal(signal.SIGTERM)
+        assert agent.wait() == 0, agent.log
+
+    with closing(sqlite3.connect(tmp_path / "spool" / "spool.db")) as spool:
+        (last_accepted,) = spool.execute("SELECT seq FROM sqlite_sequence").fetchone()
+    recorded = rows(results)
+    assert [row["seq"] for row in recorded] == list(range(last_accepted + 1))
+    assert len({row["stream"] for row in recorded}) == 3
+    assert all(row["certified"] for row in recorded)
+    assert 0.15 < sum(row["detections"] != "[]" for row in recorded) / len(recorded) < 0.55
