@@ -81,8 +81,9 @@ def payloads(scenes: Scenes) -> None:
             audits = counters()["audits"]
         differing = sum(one.detections != other for one, other in zip(results, expected.answers, strict=True))
         assert differing <= audits, "the server's answers are not those of `evaluate`"
+        setting = bundle.describe_policy().split("; ")[1]
         row(
-            f"edgepacb ({bundle.describe_policy().split('; ')[1]}) | {np.mean([r.code_length for r in results]):,.0f} |",
+            f"edgepacb ({setting}) | {np.mean([r.code_length for r in results]):,.0f} |",
             f"{expected.flips / len(frames):.1%} | {audits} audits; {relay.up / len(frames):,.0f} up, "
             f"{relay.down / len(frames):,.0f} down; longest run {expected.longest_run}",
         )
@@ -108,13 +109,9 @@ def quiet(scenes: Scenes) -> None:
         audits = counters()
         up, down = (np.array([relay.up - audits["audit_bytes"], relay.down]) - before) / len(empty)
         later = list(agent.stream(frames[EMPTY_FRAMES:]))
-    payload, runs = (
-        np.mean([each.code_length for each in empty]),
-        sum(bool(e.code_length) + e.rounds - 1 for e in empty),
-    )
-    print(
-        f"Empty frames: {payload:.2f} B of payload ({payload * _DAY:.1f} MB a day); the model ran on {runs} of {len(empty)}."
-    )
+    payload = np.mean([each.code_length for each in empty])
+    print(f"Empty frames: {payload:.2f} B of payload ({payload * _DAY:.1f} MB a day).")
+    print(f"The model ran {sum(bool(each.code_length) + each.rounds - 1 for each in empty)} times on {len(empty)}.")
     print(f"On the wire: {up:.1f} B up and {down:.1f} down ({up * _DAY:.1f} and {down * _DAY:.1f} MB a day).")
     expected = bundle.certificate.mean_audit_length
     print(f"Audits: {audits['audits']} came; {expected:.1f} B a frame are expected ({expected * _DAY:.1f} MB a day).")

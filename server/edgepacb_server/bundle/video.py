@@ -16,12 +16,18 @@ def video_policy(spec: FrameSpec, codec: str, params: VideoParams, refinements: 
     return Policy(spec, codec, (_ANY_BASE, *refinements), current_version(codec), params.pack())
 
 
+def finer_base(policy: Policy, steps: int) -> Policy:
+    """With a CRF that is lower by so many steps."""
+    params = VideoParams.unpack(policy.params)
+    return replace(policy, params=replace(params, quality=max(1, params.quality - steps)).pack())
+
+
 def tighter(policy: Policy, level: int) -> Policy:
     if not level:
         return policy
     params = VideoParams.unpack(policy.params)
-    quality = max(1, params.quality - _FINER_BASE * (level - 1))
-    return replace(policy, params=replace(params, gate=params.gate / _STRICTER_GATE**level, quality=quality).pack())
+    gated = replace(policy, params=replace(params, gate=params.gate / _STRICTER_GATE**level).pack())
+    return finer_base(gated, _FINER_BASE * (level - 1))
 
 
 def describe_video(policy: Policy) -> str:

@@ -1,11 +1,13 @@
 """The plan for video: the gate's level, the base's codec, colour sampling and quality, and a ladder over them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
+from edgepacb.codecs import codec_class
 from edgepacb.codecs.video import VideoCodec, VideoParams, gate_passes
 from edgepacb.codecs.video.params import Sampling
 from edgepacb.errors import InputError
@@ -14,7 +16,7 @@ from edgepacb.policy import Policy
 from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
-from edgepacb_server.bundle.video import video_policy
+from edgepacb_server.bundle.video import finer_base, video_policy
 from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.forecast import logistic
 from edgepacb_server.calibration.tuning.ladder import TAUS
@@ -27,13 +29,14 @@ _FAMILIES: tuple[tuple[str, Sampling], ...] = (
     *(("h265", "444"), ("vp9", "420"), ("h264", "420")),
 )
 _FAMILIES_TRIED = 3
-_QUALITIES = range(8, 51)
+_FINEST_QUALITY = 8
 _GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
 _GATE_SHARE = 1 / 3  # of the budget
 _CAUTIOUS_QUALITY, _CAUTIOUS_GATE = 22, 15.0
 _REFINED_SHARE = 0.15  # of frames, at the safest τ; beyond that a finer base is cheaper
 _HEADROOM = 0.5  # of τ under the most doubtful frame seen, where no frame is to be refined
 _LEARNING_FRAMES = 40
+_SAFETY_STEPS = 2  # of CRF
 
 
 class _Base(NamedTuple):
@@ -48,15 +51,22 @@ def video_plan(tuning: Subset, goal: Goal, budgets: dict[int | None, float], *, 
     spec, gate = tuning.predictor.spec, _gate_level(tuning, budgets)
     best: _Base | None = None
     for codec, sampling in _families(spec, goal):
-        best = _coarsest(tuning, budgets, codec, VideoParams(sampling, _QUALITIES[0], gate), best)
+        best = _coarsest(tuning, budgets, codec, VideoParams(sampling, _FINEST_QUALITY, gate), best)
     if best is None:  # only refinement, to the exact frame if need be, can keep this model's answers
         codec, sampling = _families(spec, goal)[0]
         policy = video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, 0.0))
         stage = _refining(tuning, goal, _Base(policy, tuning.trace(policy, StopRule(), "replaying a fine base")))
         return [replace(stage, taus=TAUS)]
-    stage = _refining(tuning, goal, best)
-    finer = [replace(_at_quality(stage, -step), taus=stage.taus[-1:]) for step in (12, 6, 3)] if held_out else []
-    return [*finer, stage, _at_quality(stage, 2)]
+    if held_out:
+        stage = _refining(tuning, goal, best)
+        safer_stages = [
+            replace(stage, policy=finer_base(stage.policy, steps), taus=stage.taus[-1:]) for steps in (12, 6, 3)
+        ]
+        return [*safer_stages, stage]
+    # Flips come in runs, and the search stops where a base was lucky, so a base that no test follows is made finer.
+    safer = _replayed(tuning, budgets, finer_base(best.policy, _SAFETY_STEPS), math.inf)
+    stage = _refining(tuning, goal, safer if isinstance(safer, _Base) else best)
+    return [replace(stage, taus=stage.taus[-1:])]
 
 
 def cautious_start(spec: FrameSpec, goal: Goal) -> tuple[Policy, StopRule]:
@@ -100,23 +110,31 @@ def _most(tuning: Subset, budgets: dict[int | None, float]) -> Iterator[tuple[in
 def _coarsest(
     tuning: Subset, budgets: dict[int | None, float], codec: str, params: VideoParams, best: _Base | None
 ) -> _Base | None:
-    """Bisect one family's qualities for a base that is cheaper than `best`. Each replay ends once it has lost."""
-    most, low, high = dict(_most(tuning, budgets)), _QUALITIES[0], _QUALITIES[-1]
+    """Bisect one family's qualities for a base that is cheaper than `best`."""
+    low, high = _FINEST_QUALITY, cast("type[VideoCodec]", codec_class(codec)).qualities[-1]
     while low <= high:
-        quality = (low + 2 * high) // 3 if best is None and low == _QUALITIES[0] else (low + high) // 2
+        quality = (low + high + 1) // 2
         policy = video_policy(tuning.predictor.spec, codec, replace(params, quality=quality))
-        spare, bytes_left = dict(most), np.inf if best is None else best.trace.code_lengths.sum()
-        traces, title = [], f"tuning: {codec} {':'.join(params.sampling)} at CRF {quality}"
-        for frames, trace in tuning.traces(policy, StopRule(), title):
-            traces.append(trace)
-            bytes_left -= trace.code_lengths.sum()
-            spare = {column: left - frames.losses(trace.answers, column).sum() for column, left in spare.items()}
-            if bytes_left <= 0 or min(spare.values()) < 0:
-                break
-        else:
-            best = _Base(policy, Trace.joined(traces))
-        low, high = (low, quality - 1) if min(spare.values()) < 0 else (quality + 1, high)
+        outcome = _replayed(tuning, budgets, policy, math.inf if best is None else best.trace.code_lengths.sum())
+        best = outcome if isinstance(outcome, _Base) else best
+        low, high = (low, quality - 1) if outcome == "too coarse" else (quality + 1, high)
     return best
+
+
+def _replayed(
+    tuning: Subset, budgets: dict[int | None, float], policy: Policy, most_bytes: float
+) -> _Base | Literal["too coarse", "too dear"]:
+    """The replay ends as soon as the base has lost."""
+    spare, traces, params = dict(_most(tuning, budgets)), [], VideoParams.unpack(policy.params)
+    title = f"tuning: {policy.codec_name} {':'.join(params.sampling)} at CRF {params.quality}"
+    for frames, trace in tuning.traces(policy, StopRule(), title):
+        traces.append(trace)
+        spare = {column: left - frames.losses(trace.answers, column).sum() for column, left in spare.items()}
+        if min(spare.values()) < -1e-9:
+            return "too coarse"
+        if (most_bytes := most_bytes - trace.code_lengths.sum()) <= 0:
+            return "too dear"
+    return _Base(policy, Trace.joined(traces))
 
 
 def _refining(tuning: Subset, goal: Goal, base: _Base) -> Stage:
@@ -144,9 +162,3 @@ def _fitted_rule(tuning: Subset, trace: Trace, sigma2: float) -> tuple[StopRule,
     weights[:2] = logistic(np.column_stack(stop.features(signs)[:2]), kept, nothing + 1, weights[:2])
     stop = replace(stop, weights=tuple(weights.tolist()))
     return stop, stop.confidence(signs)
-
-
-def _at_quality(stage: Stage, change: int) -> Stage:
-    params = VideoParams.unpack(stage.policy.params)
-    params = replace(params, quality=min(max(params.quality + change, 1), _QUALITIES[-1]))
-    return replace(stage, policy=replace(stage.policy, params=params.pack()))
