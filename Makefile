@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 # Data for `make bench`; see docs/performance.md. Without it, the benchmarks use samples that pip installs.
@@ -22,8 +23,9 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The slow checks against other programs. Installing those needs Debian or Ubuntu, and root or sudo.
-test-fleet: .venv/.tools .venv-mlserver/.ready
+# The slow checks against other programs. Installing those needs Debian or Ubuntu, root or sudo, and about 7 GB.
+# The check against the first release needs the whole git history.
+test-fleet: .venv/.tools .venv-mlserver/.ready .venv-detr/.ready
 	tests/fleet/install-programs.sh
 	PATH="$$PATH:$(CURDIR)/.venv-mediamtx/bin" $(ONE_THREAD) $(BIN)/pytest -q -rs -m fleet --timeout 3000
 
@@ -55,7 +57,7 @@ clean:
 	$(BIN)/pip install -q -c constraints.txt -r requirements-dev.txt
 	@touch $@
 
-.venv-mlserver/.ready: tests/fleet/mlserver-requirements.txt
-	$(PYTHON) -m venv .venv-mlserver
-	.venv-mlserver/bin/pip install -q -r $<
+.venv-%/.ready: tests/fleet/%-requirements.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install -q -r $<
 	@touch $@
