@@ -20,6 +20,7 @@ from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.certifying import examine
 from edgepacb_server.inference.evaluation import evaluate
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import load_model
 
 SPEC = FrameSpec((1024, 3), "int16", "window")
@@ -94,13 +95,14 @@ def main() -> None:
     frames, stream = (simulate(args.windows, seed)[0] for seed in (1, 2))
     predictor = Predictor.of(load_model(fit_pipeline()), SPEC, frames)
     protected = Goal(args.eta, protect=predictor.classes.by_column({"fault": args.protect}, "--protect"))
-    chosen = examine(predictor, frames, protected).bundle
-    other = examine(predictor, frames, protected, relative=not chosen.policy.relative).bundle
+    whole = Subset.whole(predictor, frames)
+    chosen = examine(whole, protected).bundle
+    other = examine(whole, protected, relative=not chosen.policy.relative).bundle
     kinds = {True: "relative targets", False: "absolute targets"}
     bundles = {
         f"{kinds[other.policy.relative]}, faults protected": other,
         f"{kinds[chosen.policy.relative]}, faults protected (calibration's choice)": chosen,
-        "faults not protected": examine(predictor, frames, Goal(args.eta)).bundle,
+        "faults not protected": examine(whole, Goal(args.eta)).bundle,
     }
     print(f"Simulated vibration, {SPEC}: η = {args.eta:.0%}, and {args.protect:.0%} among faults where protected.\n")
     print("| | Payload bytes | ÷ lossless | Rounds | Flips | Faults lost |\n|---|--:|--:|--:|--:|--:|")

@@ -56,6 +56,10 @@ class Bundle:
         return self.certificate is not None and self.certificate.estimate
 
     @property
+    def under_ledger(self) -> bool:
+        return self.certificate is not None and self.certificate.under_ledger
+
+    @property
     def default_slack(self) -> int:
         return self.certificate.slack if self.certificate else LEAST_DEFAULT_SLACK
 

@@ -5,14 +5,29 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from edgepacb.text import printable
-from edgepacb_server.bounds.ledger import default_slack
+from edgepacb_server.bounds.ledger import audit_share, default_slack
 
 ASSUMPTIONS = (
     "The calibration frames were drawn independently, and later frames come from the same mix of sensors and scenes.",
     "The model was not fitted to the calibration frames, and still gives the scores that it gave then.",
     "The bound is an average over that mix. It does not hold for each sensor, or for a class that is not protected.",
 )
-_LATER_FIELDS = {"skipped": 0, "task": "classify", "flip": "", "estimate": False}
+GROUP_ASSUMPTIONS = (
+    "The groups were drawn independently, and later groups come from the same mix of sensors and scenes.",
+    ASSUMPTIONS[1],
+    "The bound is the mean group's rate: each group counts once, however many frames it has. It does not hold for each "
+    "group, for all their frames taken together, or for a class that is not protected.",
+)
+KEYFRAME_ASSUMPTION = "Each group is sent from a keyframe. Only the ledger covers a stream that runs on for longer."
+ESTIMATE_ASSUMPTIONS = (
+    "The calibration frames depend on each other, so their flip rate proves nothing about later frames.",
+    "The ledger's promise holds only while a server keeps it, for sensors that send their true frames when audited.",
+    "That promise is for all frames together, and not for any one class, even a protected one.",
+)
+_LATER_FIELDS: dict[str, object] = {"skipped": 0, "task": "classify", "flip": ""}
+_LATER_FIELDS |= {"estimate": False, "video": False, "groups": 0, "frame_rate": 0.0}
+_DAY = 86_400  # seconds
+_LONG_RUN = 1_000_000  # frames, in place of a day's where their rate is unknown
 _LITTLE_SAVED = 0.8  # of the lossless bytes
 
 
@@ -54,7 +69,7 @@ class PaperFigures:
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
-    """A proved bound on flips, with its evidence, its costs and its assumptions."""
+    """A proved bound on flips, or a mere estimate, with its evidence, its costs and its assumptions."""
 
     eta: float
     delta: float
@@ -80,6 +95,9 @@ class Certificate:
     task: str = "classify"
     flip: str = ""  # what counts as one, in words, for the other tasks
     estimate: bool = False  # the frames were dependent, so nothing is proved, and `bound` is 1
+    video: bool = False  # the policy sends a stream of video
+    groups: int = 0  # with `--group`, how many; each gave one tested frame, or tuned
+    frame_rate: float = 0.0  # a second, where that is known and a ledger will run
 
     @property
     def mean_traffic(self) -> float:
@@ -91,34 +109,48 @@ class Certificate:
         """The B that a ledger takes by default."""
         return default_slack(self.eta, self.delta, self.mean_code_length, self.mean_exact_length)
 
+    @property
+    def under_ledger(self) -> bool:
+        """Whether a server keeps a ledger for it by default."""
+        return self.estimate or self.video
+
+    @property
+    def audit_share(self) -> float:
+        """Of frames, under a full ledger with the default slack."""
+        return audit_share(self.eta, self.delta, self.slack)
+
     def summary(self) -> str:
         """The certificate in plain words, a line for each statement."""
         return "\n".join(map(printable, [*self.statements(), *self._cautions()]))
 
     def statements(self) -> list[str]:
-        return self._claims() + self._costs()
+        found = self._estimates() if self.estimate else self._claims()
+        return found + (self._enforced() if self.under_ledger else []) + self._costs()
 
     def _claims(self) -> list[str]:
-        if self.estimate:
-            return self._estimates()
         answer = "label" if self.task == "classify" else "answer"
+        frames, tested = "frames", "held-out frames"
+        if self.groups:
+            frames, tested = "the mean group's frames", f"frames, each from another of the {self.groups:,} groups,"
         lines = [
             f"Certified: with {percent(1 - self.delta)} confidence, compression changes the {answer} of at most "
-            f"{_upwards(self.bound)} of frames (η = {percent(self.eta)}).",
+            f"{_upwards(self.bound)} of {frames} (η = {percent(self.eta)}).",
             *([self.flip] if self.flip else []),
-            f"Evidence: {self.flips:,} of {self.frames:,} held-out frames flipped, and {self.allowed:,} would have "
-            f"passed. {self.tuning_frames:,} other frames chose the policy.",
+            f"Evidence: {self.flips:,} of {self.frames:,} {tested} flipped, and {self.allowed:,} would have passed. "
+            f"{self.tuning_frames:,} {'frames of other groups' if self.groups else 'other frames'} chose the policy.",
         ]
         protected = "with {0} lose it" if self.task in ("labels", "detect") else "labelled {0} flip"
+        weighted = ", counting each group once" if self.groups else ""
         lines += [
-            f"Protected: at most {percent(each.eta)} of the frames {protected.format(each.class_name)} "
+            f"Protected: at most {percent(each.eta)} of the frames {protected.format(each.class_name)}{weighted} "
             f"({each.flips:,} of {each.frames:,} did), at the same confidence."
             for each in self.protected
         ]
         if rate := self.error_rate:
+            labels = "the mean group's labels" if self.groups else "labels"
             lines.append(
                 f"Errors: with {percent(max(0, 1 - self.delta - rate.delta))} confidence, at most "
-                f"{_upwards(rate.bound)} of labels are wrong after compression ({rate.errors:,} of {rate.frames:,} "
+                f"{_upwards(rate.bound)} of {labels} are wrong after compression ({rate.errors:,} of {rate.frames:,} "
                 f"originals were). This spends a further δ of {rate.delta:.3g}."
             )
         if paper := self.paper:
@@ -133,13 +165,36 @@ class Certificate:
         return lines
 
     def _estimates(self) -> list[str]:
-        seen = f"{self.flips:,} of {self.frames:,} frames flipped" if self.frames else "no frame has been measured"
+        if not self.frames:
+            return [f"Estimate, not a certificate: no frame has been measured (η = {percent(self.eta)})."]
+        reused = " They also chose the policy, so later frames may flip more." if self.video and not self.groups else ""
         return [
-            f"Estimate, not a certificate: {seen} (η = {percent(self.eta)}). The frames depend on each other, so this "
-            "has no confidence.",
+            f"Estimate, not a certificate: {self.flips:,} of {self.frames:,} frames flipped "
+            f"({percent(self.flips / self.frames)}; η = {percent(self.eta)}). The frames depend on each other, so no "
+            f"confidence is claimed.{reused}",
             *([self.flip] if self.flip else []),
-            f"The server's ledger will keep flips within ηT + {self.slack:,} in any T frames, with "
-            f"{percent(1 - self.delta)} confidence.",
+            *(
+                f"Estimate for {each.class_name}: {each.flips:,} of its {each.frames:,} frames lost it, against a goal "
+                f"of {percent(each.eta)}. The server does not enforce that goal."
+                for each in self.protected
+            ),
+        ]
+
+    def _enforced(self) -> list[str]:
+        slack, rate = self.slack, self.frame_rate
+        if rate:
+            span = (
+                f"At {rate:g} frames a second, as here, B is {_duration(slack / rate)} of frames, and a day's flips "
+                f"are at most {_upwards(min(1, self.eta + slack / (rate * _DAY)))}."
+            )
+        else:
+            span = f"Over {_LONG_RUN:,} frames, that is at most {_upwards(min(1, self.eta + slack / _LONG_RUN))}."
+        return [
+            f"Enforced: whatever the frames, the server's ledger keeps flips in T frames within ηT + B, for B = "
+            f"{slack:,}, with probability {percent(1 - self.delta)}. {span}",
+            f"Cost: it audits about {percent(self.audit_share)} of frames, which adds "
+            f"{amount(self.audit_share * self.mean_exact_length)} bytes a frame, and it asks for more bytes while "
+            "flips run above η. A smaller `serve --slack B` promises more, and costs more audits.",
         ]
 
     def _costs(self) -> list[str]:
@@ -155,7 +210,12 @@ class Certificate:
         return lines
 
     def _cautions(self) -> list[str]:
-        assumed = "Assumed: the frames were independent, and later ones come from the same mix."
+        assumed = (
+            f"Assumed: the {'groups' if self.groups else 'frames'} were independent, which no check can show, and "
+            "later ones come from the same mix."
+        )
+        if self.groups:
+            assumed += " Each group counts once, however many frames it has."
         return [assumed] * (not self.estimate) + [f"Warning: {warning}" for warning in self.warnings]
 
     def pack(self) -> dict[str, Any]:
@@ -180,6 +240,12 @@ def percent(share: float) -> str:
 
 def amount(count: float) -> str:
     return f"{count:,.0f}" if count >= 1000 else f"{count:.1f}"
+
+
+def _duration(seconds: float) -> str:
+    units = (("days", _DAY), ("hours", 3600), ("minutes", 60))
+    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
+    return f"{seconds / length:,.0f} {name}"
 
 
 def _upwards(bound: float) -> str:

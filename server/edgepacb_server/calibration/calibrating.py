@@ -19,11 +19,14 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.goal import Goal, Method
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.certifying import examine
-from edgepacb_server.calibration.sample import Thinning, dependence_warnings, stage
-from edgepacb_server.calibration.split import require_frames
+from edgepacb_server.calibration.dependence import sign_of_dependence
+from edgepacb_server.calibration.groups import Group, Grouping, Picks
+from edgepacb_server.calibration.sample import Thinning, frame_rate, stage
+from edgepacb_server.calibration.split import require_frames, require_groups
 from edgepacb_server.calibration.tuning.paper import linear_vote
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import batch_size
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, with_rate
 from edgepacb_server.report import write_report
@@ -50,6 +53,7 @@ def calibrate(
     round_cost: float = Goal.round_cost,
     audit_rate: float = Goal.audit_rate,
     video: bool = False,
+    group: Group | None = None,
     every: int = 1,
     thin: float = 0.0,
     report: str | os.PathLike[str] | None = None,
@@ -59,9 +63,12 @@ def calibrate(
     """Find the fewest bytes for which at most `eta` of answers flip, and certify that with confidence 1 − `delta`.
 
     `model` and `data` are what `edgepacb calibrate` takes, or an estimator or function and an array or iterable of
-    frames. `labels`, one for each frame of `data`, adds a bound on the error rate. Every other keyword is the flag of
-    the same name, those of tasks (`threshold`, `detect`, …), of models (`input_mean`, …) and of sources (`kind`, …)
-    included; see docs/calibration.md. Raises CertificationError if the frames are too few.
+    frames. `labels`, one for each frame of `data`, adds a bound on the error rate. `group` is "folder", "file",
+    seconds, or an id for each frame. Every other keyword is the flag of the same name, those of tasks (`threshold`, …),
+    of models (`input_mean`, …) and of sources (`kind`, …) included; see docs/calibration.md.
+
+    Where frames depend on each other, the bundle's certificate is only an `estimate`. Raises CertificationError if the
+    frames or groups are too few.
     """
     goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate, video)
     thinning = Thinning(every, thin)
@@ -70,7 +77,8 @@ def calibrate(
     require_an_end(source)
     if "fps" in source.takes and not video:
         logger.info("%s is video. If it comes from a fixed camera, --video will take far fewer bytes", source.title)
-    items = thinning(source)
+    grouping = None if group is None else Grouping(group, source)
+    items = map(grouping.without_its_label, thinning(source)) if grouping else thinning(source)
     if labels is not None:
         given = np.asarray(list(labels)).tolist()
         if source.count is not None and not source_options.limit and len(given) != source.count:
@@ -87,17 +95,19 @@ def calibrate(
     predictor = Predictor.of(loaded, spec, examples, task_options)
     goal = with_protection(goal, predictor, protect)
 
-    sample = stage(chain(first, items), predictor.spec, source.count and -(-source.count // every), progress)
+    sample = stage(chain(first, items), predictor.spec, source.count and -(-source.count // every), progress, grouping)
+    if sample.groups is not None:
+        require_groups(sample.groups, goal)
     require_frames(len(sample.frames), goal)
     if predictor.task.name == "classify" and not task_options.thresholds:
         _require_its_own_decision(predictor, sample.frames)
-    dependence = [] if video else dependence_warnings(sample.frames, source, thinning)
-    for warning in dependence:
-        logger.warning("%s", warning)
+    whole = replace(Subset.whole(predictor, sample.frames, progress), groups=sample.groups)
+    if grouping:
+        whole = Picks.of(whole)
+    dependence = [] if video and not grouping else _dependence(whole, thinning.leaves_overlap(source))
     truths = _true_columns(predictor, sample.labels) if predictor.task.name == "classify" else None
-    evidence = examine(predictor, sample.frames, goal, progress=progress, truths=truths, dependence=dependence)
-    if source.skipped:
-        evidence = evidence._replace(bundle=_with_skipped(evidence.bundle, source.skipped))
+    evidence = examine(whole, goal, truths=truths, dependence=dependence)
+    evidence = evidence._replace(bundle=_with_facts(evidence.bundle, source.skipped, frame_rate(sample.times)))
     if report is not None:
         write_report(Path(report), evidence, sample.names)
     return evidence.bundle
@@ -139,14 +149,35 @@ def _require_its_own_decision(predictor: Predictor, frames: Frame) -> None:
         )
 
 
-def _with_skipped(bundle: Bundle, skipped: int) -> Bundle:
-    assert bundle.certificate is not None
-    warning = (
-        f"{skipped:,} unreadable files, rows or frames were skipped. The bound does not cover frames like them, so "
-        "mend them if sensors will send such frames."
-    )
-    warnings = (*bundle.certificate.warnings, warning)
-    return replace(bundle, certificate=replace(bundle.certificate, skipped=skipped, warnings=warnings))
+def _dependence(whole: Subset, overlapping: bool) -> list[str]:
+    """A warning, if there is a sign of it. That is logged at once, since minutes of work follow."""
+    if isinstance(whole, Picks):
+        sign = sign_of_dependence(whole)
+        warning = sign and f"taking one frame from each group, {sign}. For a certificate, make the groups larger."
+    else:
+        sign = "neighbouring windows share samples" if overlapping else sign_of_dependence(whole)
+        warning = sign and (
+            f"{sign}. A certificate needs independent frames: name the independent units with --group, or thin the "
+            "frames with --thin SECONDS or --every N."
+        )
+    if warning:
+        logger.warning("%s", warning)
+    return [warning] if warning else []
+
+
+def _with_facts(bundle: Bundle, skipped: int, rate: float) -> Bundle:
+    """What only the source could tell."""
+    certificate = bundle.certificate
+    assert certificate is not None
+    if certificate.under_ledger:
+        certificate = replace(certificate, frame_rate=rate)
+    if skipped:
+        warning = (
+            f"{skipped:,} unreadable files, rows or frames were skipped. The bound does not cover frames like them, "
+            "so mend them if sensors will send such frames."
+        )
+        certificate = replace(certificate, skipped=skipped, warnings=(*certificate.warnings, warning))
+    return replace(bundle, certificate=certificate)
 
 
 def _true_columns(predictor: Predictor, labels: list[Label | None]) -> Ints | None:

@@ -9,14 +9,23 @@ from edgepacb.frames import Frame
 from edgepacb_server import bounds
 from edgepacb_server.arrays import Ints
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.certificate import Certificate, ErrorRate, Protection
+from edgepacb_server.bundle.certificate import (
+    ESTIMATE_ASSUMPTIONS,
+    GROUP_ASSUMPTIONS,
+    KEYFRAME_ASSUMPTION,
+    Certificate,
+    ErrorRate,
+    Protection,
+)
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
+from edgepacb_server.calibration.groups import Picks
 from edgepacb_server.calibration.split import Split, require_frames, split, unsplit
+from edgepacb_server.calibration.tuning.ladder import TAUS
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
-from edgepacb_server.calibration.tuning.video import video_plan
+from edgepacb_server.calibration.tuning.video import cautious_start, video_plan
 from edgepacb_server.calibration.vacuity import rarity_warnings, require_variety
 from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
@@ -25,30 +34,30 @@ from edgepacb_server.tasks.base import Answers
 
 
 def certify(predictor: Predictor, frames: Frame, goal: Goal, *, dependence: Sequence[str] = ()) -> Bundle:
-    """Certify a policy on fitted, independent frames, or raise a CertificationError if they are too few."""
-    return examine(predictor, frames, goal, dependence=dependence).bundle
+    """Certify a policy on fitted frames that are taken to be independent, or raise a CertificationError if too few."""
+    require_frames(len(frames), goal)
+    return examine(Subset.whole(predictor, frames), goal, dependence=dependence).bundle
 
 
 def examine(
-    predictor: Predictor,
-    frames: Frame,
+    whole: Subset,
     goal: Goal,
     *,
-    progress: bool = False,
     truths: Ints | None = None,
     dependence: Sequence[str] = (),
     relative: bool | None = None,
 ) -> Evidence:
-    """`truths` has each frame's true column, and `dependence` the warnings that the frames are not independent.
+    """`whole` is every frame, or the `Picks` of all groups. `truths` has each calibration frame's true column.
 
-    `relative` holds tuning to one kind of target, for comparing the two.
+    With any warning of `dependence` the result is an estimate. `relative` holds tuning to one kind of target.
     """
-    require_frames(len(frames), goal)
-    whole = Subset.whole(predictor, frames, progress)
     require_variety(whole)
-    parts = unsplit(whole, goal) if goal.video else split(whole, goal, in_blocks=bool(dependence))
-    if goal.video:
-        plan, paper = video_plan(parts.tuning, goal, parts.budgets, held_out=parts.tested is not whole), None
+    one_video = goal.video and not isinstance(whole, Picks)
+    parts = unsplit(whole, goal) if one_video else split(whole, goal, in_blocks=bool(dependence))
+    if goal.video and not len(parts.tuning):
+        plan, paper = [Stage(*cautious_start(whole.predictor.spec, goal), TAUS)], None
+    elif goal.video:
+        plan, paper = video_plan(parts.tuning, goal, parts.budgets, held_out=not one_video), None
     elif goal.method == "pac-bayes":
         plan, paper = paper_plan(whole, parts.tuning, goal)
     else:
@@ -64,14 +73,20 @@ def examine(
     certificate = replace(
         _certificate(chosen, parts, goal, exact_length), warnings=(*dependence, *rarity_warnings(whole, goal))
     )
-    if goal.video and not certificate.exact:
-        certificate = replace(certificate, estimate=True, bound=1.0, protected=(), mean_audit_length=0.0)
-    if paper:
+    if isinstance(whole, Picks):
+        assumptions = GROUP_ASSUMPTIONS + (KEYFRAME_ASSUMPTION,) * certificate.video
+        certificate = replace(certificate, groups=len(whole), assumptions=assumptions)
+    independent = not (dependence or one_video)
+    if not (independent or certificate.exact):  # exact frames cannot flip, however they depend on each other
+        certificate = replace(certificate, estimate=True, bound=1.0, assumptions=ESTIMATE_ASSUMPTIONS)
+    if certificate.under_ledger:
+        certificate = replace(certificate, mean_audit_length=certificate.audit_share * exact_length)
+    if paper and independent:
         lowered = not all(point.passed for point in curve)
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
-    if truths is not None and not certificate.estimate:
-        certificate = replace(certificate, error_rate=_error_rate(whole.answers, truths, certificate))
-    bundle = Bundle(predictor, chosen.policy, chosen.stop, goal, certificate)
+    if truths is not None and independent:
+        certificate = replace(certificate, error_rate=_error_rate(whole.answers, truths[whole.positions], certificate))
+    bundle = Bundle(whole.predictor, chosen.policy, chosen.stop, goal, certificate)
     return Evidence(bundle, parts.tested, chosen.endings, curve)
 
 
@@ -124,6 +139,7 @@ def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float)
         exact=exact,
         model_digest=predictor.model.digest,
         policy_digest=chosen.policy.digest,
+        video=chosen.policy.video,
         task=predictor.task.name,
         flip="" if predictor.task.name == "classify" else predictor.task.describe(predictor.classes),
     )
@@ -133,7 +149,7 @@ def _error_rate(originals: Answers, truths: Ints, certificate: Certificate) -> E
     """A label is wrong after compression only if it was wrong before or flipped.
 
     Counting wrong labels after compression would not do, since the setting was chosen on those frames. The originals'
-    errors owe nothing to tuning, so every frame counts.
+    errors owe nothing to tuning, so every frame counts, or every group's pick.
     """
     errors = sum(answer.column != truth for answer, truth in zip(originals, truths.tolist(), strict=True))
     original = bounds.clopper_pearson_upper(errors, len(truths), certificate.delta)

@@ -32,5 +32,6 @@ def first_bundle(predictor: Predictor, goal: Goal) -> Bundle:
         policy_digest=policy.digest,
         task=predictor.task.name,
         estimate=True,
+        video=True,
     )
     return Bundle(predictor, policy, stop, goal, estimate)

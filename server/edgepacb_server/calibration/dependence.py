@@ -4,14 +4,12 @@ A sign costs the frames their certificate, so each must be strong and widespread
 that have the same answer, since classes are alike within themselves and data is often sorted by class.
 """
 
-from collections.abc import Hashable, Sequence
-
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import binom, rankdata
 
 from edgepacb.frames import Frame, FrameSpec
-from edgepacb_server.arrays import Floats, Ints
+from edgepacb_server.arrays import Floats, Ints, numbered
 from edgepacb_server.inference.subset import Subset
 
 _RUNS, _RUN_FRAMES = 16, 1024  # of a larger sample, only these are looked at
@@ -44,18 +42,13 @@ def sign_of_dependence(whole: Subset, sensors: Ints | None = None) -> str:
     if len(rows) < _LEAST_FRAMES:
         return ""
     classes = whole.predictor.task.groups
-    kinds = _numbered([(*classes(whole.answers[row]), None if sensors is None else sensors[row]) for row in rows])
+    kinds = numbered([(*classes(whole.answers[row]), None if sensors is None else sensors[row]) for row in rows])
     return _likeness(sketches, kinds) or _drift(sketches, kinds)
 
 
 def _runs(count: int) -> Ints:
     starts = np.linspace(0, max(count - _RUN_FRAMES, 0), _RUNS).astype(np.int64)
     return np.unique(starts[:, np.newaxis] + np.arange(min(count, _RUN_FRAMES)))
-
-
-def _numbered(keys: Sequence[Hashable]) -> Ints:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def _sketch(frame: Frame, spec: FrameSpec) -> Floats:

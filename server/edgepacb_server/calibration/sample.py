@@ -1,4 +1,4 @@
-"""The calibration sample: thinned, fitted, staged in a temporary file, and checked for dependence."""
+"""The calibration sample: thinned, fitted, and staged in a temporary file."""
 
 import math
 import tempfile
@@ -12,21 +12,22 @@ from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.result import Label
 from edgepacb.sources import Item, Source
+from edgepacb_server.arrays import Ints, numbered
+from edgepacb_server.calibration.groups import Grouping
 from edgepacb_server.progress import progress_bar
 from edgepacb_server.reading import fitted, name_of
 
-_PAIRS = 200  # of neighbours, checked for likeness
-_STRANGERS = 5
-_NEAR = 0.25  # of the squared distance to the nearest stranger
-TOO_MANY_NEAR = 0.2
+_FASTEST = 250  # frames a second; closer times are those at which files were copied
 
 
 class StagedFrames(NamedTuple):
-    """The calibration frames, with their names and any true labels."""
+    """The calibration frames, with what their source knows of them."""
 
     frames: Frame  # fitted, and mapped from a file that vanishes with the array
     names: list[str]
     labels: list[Label | None]
+    times: list[float | None]
+    groups: Ints | None  # numbered from 0, as they first appear
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Thinning:
             raise UsageError(f"--every is {self.every!r}; give a whole number from 1 up")
         if not 0 <= self.seconds < math.inf:
             raise UsageError(f"--thin is {self.seconds!r}; give a number of seconds")
+
+    def leaves_overlap(self, source: Source) -> bool:
+        """Whether neighbouring windows still share samples."""
+        stride, window = source.options.stride or 0, source.options.window or 1
+        return source.overlapping and not self.seconds and stride * self.every < window
 
     def __call__(self, source: Source) -> Iterator[Item]:
         taken: dict[int, float] = {}  # by slot of time, since a folder's times need not rise
@@ -58,8 +64,10 @@ class Thinning:
             yield item
 
 
-def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: bool) -> StagedFrames:
-    names, labels = [], []
+def stage(
+    items: Iterable[Item], spec: FrameSpec, count: int | None, progress: bool, grouping: Grouping | None = None
+) -> StagedFrames:
+    names, labels, times, ids = [], [], [], []
     with tempfile.TemporaryFile() as file, progress_bar("reading frames" if progress else None, count) as advance:
         for item, frame in fitted(items, spec):
             try:
@@ -72,35 +80,16 @@ def stage(items: Iterable[Item], spec: FrameSpec, count: int | None, progress: b
                 ) from None
             names.append(name_of(item))
             labels.append(item.label)
+            times.append(item.captured_at)
+            if grouping:
+                ids.append(grouping(item))
             advance(1)
-        return StagedFrames(np.memmap(file, spec.dtype, "r", shape=(len(names), *spec.shape)), names, labels)
+        frames = np.memmap(file, spec.dtype, "r", shape=(len(names), *spec.shape))
+        return StagedFrames(frames, names, labels, times, numbered(ids) if grouping else None)
 
 
-def near_duplicate_share(frames: Frame, order: Frame | None = None) -> float:
-    """The share of frames that are far closer to the next one, in `order`, than to any of a few taken at random."""
-    rows = np.arange(len(frames)) if order is None else order
-    random = np.random.default_rng(0)
-    step = max(1, frames[0].size // 4096) | 1
-
-    def distance(one: int, other: int) -> float:
-        first, second = (frames[rows[position]].ravel()[::step] for position in (one, other))
-        return float(np.mean(np.subtract(first, second, dtype=float) ** 2))
-
-    near = []
-    for position in random.permutation(len(frames) - 1)[:_PAIRS]:
-        strangers = (position + random.integers(len(frames) // 8, len(frames) * 7 // 8 + 1, _STRANGERS)) % len(frames)
-        near.append(distance(position, position + 1) <= _NEAR * min(distance(position, other) for other in strangers))
-    return float(np.mean(near)) if near else 0.0
-
-
-def dependence_warnings(frames: Frame, source: Source, thinning: Thinning) -> list[str]:
-    stakes = "The proof needs independent frames, so the bound may be too low."
-    options = source.options
-    if source.overlapping and not thinning.seconds and (options.stride or 0) * thinning.every < (options.window or 1):
-        return [f"neighbouring windows share samples. {stakes} Leave out --stride, or thin with --every or --thin."]
-    if (share := near_duplicate_share(frames)) >= TOO_MANY_NEAR:
-        return [
-            f"{share:.0%} of frames are near-duplicates of the next. {stakes} "
-            "Thin them with --thin SECONDS or --every N."
-        ]
-    return []
+def frame_rate(times: list[float | None]) -> float:
+    """The usual number of frames a second, or 0 if their times do not say."""
+    known = [time for time in times if time is not None]
+    gap = float(np.median(np.abs(np.diff(known)))) if len(known) > 1 else 0.0
+    return float(f"{1 / gap:.3g}") if gap * _FASTEST >= 1 else 0.0

@@ -2,6 +2,7 @@
 
 The frames are shuffled, and a head whose length depends on their count alone is set aside. Nothing that tuning
 learns, not even how many frames it gets, depends on the rest, which is why the rest is a fair sample for the test.
+Under `--group` the same is done with one frame of each group, and the head's frames then bring their groups along.
 """
 
 import math
@@ -14,12 +15,14 @@ from edgepacb_server.arrays import Ints
 from edgepacb_server.bundle.certificate import percent
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import Constraint, allowed_flips, constraints, frames_needed
+from edgepacb_server.calibration.groups import Picks
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
 
 _SEED = 0
 _TUNING_SHARE = 0.25
 _LEAST_TUNING = 20
+_LEAST_TUNING_GROUPS = 3
 _MOST_TUNING = 1500
 _BLOCKS = 40
 _COMFORTABLE_FLIPS = 8  # from here on, the test passes rates of about half η
@@ -41,7 +44,7 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
     """`in_blocks` keeps neighbours together, so that near-duplicates of the tuning frames are not tested."""
     require_enough(whole, goal)
     order = _shuffled(len(whole), len(whole) // _BLOCKS if in_blocks else 1)
-    count = _head_length(len(whole), goal)
+    count = _head_length(len(whole), goal, _LEAST_TUNING_GROUPS if isinstance(whole, Picks) else _LEAST_TUNING)
     head, rest = order[:count], order[count:]
     budgets: dict[int | None, float] = {None: _budget(len(rest), goal.eta, goal.delta)}
     withheld = np.zeros(count, bool)  # frames of a scarce class join that class's test, though not the overall one
@@ -52,7 +55,11 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
         budgets[column] = _budget(len(members) * len(whole) // max(count, 1) - spared, eta, goal.delta)
     tested = whole[np.concatenate([rest, head[withheld]])]
     typical = np.arange(len(tested)) < len(rest)
-    return Split(whole[head[~withheld]], budgets, tested, constraints(goal, tested, typical))
+    tuning = whole[head[~withheld]]
+    if isinstance(tuning, Picks):
+        tuning = tuning.with_their_groups(_MOST_TUNING, in_order=goal.video)
+        tuning = tuning if len(tuning) >= _LEAST_TUNING else tuning[:0]
+    return Split(tuning, budgets, tested, constraints(goal, tested, typical))
 
 
 def unsplit(whole: Subset, goal: Goal) -> Split:
@@ -62,15 +69,20 @@ def unsplit(whole: Subset, goal: Goal) -> Split:
     return Split(whole, {limit.column: limit.allowed / limit.frames for limit in limits}, whole, limits)
 
 
-def require_frames(count: int, goal: Goal) -> None:
+def require_frames(count: int, goal: Goal, unit: str = "frames") -> None:
     if count < (needed := frames_needed(goal.eta, goal.delta)):
         raise CertificationError(
-            f"η = {percent(goal.eta)} at δ = {goal.delta:g} needs at least {needed:,} frames, and there are "
+            f"η = {percent(goal.eta)} at δ = {goal.delta:g} needs at least {needed:,} {unit}, and there are "
             f"{count:,}; give more ({frames_to_gather(goal, {}):,} would save more bytes), or ask for a higher --eta"
         )
 
 
+def require_groups(groups: Ints, goal: Goal) -> None:
+    require_frames(int(groups.max()) + 1, goal, "independent groups")
+
+
 def require_enough(whole: Subset, goal: Goal) -> None:
+    unit = "groups whose tested frame" if isinstance(whole, Picks) else "frames that"
     require_frames(len(whole), goal)
     for column, eta in goal.protect.items():
         count, needed = np.count_nonzero(whole.members(column)), frames_needed(eta, goal.delta)
@@ -78,7 +90,7 @@ def require_enough(whole: Subset, goal: Goal) -> None:
             overall = f" (about {math.ceil(len(whole) * needed / count):,} in all, at this mix)" if count else ""
             raise CertificationError(
                 f"protecting {whole.predictor.classes(column).name!r} at η = {percent(eta)} and δ = {goal.delta:g} "
-                f"needs at least {needed:,} frames that the model labels so, and there are {count:,}; "
+                f"needs at least {needed:,} {unit} the model labels so, and there are {count:,}; "
                 f"give more{overall}, or ask for a higher η in --protect"
             )
 
@@ -99,10 +111,10 @@ def _shuffled(count: int, block: int) -> Ints:
     return np.argsort(np.random.default_rng(_SEED).permutation(count)[blocks], kind="stable")
 
 
-def _head_length(count: int, goal: Goal) -> int:
+def _head_length(count: int, goal: Goal, least: int) -> int:
     spare = count - frames_needed(goal.eta, goal.delta)
     length = min(int(count * _TUNING_SHARE), spare // 2, _MOST_TUNING)
-    return length if length >= _LEAST_TUNING else 0
+    return length if length >= least else 0
 
 
 def _spare(seen: int, head: int, rest: int, needed: int) -> int:

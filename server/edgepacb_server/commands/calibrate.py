@@ -13,6 +13,8 @@ from edgepacb_server.calibration import calibrate
 from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of, task_options
 from edgepacb_server.models.options import model_options
 
+_LEDGER_KEYS = ("slack", "audit_share")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -21,6 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=Path, metavar="BUNDLE", help="the file to write")
     add("--report", type=Path, metavar="FILE.html", help="also write a page that shows the evidence")
     add("--json", action="store_true", help="print the certificate as one JSON object")
+    add(
+        "--group",
+        type=_group,
+        metavar="folder|file|SECONDS",
+        help="the independent units, where frames within one are alike; certifies the mean group's rate",
+    )
     add("--thin", type=float, default=0.0, metavar="SECONDS", help="keep only frames that are this far apart in time")
     add("--every", type=int, default=1, metavar="N", help="keep only every Nth frame")
     add_goal_arguments(parser)
@@ -34,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
     bundle = calibrate(
         args.model,
         args.data,
+        group=args.group,
         every=args.every,
         thin=args.thin,
         report=args.report,
@@ -45,12 +54,20 @@ def run(args: argparse.Namespace) -> int:
     assert certificate is not None
     if args.json:
         described = {"id": bundle.id, "codec": policy.codec_name, "ladder": policy.ladder, "relative": policy.relative}
-        print(json.dumps(asdict(certificate) | {"mean_traffic": certificate.mean_traffic} | described))
+        ledger = {name: getattr(certificate, name) if certificate.under_ledger else None for name in _LEDGER_KEYS}
+        print(json.dumps(asdict(certificate) | {"mean_traffic": certificate.mean_traffic} | ledger | described))
     else:
         print(certificate.summary())
         print(f"Policy: {bundle.describe_policy()}.")
         print(f"Wrote {args.output} (bundle {bundle.id})" + (f" and {args.report}." if args.report else "."))
     return 0
+
+
+def _group(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _check_outputs(outputs: list[Path], inputs: list[str | None]) -> None:

@@ -30,18 +30,27 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         totals = {name: getattr(result, name) for name in _TOTALS}
         protected = [each._asdict() for each in result.protected]
-        print(json.dumps(totals | {"eta": bundle.goal.eta, "protected": protected, "skipped": source.skipped}))
+        totals |= {"eta": bundle.goal.eta, "estimate": bundle.estimate}
+        print(json.dumps(totals | {"protected": protected, "skipped": source.skipped}))
         return 0
-    print(_line("frames", bundle.goal.eta, result.frames, result.flips))
+    by_frames = not (bundle.under_ledger or (bundle.certificate and bundle.certificate.groups))
+    testable = by_frames and not source.overlapping and "fps" not in source.takes
+    print(_line("frames", bundle.goal.eta, result.frames, result.flips, testable))
     for name, eta, frames, flips in result.protected:
-        print(_line(f"frames labelled {printable(name)}", eta, frames, flips))
+        print(_line(f"frames labelled {printable(name)}", eta, frames, flips, testable))
     print(f"{amount(result.mean_code_length)} bytes of payload a frame, in {result.mean_rounds:.2f} rounds.")
     print(f"The longest run of flips is {result.longest_run:,}.")
+    if bundle.under_ledger:
+        print("This replay has no ledger. A server's would add audits, and more bytes while flips run above η.")
     return 0
 
 
-def _line(subject: str, eta: float, frames: int, flips: int) -> str:
+def _line(subject: str, eta: float, frames: int, flips: int, testable: bool) -> str:
+    """Chance can be judged only for independent frames, against a certificate about such frames."""
     line = f"{flips:,} of {frames:,} {subject} flipped ({percent(flips / max(frames, 1))}; η = {percent(eta)})."
-    if binom.sf(flips - 1, frames, eta) < _BEYOND_CHANCE:
-        return f"{line} That is beyond chance: these frames are unlike the calibration data, so calibrate on them."
+    if testable and binom.sf(flips - 1, frames, eta) < _BEYOND_CHANCE:
+        return (
+            f"{line} If they are independent, that is beyond chance: they are unlike the calibration data, so "
+            "calibrate on them."
+        )
     return line

@@ -164,7 +164,7 @@ class Guarantee:
     def _take_up(self, latest: Bundle) -> None:
         """The promise keeps the operator's η and δ through every live calibration."""
         goal, slack = self.base.goal, self._options.slack
-        slack = slack or next((each.default_slack for each in (self.base, latest) if each.estimate), "off")
+        slack = slack or next((each.default_slack for each in (self.base, latest) if each.under_ledger), "off")
         promise = None if slack == "off" else Promise(goal.eta, goal.delta, slack)
         self.accounts.begin(_in_words(promise, self.base))
         self._latest, self.promise = latest, promise
