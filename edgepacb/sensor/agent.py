@@ -29,9 +29,10 @@ from edgepacb.sensor.delayed_spool import DelayedSpool
 from edgepacb.sensor.disk_spool import DiskSpool
 from edgepacb.sensor.entry import Entry, Origin, charge, checked_name, checked_time
 from edgepacb.sensor.exiting import at_exit
+from edgepacb.sensor.policy_cache import PolicyCache
 from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
-from edgepacb.sensor.sender import Sender
 from edgepacb.sensor.spool import Spool
+from edgepacb.sensor.zmq_sender import ZmqSender
 from edgepacb.system.logs import ThrottledLog
 
 logger = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ class Agent:
             logger.info("%d frames from an earlier run are in the spool, and go first", store.waiting)
         self._queue = FrameQueue(store, when_full, self._hear, self._flush)
         self._lock = self._queue.changed
-        self._sender = Sender(self._queue, endpoint, keys, name)
+        self._sender = ZmqSender(self._queue, endpoint, keys, name, PolicyCache(spool))
         self._sender.start()
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 

@@ -74,7 +74,7 @@ def test_the_agent_equals_evaluate_and_the_model_sees_only_new_pictures(bundle):
 
 
 def test_unchanged_frames_share_a_message_and_a_change_does_not_wait(bundle, sent, monkeypatch):
-    monkeypatch.setattr("edgepacb.sensor.sender._UNCHANGED_SECONDS", 200.0)
+    monkeypatch.setattr("edgepacb.sensor.zmq_sender._UNCHANGED_SECONDS", 200.0)
     with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
         assert agent.classify(camera.scene(None)).code_length
         assert not agent.classify(camera.scene(None)).code_length  # a caller who waits is not kept waiting
@@ -83,7 +83,7 @@ def test_unchanged_frames_share_a_message_and_a_change_does_not_wait(bundle, sen
             time.sleep(0.03)
         assert agent.submit(camera.scene(20)).result(60).code_length
         assert [len(each.openings) for each in sent if each.openings] == [1, 1, 6]
-        monkeypatch.setattr("edgepacb.sensor.sender._UNCHANGED_SECONDS", 0.05)
+        monkeypatch.setattr("edgepacb.sensor.zmq_sender._UNCHANGED_SECONDS", 0.05)
         assert not agent.submit(camera.scene(20)).result(60).code_length
 
 
