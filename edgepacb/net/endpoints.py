@@ -23,7 +23,8 @@ class Endpoint(NamedTuple):
         found = _ADDRESS.fullmatch(text.strip())
         port = int(found["port"].replace("*", "0")) if found else -1
         if found is None or port > 0xFFFF:
-            raise UsageError(f"{text!r} is not an address; write HOST:PORT, as in {DEFAULT_SERVER}")
+            shown = re.sub(r"(?s).*@", "…@", text)  # a broker's address, mistyped, may hold a password
+            raise UsageError(f"{shown!r} is not an address; write HOST:PORT, as in {DEFAULT_SERVER}")
         host = found["six"] or found["host"]
         return cls({"localhost": "127.0.0.1", "*": "0.0.0.0"}.get(host, host), port)
 

@@ -19,6 +19,7 @@ import zmq
 from edgepacb.cli import values
 from edgepacb.errors import InputError, StorageError, UsageError
 from edgepacb.net import keys
+from edgepacb.net.broker import Broker, is_broker
 from edgepacb.net.endpoints import DEFAULT_METRICS, DEFAULT_SERVER, Endpoint
 from edgepacb.protocol.messages import MAX_WINDOW
 from edgepacb.storage.archive import Archive
@@ -30,13 +31,15 @@ from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOptions, OnDrift
 from edgepacb_server.serving.guarantee.state import StateStore
 from edgepacb_server.serving.monitoring.routes import MonitorServer
+from edgepacb_server.serving.mqtt.link import BrokerLink
 from edgepacb_server.serving.reloading import Reloader, warmed_up
-from edgepacb_server.serving.results.outputs import Outputs, Publisher
+from edgepacb_server.serving.results.outputs import Outputs
+from edgepacb_server.serving.results.publishers import MqttPublisher, Publisher, ZmqPublisher
 from edgepacb_server.serving.results.recorder import Recorder
 from edgepacb_server.serving.results.rotation import Limit
 from edgepacb_server.serving.server import Server, max_message
 from edgepacb_server.serving.sessions.allowlist import AllowList
-from edgepacb_server.serving.sessions.listener import Listener, ServerKeys
+from edgepacb_server.serving.sessions.listener import Context, Listener, ServerKeys
 from edgepacb_server.serving.sessions.memory import VIDEO_MEMORY
 
 logger = logging.getLogger(__name__)
@@ -62,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rotate-age", type=_duration, metavar="TIME", help="or when the oldest is this old, such as 12h or 7d")
     add("--prune-size", type=values.size, metavar="SIZE", help="delete the oldest dated files beyond this total")
     add("--prune-age", type=_duration, metavar="TIME", help="delete the dated files that are older than this")
-    add("--publish", metavar="tcp://HOST:PORT", help="publish each result as JSON on a ZeroMQ PUB socket")
+    add("--publish", metavar="URL", help="publish each result as JSON, at tcp://HOST:PORT or mqtt://HOST:PORT/TOPIC")
     add("--keep-dir", type=Path, metavar="DIR", help="keep the decoded frames here")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
     add("--metrics", metavar="HOST:PORT", help=f"/metrics, /health and /status; default: {DEFAULT_METRICS}, if free")
@@ -107,7 +110,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         context = stack.enter_context(zmq.Context())
         listener = stack.enter_context(closing(Listener(context, bind, server_keys, max_message(bundle.policy.spec))))
         results = args.results and stack.enter_context(closing(_recorder(args)))
-        publisher = args.publish and stack.enter_context(closing(Publisher(context, Endpoint.parse(args.publish))))
+        publisher = args.publish and _publisher(args.publish, context, stack)
         outputs = Outputs(results, publisher, args.keep_dir and Archive(args.keep_dir, args.keep_limit, rotate=True))
         state = stack.enter_context(closing(_state(args, stack)))
         # Replicas share their key, and so their draw: a retry on another replica meets the same audit.
@@ -118,7 +121,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         server = Server(listener, outputs, Guarantee(bundle, accounts, options), reloader, args.max_open_frames)
         server.table.video_memory = args.video_memory
         monitor = _monitor(args, server, stack)
-        metrics, publish = str(monitor.address) if monitor else None, publisher.address.url if publisher else None
+        metrics, publish = str(monitor.address) if monitor else None, publisher.url if publisher else None
         yield server, Addresses(listener.address.url, metrics, publish)
 
 
@@ -143,7 +146,7 @@ def _check(args: argparse.Namespace, bind: Endpoint) -> None:
             f"anyone who can reach {bind.url} could send frames and read labels. Give --key and --allow "
             "(see `edgepacb keygen`), or --insecure on a network that you trust"
         )
-    if args.publish and not (Endpoint.parse(args.publish).loopback or args.insecure):
+    if args.publish and not (is_broker(args.publish) or Endpoint.parse(args.publish).loopback or args.insecure):
         raise UsageError("anyone who can reach --publish can read every result; use 127.0.0.1, or add --insecure")
     if (args.prune_size or args.prune_age) and not (args.rotate_size or args.rotate_age):
         raise UsageError("only rotated files are pruned; add --rotate-size or --rotate-age")
@@ -186,6 +189,12 @@ def _slack(text: str) -> int | Literal["off"]:
 def _recorder(args: argparse.Namespace) -> Recorder:
     rotate_at = Limit(args.rotate_size or math.inf, args.rotate_age or math.inf)
     return Recorder(args.results, rotate_at, Limit(args.prune_size or math.inf, args.prune_age or math.inf))
+
+
+def _publisher(url: str, context: Context, stack: ExitStack) -> Publisher:
+    if is_broker(url):
+        return MqttPublisher(stack.enter_context(closing(BrokerLink(Broker.parse(url)))))
+    return stack.enter_context(closing(ZmqPublisher(context, Endpoint.parse(url))))
 
 
 def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:

@@ -1,41 +1,22 @@
 """Where labelled frames go: the results file, subscribers, and a folder of decoded frames."""
 
-import json
 import logging
 import time
-
-import zmq
+from collections.abc import Sequence
+from itertools import compress
 
 from edgepacb.errors import StorageError
-from edgepacb.net.endpoints import Endpoint
-from edgepacb.result import as_json
+from edgepacb.frames import Frame
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
+from edgepacb_server.bundle import Bundle
+from edgepacb_server.serving.results.publishers import Publisher
 from edgepacb_server.serving.results.recorder import Recorder
 from edgepacb_server.serving.results.store import ResultRow
 from edgepacb_server.serving.sessions.batch import Batch
-from edgepacb_server.serving.sessions.listener import Context, bound
+from edgepacb_server.serving.sessions.session import PendingAudit
 
 logger = logging.getLogger(__name__)
-
-_UNREAD_RESULTS = 10_000  # for each subscriber; a slower one misses results
-
-
-class Publisher:
-    """A PUB socket that sends each new row as JSON."""
-
-    def __init__(self, context: Context, endpoint: Endpoint) -> None:
-        self._socket = context.socket(zmq.PUB)
-        options = {zmq.LINGER: 200, zmq.SNDHWM: _UNREAD_RESULTS, zmq.MAXMSGSIZE: 4096, zmq.IPV6: endpoint.ipv6}
-        for option, value in options.items():
-            self._socket.set(option, value)
-        self.address = bound(self._socket, endpoint, "--publish")
-
-    def publish(self, row: ResultRow) -> None:
-        self._socket.send(json.dumps(as_json(row)).encode())
-
-    def close(self) -> None:
-        self._socket.close()
 
 
 class Outputs:
@@ -77,12 +58,19 @@ class Outputs:
             for session, incoming, verdict in finals
         ]
         audits = batch.audits() + [incoming.audit for _, incoming, _ in finals if incoming.audit]
-        new = self._results.record(batch.bundle, rows, audits) if self._results else [True] * len(rows)
-        for (_, incoming, _), row, is_new in zip(finals, rows, new, strict=True):
-            if is_new and self._archive:
+        self.record(batch.bundle, rows, [incoming.frame.frame for _, incoming, _ in finals], audits)
+
+    def record(
+        self, bundle: Bundle, rows: Sequence[ResultRow], frames: Sequence[Frame], audits: Sequence[PendingAudit] = ()
+    ) -> list[ResultRow]:
+        """Commit the rows or raise StorageError, then pass on those that are new, and return them."""
+        new = self._results.record(bundle, rows, audits) if self._results else [True] * len(rows)
+        for row, frame in compress(zip(rows, frames, strict=True), new):
+            if self._archive:
                 try:
-                    self._archive.add(incoming.identity.stream, row.seq, incoming.frame.frame)
+                    self._archive.add(bytes.fromhex(row.stream), row.seq, frame)
                 except StorageError as error:
                     self._warnings.warn(f"a decoded frame was not kept: {error}")
-            if is_new and self._publisher:
+            if self._publisher:
                 self._publisher.publish(row)
+        return list(compress(rows, new))
