@@ -4,9 +4,9 @@ import hashlib
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, Self
 
 import msgpack
@@ -27,6 +27,7 @@ _FLOAT32 = struct.Struct("<f")
 _BITS = struct.Struct("<I")
 _DROPPED_BITS = 15
 _HUGE = 3e38  # just within float32
+_MOST_BYTES = 1 << 32
 
 
 def sigma_code(sigma2: float) -> int:
@@ -56,11 +57,14 @@ class Policy:
     version: str  # `current_version` where the policy was made
     params: bytes = b""
     relative: bool = False  # the targets are fractions of each frame's own variance
+    caps: tuple[int, ...] = ()  # for the first rungs: each ends once the frame has taken this many bytes in all
 
     def __post_init__(self) -> None:
         falling = all(a > b for a, b in pairwise((math.inf, *self.ladder)))
         if not (0 < len(self.ladder) <= MAX_RUNGS and falling and self.ladder[-1] >= 0):
             raise InputError(f"a ladder is 1 to {MAX_RUNGS} falling, finite σ² targets, not {self.ladder}")
+        if len(self.caps) > len(self.ladder) or not all(a < b for a, b in pairwise((0, *self.caps, _MOST_BYTES))):
+            raise InputError(f"a ladder's caps are rising numbers of bytes, at most one a rung, not {self.caps}")
 
     @cached_property
     def codec(self) -> Codec:
@@ -99,8 +103,8 @@ class Policy:
         """
         encoder = (stream or self.codec).encoder(frame)
         unit = min(self.variance(frame), _HUGE) if self.relative else 1.0
-        for target in self.ladder:
-            piece = encoder.advance(target * unit)
+        for target, cap in zip_longest(self.ladder, self.caps):
+            piece = encoder.advance_within(target * unit, cap) if cap else encoder.advance(target * unit)
             yield piece
             if piece.exact:
                 return
@@ -113,7 +117,8 @@ class Policy:
     def pack(self) -> list[Any]:
         """Plain values for msgpack."""
         ladder = [float(target) for target in self.ladder]
-        return [self.spec.pack(), self.codec_name, ladder, self.version, self.params, self.relative]
+        packed = [self.spec.pack(), self.codec_name, ladder, self.version, self.params, self.relative]
+        return [*packed, list(self.caps)] if self.caps else packed
 
     @classmethod
     def unpack(cls, packed: Any) -> Self:
@@ -123,4 +128,6 @@ class Policy:
                 type(target) is float for target in ladder
             ):
                 return cls(FrameSpec.unpack(spec), codec, tuple(ladder), version, params, relative)
+            case [*uncapped, [*caps]] if len(uncapped) == 6 and caps and all(type(cap) is int for cap in caps):
+                return replace(cls.unpack(uncapped), caps=tuple(caps))
         raise InputError("the policy is malformed")

@@ -27,6 +27,13 @@ class Encoder(ABC):
         reach, gives the exact encoding. The same frame and the same targets always give the same pieces.
         """
 
+    def advance_within(self, max_sigma2: float, cap: int) -> Piece:
+        """As `advance`, but a lossy piece ends once the frame has taken `cap` bytes, which is more than before.
+
+        The frame's header is sent whole, even if it is longer than that.
+        """
+        raise InputError("only the embedded codec can end a piece at a number of bytes")
+
 
 class Decoder(ABC):
     """The decoder of one frame, which rebuilds it from the pieces so far."""

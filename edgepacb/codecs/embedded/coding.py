@@ -15,6 +15,7 @@ from edgepacb.codecs.exact import decode_exact, encode_exact, shorter_exact
 from edgepacb.codecs.noise import as_bytes
 from edgepacb.frames import Frame
 
+_NO_CAP = 1 << 62
 _NO_ARRAYS = Encoding(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, np.uint8))
 
 
@@ -37,16 +38,19 @@ class EmbeddedEncoder(Encoder):
         self._plan.idle_records.append((self._log, self._stream))
 
     def advance(self, max_sigma2: float) -> Piece:
+        return self.advance_within(max_sigma2, _NO_CAP)
+
+    def advance_within(self, max_sigma2: float, cap: int) -> Piece:
         if self._exact or 0 < max_sigma2 >= self._sigma2:
             return Piece(b"", self._sigma2, False)
-        piece = self.lossy(max_sigma2) if max_sigma2 > 0 else None
+        piece = self.lossy(max_sigma2, cap) if max_sigma2 > 0 else None
         payload = shorter_exact(self._frame, self._plan.spec, piece) if piece else b""
         if piece and not payload:
             return piece
         self._exact, self._sigma2 = True, 0.0
         return Piece(payload or encode_exact(self._frame, self._plan.spec), 0.0, True)
 
-    def lossy(self, max_sigma2: float) -> Piece | None:
+    def lossy(self, max_sigma2: float, cap: int = _NO_CAP) -> Piece | None:
         """The further bytes that meet a target below the σ_c² reached so far, or None if no prefix does."""
         plan = self._plan
         header_bits = RESUME if self._sigma2 >= 0 else 0 if plan.headers.empty else self._write_header()
@@ -58,7 +62,7 @@ class EmbeddedEncoder(Encoder):
         length, sigma2 = kernels.encode(
             plan.trees, plan.transform, workspace.scratch, self.state, encoding,
             as_bytes(self._frame, plan.sample_type), analysed, header_bits, self._levels, plan.scales,
-            plan.ratio * self.weight, float(max_sigma2),
+            plan.ratio * self.weight, float(max_sigma2), max(cap, self._sent),
         )  # fmt: skip
         workspace.owner = self._token
         if length == NOWHERE:
@@ -85,8 +89,12 @@ class BestOfPlans(Encoder):
         self._encoders = [EmbeddedEncoder(plan, frame) for plan in plans]
 
     def advance(self, max_sigma2: float) -> Piece:
-        tries = ((encoder.advance(max_sigma2), encoder) for encoder in self._encoders[: None if max_sigma2 else 1])
-        piece, winner = min(tries, key=lambda tried: len(tried[0].payload))
+        return self.advance_within(max_sigma2, _NO_CAP)
+
+    def advance_within(self, max_sigma2: float, cap: int) -> Piece:
+        """Of plans that the cap stops short of the target, the nearest wins."""
+        tries = ((each.advance_within(max_sigma2, cap), each) for each in self._encoders[: None if max_sigma2 else 1])
+        piece, winner = min(tries, key=lambda tried: (len(tried[0].payload), max(tried[0].sigma2, max_sigma2)))
         self._encoders = [winner]
         return piece
 

@@ -11,8 +11,8 @@ _ROOM = 16  # bytes of the stream that must be free for the walk to go on
 
 
 @inlined
-def code_until(trees: Trees, state: WalkState, source: Encoding, goal: float, least: int) -> int:
-    """Code on until the cut for an estimate of `goal`, from `least` bytes on, is final, and give it.
+def code_until(trees: Trees, state: WalkState, source: Encoding, goal: float, least: int, cap: int) -> int:
+    """Code on until the cut for an estimate of `goal`, from `least` bytes to `cap`, is final, and give it.
 
     If the stream ends first, its end stands in, or NOWHERE if that is before `least`.
     """
@@ -20,16 +20,16 @@ def code_until(trees: Trees, state: WalkState, source: Encoding, goal: float, le
     walk.error_goal, walk.length_goal = goal, 0
     while True:
         if not walk.flushed:
-            walk.pause_at = min(walk.length_goal, full) if walk.error <= goal else full
+            walk.pause_at = min(walk.length_goal if walk.error <= goal else max(walk.length_goal, cap), full)
             partition.run(trees, state, stream, source, True)
             if walk.plane < partition.LAST_PLANE:
                 rangecoder.flush(walk, stream)
                 walk.flushed = True
         least = max(least, shortest_kept(walk, source))
         final = walk.at if walk.flushed else rangecoder.settled(walk, stream)
-        reached = least <= final and event(source, last_event(walk, source, final)).error <= goal
+        reached = least <= final and (final >= cap or event(source, last_event(walk, source, final)).error <= goal)
         if reached or walk.flushed or walk.at >= full:
-            return cut_for(walk, source, goal, least, final) if least <= final else NOWHERE
+            return cut_for(walk, source, goal, least, min(final, cap)) if least <= final else NOWHERE
         walk.length_goal = max(walk.at, least) + 1
 
 

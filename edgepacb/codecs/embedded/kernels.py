@@ -36,8 +36,9 @@ def decode(
 def encode(
     trees: Trees, transform: Transform, scratch: Scratch, state: WalkState, source: Encoding,
     frame: Array, analysed: bool, header_bits: int, levels: Array, scales: Array, ratio: float, max_sigma2: float,
+    cap: int,
 ) -> tuple[int, float]:  # fmt: skip
-    """The length of the shortest prefix found that meets the target, or NOWHERE, and its σ_c².
+    """The length of the shortest prefix found that meets the target or the cap, or NOWHERE, and its σ_c².
 
     The coefficients give only an estimate of the error: the wavelet is not quite orthogonal, and samples are clipped
     and rounded. So each cut is tried on the real reconstruction, which corrects the ratio of σ_c² to the estimate.
@@ -56,7 +57,7 @@ def encode(
     failing, best, best_sigma2, probes = walk.sent, int64(NOWHERE), 0.0, int64(0)
     first, end, last = int64(0), scratch.planes.size, int64(0)
     while True:
-        length = _next_probe(trees, state, source, max_sigma2 / walk.ratio, failing, best, probes)
+        length = _next_probe(trees, state, source, max_sigma2 / walk.ratio, failing, best, probes, cap)
         if length == NOWHERE:
             break
         tried, last = last, cut.last_event(walk, source, length)
@@ -71,6 +72,9 @@ def encode(
         probes += 1
         if sigma2 <= max_sigma2:
             best, best_sigma2 = length, sigma2
+        elif length >= cap:
+            best, best_sigma2 = length, sigma2
+            break
         else:
             failing = length
     walk.sent = best
@@ -79,12 +83,13 @@ def encode(
 
 @inlined
 def _next_probe(
-    trees: Trees, state: WalkState, source: Encoding, goal: float, failing: int, best: int, probes: int
+    trees: Trees, state: WalkState, source: Encoding, goal: float, failing: int, best: int, probes: int, cap: int
 ) -> int:
     """A length to try, over `failing` and under `best`, or NOWHERE once the search is over."""
     walk, aim = state.walk[0], goal * (1 - _CAUTION)
     if best == NOWHERE:
-        return cut.code_until(trees, state, source, aim, failing + (1 << min(max(probes - _GUESSES, 0), 30)))
+        step = 1 << min(max(probes - _GUESSES, 0), 30)
+        return cut.code_until(trees, state, source, aim, min(failing + step, cap), cap)
     least = max(failing + 1, cut.shortest_kept(walk, source))
     if cut.cut_for(walk, source, goal, least, best) >= best * (1 - _TOLERANCE):
         return NOWHERE

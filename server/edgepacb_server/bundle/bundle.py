@@ -48,7 +48,8 @@ class Bundle:
     def protocol(self) -> int:
         """The first version of the protocol that can carry its policy and its answers."""
         policy = self.policy
-        return 2 if self.predictor.task.name != "classify" or policy.spec.fit or policy.spec.rate or policy.video else 1
+        newer = policy.spec.fit or policy.spec.rate or policy.video or policy.caps
+        return 2 if self.predictor.task.name != "classify" or newer else 1
 
     @property
     def estimate(self) -> bool:
@@ -81,7 +82,8 @@ class Bundle:
         unit = " (as shares of each frame's variance)" if policy.relative else ""
         scaled = ", channels scaled" if policy.spec.scales else ""
         fit = f", fitted by {policy.spec.fit}" if policy.spec.fit else ""
-        return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; σ² targets{unit} {rungs}"
+        caps = f"; rungs end by {', '.join(map(str, policy.caps))} bytes" if policy.caps else ""
+        return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; σ² targets{unit} {rungs}{caps}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         fields = {
