@@ -129,15 +129,16 @@ class Certificate:
 
     def _claims(self) -> list[str]:
         answer = "label" if self.task == "classify" else "answer"
-        frames, tested = "frames", "held-out frames"
+        frames, tested, others = "frames", "held-out frames", "other frames"
         if self.groups:
-            frames, tested = "the mean group's frames", f"frames, each from another of the {self.groups:,} groups,"
+            frames, tested = "the mean group's frames", "held-out frames, one from each tested group,"
+            others = f"frames from the rest of the {self.groups:,} groups"
         lines = [
             f"Certified: with {percent(1 - self.delta)} confidence, compression changes the {answer} of at most "
             f"{_upwards(self.bound)} of {frames} (η = {percent(self.eta)}).",
             *([self.flip] if self.flip else []),
             f"Evidence: {self.flips:,} of {self.frames:,} {tested} flipped, and {self.allowed:,} would have passed. "
-            f"{self.tuning_frames:,} {'frames of other groups' if self.groups else 'other frames'} chose the policy.",
+            f"{self.tuning_frames:,} {others} chose the policy.",
         ]
         protected = "with {0} lose it" if self.task in ("labels", "detect") else "labelled {0} flip"
         weighted = ", counting each group once" if self.groups else ""
@@ -183,8 +184,9 @@ class Certificate:
     def _enforced(self) -> list[str]:
         slack, rate = self.slack, self.frame_rate
         if rate:
+            pace = f"{rate:g} frames a second" if rate > 1 else f"one frame in {1 / rate:,.0f} s"
             span = (
-                f"At {rate:g} frames a second, as here, B is {_duration(slack / rate)} of frames, and a day's flips "
+                f"At {pace}, as here, B is {_duration(slack / rate)} of frames, and a day's flips "
                 f"are at most {_upwards(min(1, self.eta + slack / (rate * _DAY)))}."
             )
         else:
