@@ -87,6 +87,8 @@ def calibrate(
 
     first = glance(items)
     usual = usual_spec([item.frame for item in first], source.kind)
+    if first[0].rate and usual.channels == 2 and not model_options.shape:
+        logger.warning("the sound is stereo; if the model takes mono, give --shape %d", usual.shape[0])
     loaded = load_model(model, model_options, sample=usual, values=task_class(task_options) is Value)
     spec = with_rate(loaded.spec_for(usual), first)
     if spec.kind == "window" and len(first[0].names) == spec.shape[-1]:

@@ -13,7 +13,7 @@ from edgepacb.frames.fitting import fit
 from edgepacb.protocol import messages as m
 from edgepacb.sensor.disk_spool import DiskSpool
 from edgepacb.sensor.entry import Entry
-from edgepacb_server import calibrate, evaluate
+from edgepacb_server import ModelError, calibrate, evaluate
 from edgepacb_server.calibration.tuning.screening import advise_on_opus
 from tests.live import Peer, serving
 from tests.processes import stream
@@ -68,6 +68,14 @@ def test_an_agent_refuses_another_rate_and_a_released_sensor_is_told_to_upgrade(
         with pytest.raises(InputError, match="whole number"):
             agent.submit(sound, sample_rate="8k")
         assert "upgrade edgepacb" in peer.ask(m.Hello(bytes(8), "old", b"", version=1)).reason
+
+
+def test_a_mono_model_is_calibrated_on_stereo_files_as_the_hint_says(tmp_path, caplog):
+    record(tmp_path, 30, channels=2)
+    with pytest.raises(ModelError):
+        calibrate(MODEL, tmp_path, eta=0.2, **CLIPS)
+    assert "give --shape 800" in caplog.text
+    assert calibrate(MODEL, tmp_path, eta=0.2, shape=(800,), **CLIPS).policy.spec == SPEC
 
 
 def test_the_spool_keeps_a_frames_rate_for_a_later_run(tmp_path):
