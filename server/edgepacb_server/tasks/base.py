@@ -26,7 +26,7 @@ class Decided(NamedTuple):
     """The answer to each frame of a batch."""
 
     answers: list[Answer]
-    margins: Floats  # how far each is from becoming another: 0 on the boundary, and continuous across it
+    margins: Floats  # how far each is from flipping; 0 is a tie
 
 
 @dataclass(frozen=True)

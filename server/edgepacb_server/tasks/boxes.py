@@ -1,34 +1,105 @@
-"""The overlap of boxes, and non-maximum suppression."""
+"""The overlap of boxes: suppression, matching, and how near suppression came to choosing otherwise.
+
+Boxes are the rows of a table, best first, with the columns of a `Box`. Each function compares every pair, which a
+crowded frame makes some 300,000, so the loops are kernels.
+"""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from edgepacb.codecs.jit import Array, inlined, kernel
 from edgepacb.protocol.answers import MAX_BOXES, Box
+from edgepacb_server.arrays import Floats
 from edgepacb_server.models.base import Candidates
 
+COLUMN, SCORE, _X1, _Y1, _X2, _Y2 = range(len(Box._fields))
 
-def iou(one: Box, other: Box) -> float:
-    """Intersection over union."""
-    width, height = min(one.x2, other.x2) - max(one.x1, other.x1), min(one.y2, other.y2) - max(one.y1, other.y1)
-    if width <= 0 or height <= 0:
-        return 0.0
-    areas = (one.x2 - one.x1) * (one.y2 - one.y1) + (other.x2 - other.x1) * (other.y2 - other.y1)
-    return width * height / (areas - width * height)
+# About how far compression moves a box's score, and the IoU of two boxes.
+SCORE_SPREAD = 0.05
+_IOU_SPREAD = 0.1
+_NO_RIVAL = 10.0  # in such spreads
 
 
-def suppress(candidates: Candidates, most_overlap: float | None) -> list[Box]:
+def as_table(candidates: Candidates) -> Floats:
+    return np.column_stack([candidates.columns, candidates.scores, candidates.boxes]).astype(np.float64, order="C")
+
+
+def as_boxes(table: Floats) -> tuple[Box, ...]:
+    return tuple(Box(int(column), *rest) for column, *rest in table.tolist())
+
+
+def suppress(table: Floats, most_overlap: float | None) -> Floats:
     """The best boxes, up to MAX_BOXES, less those that overlap a better one of their class by over `most_overlap`."""
-    corners, scores, columns = candidates
-    left = np.arange(len(scores))
-    kept: list[Box] = []
-    x1, y1, x2, y2 = corners.astype(np.float64).T
-    areas = (x2 - x1) * (y2 - y1)
-    while left.size and len(kept) < MAX_BOXES:
-        best, left = left[0], left[1:]
-        kept.append(Box(int(columns[best]), float(scores[best]), *corners[best].tolist()))
-        if most_overlap is not None:
-            widths = np.minimum(x2[left], x2[best]) - np.maximum(x1[left], x1[best])
-            heights = np.minimum(y2[left], y2[best]) - np.maximum(y1[left], y1[best])
-            shared = np.maximum(widths, 0) * np.maximum(heights, 0)
-            apart = shared <= most_overlap * (areas[left] + areas[best] - shared)
-            left = left[apart | (columns[left] != columns[best])]
-    return kept
+    if most_overlap is None:
+        return table[:MAX_BOXES]
+    kept = np.empty((min(len(table), MAX_BOXES), table.shape[1]))
+    return kept[: _suppress(table, most_overlap, kept)]
+
+
+def matched_scores(boxes: Sequence[Box], others: Sequence[Box], least_overlap: float) -> list[float]:
+    """For each box, the best score among `others` of its class that overlap it by at least this, or else 0."""
+    scores = np.zeros(len(boxes))
+    if boxes and others:
+        _match(np.array(boxes, np.float64), np.array(others, np.float64), least_overlap, scores)
+    found: list[float] = scores.tolist()
+    return found
+
+
+@kernel
+def rivalry(kept: Array, candidates: Array, most_overlap: float, least_overlap: float) -> float:
+    """About how many of the boxes that suppression kept could give way to another that would not match them.
+
+    A rival scores nearly the same, and overlaps the box by nearly `most_overlap` but not much over `least_overlap`.
+    """
+    total = 0.0
+    for box in range(len(kept)):
+        nearest = _NO_RIVAL
+        for rival in range(len(candidates)):
+            distance = abs(kept[box, SCORE] - candidates[rival, SCORE]) / SCORE_SPREAD
+            overlap = _iou(kept, box, candidates, rival) if distance < nearest else 0.0
+            if overlap > 0 and overlap < 1:
+                distance += (abs(overlap - most_overlap) + max(overlap - least_overlap, 0.0)) / _IOU_SPREAD
+                nearest = min(nearest, distance)
+        total += math.exp(-nearest)
+    return total
+
+
+@kernel
+def _suppress(table: Array, most_overlap: float, kept: Array) -> int:
+    count = 0
+    for box in range(len(table)):
+        if count == len(kept):
+            break
+        better = 0
+        while better < count and _iou(table, box, kept, better) <= most_overlap:
+            better += 1
+        if better == count:
+            for field in range(table.shape[1]):
+                kept[count, field] = table[box, field]
+            count += 1
+    return count
+
+
+@kernel
+def _match(boxes: Array, others: Array, least_overlap: float, scores: Array) -> None:
+    for box in range(len(boxes)):
+        for other in range(len(others)):
+            if _iou(boxes, box, others, other) >= least_overlap:
+                scores[box] = max(scores[box], others[other, SCORE])
+
+
+@inlined
+def _iou(boxes: Array, one: int, others: Array, other: int) -> float:
+    """Intersection over union, which is 0 for boxes of different classes."""
+    width = min(boxes[one, _X2], others[other, _X2]) - max(boxes[one, _X1], others[other, _X1])
+    height = min(boxes[one, _Y2], others[other, _Y2]) - max(boxes[one, _Y1], others[other, _Y1])
+    if (width <= 0) | (height <= 0) | (boxes[one, COLUMN] != others[other, COLUMN]):
+        return 0.0
+    return float(width * height / (_area(boxes, one) + _area(others, other) - width * height))
+
+
+@inlined
+def _area(boxes: Array, box: int) -> float:
+    return float((boxes[box, _X2] - boxes[box, _X1]) * (boxes[box, _Y2] - boxes[box, _Y1]))

@@ -1,7 +1,7 @@
 """Detection: boxes around the objects of chosen classes."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,13 +11,26 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
 from edgepacb.frames.placement import Placement
 from edgepacb.protocol.answers import BOX_STEPS, SCORE_STEPS, Answer, Box
-from edgepacb_server.models.base import Candidates, Model, Scores
+from edgepacb_server.arrays import Floats
+from edgepacb_server.models.base import Model, Scores
 from edgepacb_server.tasks.base import Decided, Task, within
-from edgepacb_server.tasks.boxes import iou, suppress
+from edgepacb_server.tasks.boxes import (
+    COLUMN,
+    SCORE,
+    SCORE_SPREAD,
+    as_boxes,
+    as_table,
+    matched_scores,
+    rivalry,
+    suppress,
+)
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 
-_SOFTNESS = 0.05  # of the minimum over boxes: several doubtful ones make a frame more doubtful than one does
+# What a served box near the least score, and one with a rival, weigh against a box just under that score. Compression
+# lowers scores more often than it raises them, and in a crowd half of all flips come from suppression.
+_JUST_OVER = 0.3
+_RIVALLED = 2.0
 
 
 @dataclass(frozen=True)
@@ -66,26 +79,24 @@ class Detect(Task):
         return task, classes
 
     def decide(self, model: Model, frames: Frame) -> Decided:
-        least = self.min_score - self.band
-        floor = min(least, max(self.min_score / 2, self.min_score - 0.3))  # a box far under may be one nearly lost
         answers, margins = [], []
-        for candidates in model.candidates(frames, floor):
+        for candidates in model.candidates(frames, self._floor):
+            table = as_table(candidates)
             if self.columns:
-                chosen = np.isin(candidates.columns, self.columns)
-                candidates = Candidates._make(each[chosen] for each in candidates)
-            boxes = suppress(candidates, self.nms_iou)
-            answers.append(Answer(boxes=tuple(box for box in boxes if box.score >= least)))
-            margins.append(self._margin([floor, *(box.score for box in boxes)]))
+                table = table[(table[:, COLUMN, np.newaxis] == self.columns).any(axis=1)]
+            kept = suppress(table, self.nms_iou)
+            answers.append(Answer(boxes=as_boxes(kept[kept[:, SCORE] >= self.min_score - self.band])))
+            margins.append(self._margin(kept, table))
         return Decided(answers, np.array(margins))
 
     def flipped(self, served: Answer, original: Answer) -> bool:
-        return any(self.lost_boxes(served, original)) or any(self.invented_boxes(served, original))
+        return bool(self.lost_boxes(served, original) or self.invented_boxes(served, original))
 
-    def lost_boxes(self, served: Answer, original: Answer) -> Iterator[Box]:
+    def lost_boxes(self, served: Answer, original: Answer) -> list[Box]:
         """The original's sure boxes that match no served one."""
         return self._unmatched(_from(original, self.min_score + self.band), _from(served, self.min_score))
 
-    def invented_boxes(self, served: Answer, original: Answer) -> Iterator[Box]:
+    def invented_boxes(self, served: Answer, original: Answer) -> list[Box]:
         """The served boxes that match none of the original's, not even a doubtful one."""
         return self._unmatched(_from(served, self.min_score), _from(original, self.min_score - self.band))
 
@@ -98,10 +109,10 @@ class Detect(Task):
     def moved(self, answer: Answer, earlier: Answer) -> float:
         """The largest change of score. A box with no match has come from, or gone to, the foot of the band."""
         foot, changes = self.min_score - self.band, [0.0]
-        for one, other in ((answer, earlier), (earlier, answer)):
-            for box in one.boxes or ():
-                matches = (each.score for each in other.boxes or () if self._match(box, each))
-                changes.append(abs(box.score - max(matches, default=foot)))
+        now, before = answer.boxes or (), earlier.boxes or ()
+        for boxes, others in ((now, before), (before, now)):
+            scores = matched_scores(boxes, others, self.match_iou)
+            changes += (abs(box.score - max(score, foot)) for box, score in zip(boxes, scores, strict=True))
         return max(changes)
 
     def served(self, answer: Answer, placement: Placement) -> Answer:
@@ -125,16 +136,24 @@ class Detect(Task):
     def required(self) -> Collection[int]:
         return self.columns
 
-    def _margin(self, scores: list[float]) -> float:
-        """A box flips its frame only if the original's score lies beyond the band, on the other side."""
-        nearness = sum(math.exp(-(abs(score - self.min_score) + self.band) / _SOFTNESS) for score in scores)
-        return _SOFTNESS * math.log1p(1 / nearness)
+    @property
+    def _floor(self) -> float:
+        """The least score worth decoding: a box far under `min_score` may be one that was nearly lost."""
+        return min(self.min_score - self.band, max(self.min_score / 2, self.min_score - 0.3))
 
-    def _match(self, one: Box, other: Box) -> bool:
-        return one.column == other.column and iou(one, other) >= self.match_iou
+    def _margin(self, kept: Floats, candidates: Floats) -> float:
+        """A soft minimum over the boxes, of how far a score must move to flip the frame. So doubts add up."""
+        excess = (kept[:, SCORE] - self.min_score) / SCORE_SPREAD
+        served = excess >= 0
+        doubt = math.exp((self._floor - self.min_score) / SCORE_SPREAD)
+        doubt += np.exp(-np.abs(excess)) @ np.where(served, _JUST_OVER, 1.0)
+        if self.nms_iou is not None:
+            doubt += _RIVALLED * rivalry(kept[served], candidates, self.nms_iou, self.match_iou)
+        return SCORE_SPREAD * math.log1p(math.exp(self.band / SCORE_SPREAD) / doubt)
 
-    def _unmatched(self, boxes: list[Box], others: list[Box]) -> Iterator[Box]:
-        return (box for box in boxes if not any(self._match(box, other) for other in others))
+    def _unmatched(self, boxes: list[Box], others: list[Box]) -> list[Box]:
+        scores = matched_scores(boxes, others, self.match_iou)
+        return [box for box, score in zip(boxes, scores, strict=True) if not score]
 
 
 def _from(answer: Answer, score: float) -> list[Box]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,8 +8,9 @@ from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import placement
 from edgepacb.protocol.answers import MAX_BOXES, Answer, Box
 from edgepacb_server import calibrate, evaluate
+from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import Candidates
-from edgepacb_server.tasks.boxes import iou, suppress
+from edgepacb_server.tasks.boxes import as_boxes, as_table, matched_scores, suppress
 from edgepacb_server.tasks.detect import Detect
 from tests import toy
 
@@ -34,7 +37,7 @@ def boxes(*scores, column=0, shift=0):
     ],
 )
 def test_a_frame_flips_when_a_box_beyond_the_band_is_lost_or_invented(served, original, lost, invented):
-    assert [len(list(each(served, original))) for each in (TASK.lost_boxes, TASK.invented_boxes)] == [lost, invented]
+    assert [len(each(served, original)) for each in (TASK.lost_boxes, TASK.invented_boxes)] == [lost, invented]
     assert TASK.flipped(served, original) == bool(lost or invented)
     assert TASK.lost(served, original, 0) == bool(lost)
     assert not TASK.lost(served, original, 1)
@@ -44,22 +47,46 @@ def random_candidates(count, side):
     random = np.random.default_rng(count)
     corners = random.uniform(0, side, (count, 2))
     corners = np.hstack([corners, corners + random.uniform(5, 30, (count, 2))]).astype(np.float32)
-    return Candidates(corners, -np.sort(-random.random(count, np.float32)), random.integers(3, size=count))
+    return as_table(Candidates(corners, -np.sort(-random.random(count, np.float32)), random.integers(3, size=count)))
 
 
-@pytest.mark.parametrize("count", [0, 1, 200])
-def test_suppression_equals_its_definition(count):
-    candidates, kept = random_candidates(count, 50), []
-    for box in suppress(candidates, None):
+def iou(one, other):
+    shared = np.prod((np.minimum(one[4:], other[4:]) - np.maximum(one[2:4], other[2:4])).clip(0))
+    return shared / (sum((box.x2 - box.x1) * (box.y2 - box.y1) for box in (one, other)) - shared)
+
+
+@pytest.mark.parametrize("count", [0, 1, 120])
+def test_suppression_and_matching_equal_their_definitions(count):
+    candidates, kept = random_candidates(count, 40), []
+    for box in as_boxes(candidates):
         if all(box.column != better.column or iou(box, better) <= 0.3 for better in kept):
             kept.append(box)
-    assert suppress(candidates, 0.3) == kept
+    assert as_boxes(suppress(candidates, 0.3)) == tuple(kept)
     assert count < 2 or 20 < len(kept) < count
+    others = as_boxes(random_candidates(30, 40))
+    assert matched_scores(kept, others, 0.2) == [
+        max((other.score for other in others if other.column == box.column and iou(box, other) >= 0.2), default=0)
+        for box in kept
+    ]
 
 
-def test_of_thousands_of_boxes_the_best_are_kept():
+@pytest.mark.parametrize("most_overlap", [0.5, None])
+def test_of_thousands_of_boxes_the_best_are_kept(most_overlap):
     candidates = random_candidates(3000, 1e5)
-    assert [box.score for box in suppress(candidates, 0.5)] == candidates.scores[:MAX_BOXES].tolist()
+    assert np.array_equal(suppress(candidates, most_overlap), candidates[:MAX_BOXES])
+
+
+def test_doubt_comes_from_boxes_near_the_least_score_and_from_rivals():
+    def margin(*others):
+        found = [(0, 0.95), *others]  # each box's shift and score
+        answer = [[shift, 0, 10 + shift, 10] for shift, _ in found], [score for _, score in found], [0] * len(found)
+        model = load_model(lambda frames: [answer], ModelOptions(box_units="pixels"))
+        return replace(TASK, nms_iou=0.45).decide(model, np.zeros((1, 8, 8), np.uint8)).margins[0]
+
+    assert margin((50, 0.64)) < margin((50, 0.66)) < margin((50, 0.45)) < margin()
+    rival, duplicate, weak_rival = (3.6, 0.94), (0.3, 0.94), (3.6, 0.5)  # all three are suppressed
+    assert margin(rival) < margin((50, 0.66))
+    assert min(margin(duplicate), margin(weak_rival)) > 0.95 * margin()
 
 
 def test_only_the_chosen_classes_are_served():

@@ -17,6 +17,7 @@ from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.tuning.survey import Rounds, Survey
 
 _RIDGE = 0.3
+_RIDGE_WITH_MOVES = 10.0  # there are more weights then, and each frame stands in four times as many examples
 _NEWTON_STEPS = 30
 _STEPS = (1, 2, 4)  # between the rungs from which the weight of a move is learned
 
@@ -93,7 +94,8 @@ def fit_forecaster(survey: Survey, stakes: Floats, round_cost: float) -> Forecas
         ladders += [[rung - step, rung] for step in _STEPS for rung in range(step, len(targets))]
     examples = [_examples(survey.rounds(rungs), stop, stakes) for rungs in ladders]
     features, flipped, weights = (np.concatenate(column) for column in zip(*examples, strict=True))
-    fitted = logistic(features, ~flipped, weights, np.array(stop.weights))
+    ridge = _RIDGE_WITH_MOVES if stop.heeds_moves else _RIDGE
+    fitted = logistic(features, ~flipped, weights, np.array(stop.weights), ridge)
     return Forecaster(survey, replace(stop, weights=tuple(fitted.tolist())), round_cost)
 
 
@@ -104,18 +106,18 @@ def _examples(rounds: Rounds, stop: StopRule, stakes: Floats) -> tuple[Floats, F
     return features[lossy], flipped[lossy], np.where(flipped, stakes, 1)[lossy]
 
 
-def logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats) -> Floats:
+def logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats, ridge: float = _RIDGE) -> Floats:
     """Newton's method with a ridge towards `prior`, which is what remains where there are no flips to learn from."""
 
     def loss(coefficients: Floats) -> float:
         fit = log_expit(np.where(outcomes, 1, -1) * (features @ coefficients))
-        return float(_RIDGE / 2 * np.sum((coefficients - prior) ** 2) - weights @ fit)
+        return float(ridge / 2 * np.sum((coefficients - prior) ** 2) - weights @ fit)
 
     best, least = prior, loss(prior)
     for _ in range(_NEWTON_STEPS):
         chances = expit(features @ best)
-        gradient = features.T @ (weights * (chances - outcomes)) + _RIDGE * (best - prior)
-        curvature = (features.T * (weights * chances * (1 - chances))) @ features + _RIDGE * np.eye(len(prior))
+        gradient = features.T @ (weights * (chances - outcomes)) + ridge * (best - prior)
+        curvature = (features.T * (weights * chances * (1 - chances))) @ features + ridge * np.eye(len(prior))
         step = np.linalg.lstsq(curvature, gradient)[0]
         trials = ((loss(tried), tried) for tried in (best - step / 2**halvings for halvings in range(20)))
         value, better = next((trial for trial in trials if trial[0] < least), (least, best))

@@ -40,7 +40,11 @@ def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_
     @cache
     def price(rungs: Rungs) -> float:
         forecast = forecaster(rungs)
-        cost = forecast.cost_at(budget) * _WORTH_A_RUNG ** len(rungs)
+        cost = forecast.cost_at(budget)
+        if forecast.stop.heeds_moves:
+            # Values and boxes flip at every σ², so if the test is stricter than forecast, it needs finer rungs.
+            cost = (cost + min(forecast.cost_at(budget / 2), float(forecast.costs[0]))) / 2
+        cost *= _WORTH_A_RUNG ** len(rungs)
         if rungs[-1] == exact:
             return cost
         return cost * _WORTH_A_LOSSY_END if forecast.risks[0] <= _LOSSY_END_RISK * budget else np.inf
