@@ -114,8 +114,8 @@ class Predictor:
     def unpack(cls, packed: dict[str, Any]) -> Self:
         model, spec = unpack_model(packed["model"]), FrameSpec.unpack(packed["spec"])
         probes = np.frombuffer(packed["probes"], np.dtype(spec.dtype).newbyteorder("<")).astype(spec.dtype)
-        classes = Classes.of(model, packed["class_names"], None)
         task, scores = unpack_task(packed["decision"]), np.array(packed["probe_scores"])
+        classes = Classes.of(model, packed["class_names"], None, own_values=task.name != "value")
         return cls(model, spec, task, classes, probes.reshape(-1, *spec.shape), scores)
 
 

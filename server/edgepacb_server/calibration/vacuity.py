@@ -55,7 +55,17 @@ def rarity_warnings(whole: Subset, goal: Goal) -> list[str]:
     ]
     if constant and not watched:
         return [f"one constant answer would be within η = {percent(goal.eta)} on these frames. Ask for a lower η."]
-    return rare[:_LISTED] + [f"so are {len(rare) - _LISTED} more classes."] * (len(rare) > _LISTED)
+    return rare[:_LISTED] + [f"so are {len(rare) - _LISTED} more classes."] * (len(rare) > _LISTED) + _unseen(whole)
+
+
+def _unseen(whole: Subset) -> list[str]:
+    """In a set of labels every class has a threshold, but a long list of classes is seldom seen whole."""
+    names = whole.predictor.classes.names if whole.predictor.task.name == "labels" else ()
+    seen = {column for answer in whole.answers for column in answer.classes}
+    if not (unseen := [name for column, name in enumerate(names) if column not in seen]):
+        return []
+    listed = ", ".join(unseen[:_LISTED]) + (f" or {len(unseen) - _LISTED} more" if len(unseen) > _LISTED else "")
+    return [f"no frame is labelled {listed}, so nothing shows what compression does to one that is. Add such frames."]
 
 
 def _constant_flips(frames: Subset) -> float:

@@ -1,4 +1,4 @@
-"""scikit-learn classifiers, and whatever follows their conventions."""
+"""scikit-learn estimators, and whatever follows their conventions."""
 
 import copy
 import importlib
@@ -23,6 +23,7 @@ from edgepacb_server.models.traits import Traits
 logger = logging.getLogger(__name__)
 
 _TINY = 1e-9
+_VALUE_METHODS = ("decision_function", "score_samples", "predict")  # an anomaly detector's `predict` is only ±1
 
 
 class Cutoff(NamedTuple):
@@ -35,7 +36,7 @@ class Cutoff(NamedTuple):
 
 def is_estimator(target: object) -> bool:
     """A Keras model has `predict` too, but it gives scores, and is called like a function."""
-    scoring = hasattr(target, "predict_proba") or hasattr(target, "decision_function")
+    scoring = any(hasattr(target, method) for method in ("predict_proba", "decision_function", "score_samples"))
     return scoring or (hasattr(target, "predict") and not callable(target))
 
 
@@ -59,12 +60,15 @@ class EstimatorModel(PythonModel):
         self._flat = Preprocessor((None, self._features), "float64", flat, unit_range=False)
         self._wants_flat = False
 
+        self._method: Callable[[Any], object]
         self.output = "margins"
         self._cutoff = _cutoff(estimator)
         if traits.shifted_margins:
             self._method = self._margins_from_cutoff
+        elif traits.values and not self.classes:
+            self._method = next(getattr(estimator, name) for name in _VALUE_METHODS if hasattr(estimator, name))
         elif hasattr(estimator, "predict_proba"):
-            self.output, self._method = "probabilities", estimator.predict_proba
+            self.output, self._method = "probabilities", self._probabilities
         elif hasattr(_last_step(estimator), "decision_function_shape") and len(self.classes or ()) > 2:
             self._pairwise = copy.deepcopy(estimator)
             _last_step(self._pairwise).decision_function_shape = "ovo"
@@ -78,11 +82,10 @@ class EstimatorModel(PythonModel):
                 self.name,
             )
             self._method = self._hard_scores
-        elif traits.values:
-            self._method = estimator.predict
         else:
             raise ModelError(
-                f"{self.name} has no classes_; give a classifier, and fit it first. For a regressor, give --task value"
+                f"{self.name} has no classes_; give a classifier, and fit it first. For a regressor or an anomaly "
+                "score, give --task value, with --tolerance, --alarm-above or --alarm-below"
             )
 
     def scores(self, frames: Frame) -> Scores:
@@ -120,7 +123,12 @@ class EstimatorModel(PythonModel):
         if classes is None:
             return None
         if np.ndim(classes[0]):
-            raise ModelError(f"{self.name} predicts several outputs; wrap it in a function that gives one's scores")
+            if not (hasattr(self._target, "predict_proba") and all(list(each) == [0, 1] for each in classes)):
+                raise ModelError(
+                    f"{self.name} predicts several outputs, and not each with a probability of 1 against 0; "
+                    "wrap it in a function that gives one output's scores, or one score for each label"
+                )
+            return tuple(range(len(classes)))
         values = (value.item() if isinstance(value, np.generic) else value for value in classes)
         return tuple(value if isinstance(value, int | float | str) else str(value) for value in values)
 
@@ -143,8 +151,22 @@ class EstimatorModel(PythonModel):
         with self._lock:
             return method(inputs)
 
+    def _probabilities(self, inputs: Any) -> object:
+        """A multi-label estimator may give a table for each label. Where that is tied, `predict` leaves it out."""
+        tables = self._target.predict_proba(inputs)
+        if not (isinstance(tables, list) and np.ndim(tables[0]) == 2):
+            return tables
+        present = np.array(tables)[..., 1].T
+        return np.where(present == 0.5, 0.5 - _TINY, present)
+
     def _hard_scores(self, inputs: Any) -> Scores:
-        chosen: NDArray[np.bool_] = np.reshape(self._target.predict(inputs), (-1, 1)) == self._target.classes_
+        predicted = self._target.predict(inputs)
+        if math.prod(np.shape(predicted)[1:]) > 1:
+            raise ModelError(
+                f"{self.name} predicts several labels a frame; give --task labels, which needs its predict_proba or "
+                "decision_function"
+            )
+        chosen: NDArray[np.bool_] = np.reshape(predicted, (-1, 1)) == self._target.classes_
         if not chosen.any(axis=1).all():
             raise ModelError(f"{self.name} predicted a value that is not in its classes_; it must be a classifier")
         return chosen.astype(np.float64)

@@ -121,7 +121,7 @@ def _wrap(
         return EstimatorModel(target, reference, options, traits)
     if callable(target):
         return CallableModel(target, reference, options, traits)
-    raise ModelError(f"{name} is of type {type(target).__name__}; give a function or a scikit-learn classifier")
+    raise ModelError(f"{name} is of type {type(target).__name__}; give a function or a scikit-learn estimator")
 
 
 def _trained(estimator: Any, options: ModelOptions, sample: FrameSpec | None) -> Model:

@@ -21,13 +21,16 @@ class Classes:
     labels: tuple[Label, ...]  # the model's own values where it has them, else the columns' numbers
 
     @classmethod
-    def of(cls, model: Model, names: Sequence[str] | None, count: int | None) -> Self:
-        """`names` are the user's, and `count` is how many the model's scores show, if they do."""
+    def of(cls, model: Model, names: Sequence[str] | None, count: int | None, *, own_values: bool = True) -> Self:
+        """`names` are the user's, and `count` is how many the model's scores show, if they do.
+
+        Without `own_values`, as for an alarm, the classes are not the model's.
+        """
         if names is None:
             names = model.class_names or [str(label) for label in model.classes or range(count or 0)]
         if count not in (None, len(names)):
             raise UsageError(f"--class-names has {len(names)} names and the model {count} classes; give one a class")
-        return cls(tuple(map(str, names)), model.classes or tuple(range(len(names))))
+        return cls(tuple(map(str, names)), (own_values and model.classes) or tuple(range(len(names))))
 
     def __call__(self, column: int) -> Class:
         if column < len(self.names):

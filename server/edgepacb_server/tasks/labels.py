@@ -36,6 +36,8 @@ class Labels(Task):
         columns = range(scores.shape[1])
         if len(columns) > MAX_NUMBERS:
             raise UsageError(f"--task labels takes up to {MAX_NUMBERS:,} classes; give only the scores that you act on")
+        if len(model.classes or columns) != len(columns):
+            raise UsageError("the model has one score for its two classes, so it gives one label; leave out --task")
         classes, given = Classes.of(model, names, len(columns)), options.thresholds
         thresholds = dict.fromkeys(columns, float(given.pop(None))) if None in given else {}
         named = classes.by_column(given, "--threshold")

@@ -51,7 +51,7 @@ class Value(Task):
             raise UsageError(
                 f"an alarm watches one number and the model gives {count}; wrap it in a function that gives that one"
             )
-        classes = Classes.of(model, names or _ALARM_NAMES, 2)
+        classes = Classes.of(model, names or _ALARM_NAMES, 2, own_values=False)
         if options.alarm_above is not None:
             return cls(level=within(options.alarm_above, "--alarm-above"), side=1), classes
         return cls(level=within(options.alarm_below, "--alarm-below"), side=-1), classes

@@ -1,7 +1,8 @@
 """The certificate is true: where the true flip rates are known, it fails no more often than δ allows.
 
 Samples are drawn with replacement from a small population, so replaying that population gives the true rates exactly.
-Each repeat is a whole calibration, with the real codec, tuning, refinement and a protected class.
+Each repeat is a whole calibration, with the real codec, tuning, refinement and a protected class. Every task has its
+turn, and its flips are counted here by their definition, from the answers that users get.
 
 That count notices only gross faults, since the test is conservative. So each premise of the proof is also checked
 exactly, from outside: the test is the binomial one at δ, its frames have no say in tuning, and it ends at a failure.
@@ -10,9 +11,11 @@ exactly, from outside: the test is the binomial one at δ, its frames have no sa
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from scipy.stats import beta, binom
 
 from edgepacb.frames import FrameSpec
@@ -21,14 +24,13 @@ from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration import Goal, binomial, certify
 from edgepacb_server.inference.evaluation import evaluate
 from edgepacb_server.models import load_model
+from edgepacb_server.tasks.options import TaskOptions
 
-REPEATS = 200
 SAMPLE = 84
 POPULATION = np.random.default_rng(0).integers(256, size=(100, 4, 4), dtype=np.uint8)
 DELTA = 0.1
 # A constraint can only be caught failing where it is the one that binds, so the two take turns.
 GOALS = [Goal(eta, DELTA, {1: protected}, max_rounds=3, round_cost=0) for eta, protected in ((0.14, 0.4), (0.4, 0.24))]
-TOO_MANY = binom.isf(0.001, REPEATS, DELTA) + 1
 
 
 def chequer(frames):
@@ -36,9 +38,55 @@ def chequer(frames):
     return (frames[:, ::2, ::2].sum(axis=(1, 2), dtype=float) - frames[:, 1::2, 1::2].sum(axis=(1, 2))) / 100
 
 
-def certifier(model, population):
+def two_chequers(frames):
+    return np.column_stack([chequer(frames), chequer(frames[:, ::-1]) - 2])
+
+
+def two_boxes(frames):
+    """One of each class, whose scores are steep enough to cross the band."""
+    return [(np.array([[0, 0, 3, 3], [1, 1, 4, 4]]), scores, [1, 0]) for scores in expit(2 * two_chequers(frames))]
+
+
+class Case(NamedTuple):
+    """A task to calibrate again and again."""
+
+    model: object
+    options: TaskOptions
+    repeats: int
+
+    @property
+    def too_many(self):
+        return binom.isf(0.001, self.repeats, DELTA) + 1
+
+
+CASES = {
+    "classify": Case(chequer, TaskOptions(), 200),
+    "labels": Case(lambda frames: two_chequers(frames)[:, ::-1], TaskOptions(task="labels"), 40),
+    "alarm": Case(chequer, TaskOptions(alarm_above=0.1), 40),
+    "tolerance": Case(chequer, TaskOptions(tolerance=0.5), 40),
+    "detect": Case(two_boxes, TaskOptions(min_score=0.5, band=0.1), 40),
+}
+
+
+def true_flips(name, truth):
+    """Which frames of the population flip, which are in the group of class 1, and which have lost that class."""
+    if name == "tolerance":
+        return np.abs(np.subtract(truth.answers, chequer(POPULATION))) > 0.5, None, None
+    if name == "labels":
+        original = two_chequers(POPULATION)[:, ::-1] >= 0
+        served = np.array([np.isin([0, 1], answer) for answer in truth.answers])
+        return (served != original).any(axis=1), original[:, 1], ~served[:, 1]
+    if name == "detect":
+        scores = expit(2 * two_chequers(POPULATION))
+        served = np.array([np.isin([1, 0], [box.label for box in answer]) for answer in truth.answers])
+        return np.where(served, scores < 0.4, scores >= 0.6).any(axis=1), scores[:, 0] >= 0.6, ~served[:, 0]
+    original = chequer(POPULATION) > (0.1 if name == "alarm" else 0)
+    return truth.labels != original, original, truth.labels != 1
+
+
+def certifier(model, population, options=CASES["classify"].options):
     """A function from frames and a goal to a bundle."""
-    return partial(certify, Predictor.of(load_model(model), FrameSpec.of(population[0]), population))
+    return partial(certify, Predictor.of(load_model(model), FrameSpec.of(population[0]), population, options))
 
 
 def is_the_binomial_test(certificate, goal):
@@ -51,28 +99,31 @@ def is_the_binomial_test(certificate, goal):
     )
 
 
-def repeats():
+def repeats(name):
     """The tally after each calibration."""
-    certified = certifier(chequer, POPULATION)
+    case = CASES[name]
+    certified = certifier(case.model, POPULATION, case.options)
     tally = Counter()
-    for seed in range(REPEATS):
-        goal = GOALS[seed % 2]
+    for seed in range(case.repeats):
+        goal = replace(GOALS[0], protect={}) if name == "tolerance" else GOALS[seed % 2]
         bundle = certified(np.random.default_rng(seed).choice(POPULATION, SAMPLE), goal)
         truth = evaluate(bundle, POPULATION)
-        flipped = truth.labels != truth.original_labels
+        flipped, members, lost = true_flips(name, truth)
+        assert np.array_equal(flipped, truth.flipped)
         overall = float(flipped.mean()) > min(goal.eta, bundle.certificate.bound)
-        protected = float(flipped[truth.original_labels == 1].mean()) > goal.protect[1]
+        protected = bool(goal.protect) and float(lost[members].mean()) > goal.protect[1]
         tally.update(failed=overall or protected, overall=overall, protected=protected)
         tally.update(tuned=bundle.stop.weights != StopRule().weights, refined=len(set(truth.rounds)) > 1)
         tally.update(binomial=int(is_the_binomial_test(bundle.certificate, goal)))
         yield tally
 
 
-def test_the_bound_fails_no_more_often_than_delta():
-    *_, tally = repeats()
-    assert tally["failed"] < TOO_MANY
-    assert tally["binomial"] == REPEATS
-    assert min(tally["tuned"], tally["refined"]) > REPEATS / 2
+@pytest.mark.parametrize("name", CASES)
+def test_the_bound_fails_no_more_often_than_delta(name):
+    *_, tally = repeats(name)
+    assert tally["failed"] < CASES[name].too_many
+    assert tally["binomial"] == CASES[name].repeats
+    assert min(tally["tuned"], tally["refined"]) > CASES[name].repeats / 2
 
 
 def test_the_same_test_catches_an_optimistic_bound(monkeypatch):
@@ -80,7 +131,7 @@ def test_the_same_test_catches_an_optimistic_bound(monkeypatch):
         return (flips + 0.1) / frames
 
     monkeypatch.setattr(binomial, "clopper_pearson_upper", the_rate_seen)
-    tally = next(tally for tally in repeats() if tally["failed"] >= TOO_MANY)
+    tally = next(tally for tally in repeats("classify") if tally["failed"] >= CASES["classify"].too_many)
     assert min(tally["overall"], tally["protected"]) > 5
 
 

@@ -255,7 +255,7 @@ def test_labels_alone_serve_with_a_warning(caplog):
     [
         (LogisticRegression(), "not fitted"),
         (LinearRegression().fit(ROWS, ROWS[:, 0]), "give a classifier"),
-        (DecisionTreeClassifier().fit(ROWS, ROWS[:, :2] > 99), "several outputs"),
+        (DecisionTreeClassifier().fit(ROWS, ROWS[:, :2] // 99), "several outputs"),
     ],
 )
 def test_what_is_no_fitted_classifier_is_refused(estimator, message):

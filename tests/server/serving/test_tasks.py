@@ -14,6 +14,7 @@ from edgepacb_server import calibrate, evaluate
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.processes import eventually
+from tests.server.models import detectors
 
 STREAM = toy.frames(120, seed=2)
 PROTECTED = {"labels": "right", "alarm": "alarm", "detect": "right"}
@@ -63,6 +64,39 @@ def test_the_agent_the_results_and_the_audits_agree_with_evaluate(name, bundles,
     if name == "labels":
         lefts = rows(tmp_path / "merged.db", "SELECT seq FROM labels WHERE class_name = 'left' ORDER BY seq")
         assert [row["seq"] for row in lefts] == [seq for seq, answer in enumerate(expected.answers) if 0 in answer]
+
+
+@pytest.mark.parametrize(
+    ("head", "fit"), [*((head, None) for head in detectors.HEADS), ("boxes", "letterbox"), ("detr", "crop")]
+)
+def test_every_head_is_served_in_the_pixels_of_the_source(head, fit, tmp_path):
+    """The frames are scenes of the model's size, enlarged and cut or padded so that the fit brings them back."""
+    fit_used = fit or ("letterbox" if head in ("yolo", "yolov5", "end-to-end") else "stretch")
+    scenes = detectors.scenes(60)
+    if fit_used == "letterbox":
+        scenes[:, :8] = scenes[:, 24:] = 114
+    doubled = scenes.repeat(2, axis=1).repeat(2, axis=2)
+    frames, scale, shift = {
+        "stretch": (scenes.repeat(3, axis=2), (3, 1), (0, 0)),
+        "letterbox": (doubled[:, 16:48], (2, 2), (0, -16)),
+        "crop": (np.pad(doubled, ((0, 0), (0, 0), (10, 10), (0, 0))), (2, 2), (10, 0)),
+    }[fit_used]
+    names = {"class_names": detectors.NAMES} if head == "boxes" else {}
+    graph = detectors.save_detector(tmp_path / "model.onnx", head)
+    calibrate(graph, frames, eta=0.2, min_score=0.6, fit=fit, max_rounds=3, **names).save(tmp_path / "bundle")
+    expected = evaluate(tmp_path / "bundle", frames)
+    with serving(tmp_path / "bundle", "--slack", "off") as live, Agent(live.url) as agent:
+        assert [each.detections for each in agent.stream(frames)] == expected.answers
+
+    assert expected.mean_code_length < scenes[0].size / 4
+    corner, sure = np.tile(frames.shape[2:0:-1], 2), 0
+    for answer, (boxes, scores, columns) in zip(expected.original_answers, detectors.detect(scenes), strict=True):
+        for found, box, score, column in zip(answer, boxes, scores, columns, strict=False):
+            if np.sum(np.abs(scores - score) < 0.05) == 1:  # else resizing may reorder the boxes
+                assert found.class_name == detectors.NAMES[column]
+                assert found.box == pytest.approx((box * (scale * 2) + shift * 2).clip(0, corner), abs=2)
+                sure += 1
+    assert sure > 10
 
 
 def test_frames_of_several_sizes_get_their_own_boxes_and_are_published(bundles):

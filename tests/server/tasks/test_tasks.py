@@ -4,15 +4,22 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from scipy.stats import binom
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.mixture import GaussianMixture
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 
 from edgepacb.errors import UsageError
 from edgepacb.protocol.answers import Answer
-from edgepacb_server import Bundle, CertificationError, calibrate, evaluate
+from edgepacb_server import Bundle, CertificationError, ModelError, calibrate, evaluate
 from edgepacb_server.tasks.labels import Labels
 from edgepacb_server.tasks.value import Value
 from tests import toy
 
 FRAMES, STREAM = toy.frames(300, seed=1), toy.frames(300, seed=2)
+ROWS = FRAMES.reshape(len(FRAMES), -1) / 1.0
 
 
 def original_answers(model, **options):
@@ -51,6 +58,51 @@ def test_a_value_is_a_number_or_a_list_and_may_be_whole():
     assert original_answers(toy.lead, tolerance=3) == toy.lead(STREAM).tolist()
     assert original_answers(toy.findings, tolerance=1) == toy.findings(STREAM).tolist()
     assert original_answers(lambda frames: toy.lead(frames).astype(int), tolerance=1)[0] == int(toy.lead(STREAM)[0])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "method"),
+    [
+        (LinearRegression(), "predict"),
+        (IsolationForest(n_estimators=3, random_state=0), "decision_function"),
+        (GaussianMixture(covariance_type="diag"), "score_samples"),
+        (KernelDensity(bandwidth=50), "score_samples"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else type(each).__name__,
+)
+def test_a_regressor_or_an_anomaly_detector_gives_values(estimator, method):
+    values = getattr(estimator.fit(ROWS, toy.lead(FRAMES)), method)(STREAM.reshape(len(STREAM), -1) / 1.0)
+    assert original_answers(estimator, alarm_below=np.median(values)) == pytest.approx(values)
+
+
+def test_an_alarm_on_a_classifiers_margin_is_still_label_1():
+    estimator = RidgeClassifier().fit(ROWS, np.where(toy.lead(FRAMES) > 0, "right", "left"))
+    assert set(evaluate(calibrate(estimator, FRAMES[:59], eta=0.05, alarm_above=0), STREAM).labels) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(n_estimators=2, random_state=0),  # whose votes are often tied
+        KNeighborsClassifier(),
+        MultiOutputClassifier(LogisticRegression(C=1e-4)),
+        OneVsRestClassifier(RidgeClassifier()),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_multi_label_estimator_gives_its_own_sets_and_is_never_taken_for_one_label(estimator):
+    own = estimator.fit(ROWS, (toy.findings(FRAMES) > 0).astype(int)).predict(STREAM.reshape(len(STREAM), -1))
+    assert original_answers(estimator, task="labels") == [np.flatnonzero(row).tolist() for row in own]
+    with pytest.raises(ModelError, match="--task labels"):
+        original_answers(estimator)
+
+
+def test_a_label_that_no_frame_has_is_warned_of():
+    def with_a_third(frames):
+        return np.column_stack([toy.findings(frames), np.full(len(frames), -9)])
+
+    bundle = calibrate(with_a_third, FRAMES[:59], eta=0.05, task="labels", class_names=["left", "right", "paced"])
+    assert ["no frame is labelled paced" in warning for warning in bundle.certificate.warnings] == [True]
 
 
 def test_a_list_flips_when_any_of_its_numbers_is_off_by_more_than_the_tolerance():
@@ -101,6 +153,7 @@ def test_no_task_certifies_an_answer_that_it_never_saw(model, options, complaint
         (toy.lead, {"tolerance": 1, "protect": {1: 0.1}}, "no class to --protect"),
         (toy.findings, {"alarm_above": 1}, "one number"),
         (toy.model, {"threshold": 0.4}, "--task labels"),
+        (RidgeClassifier().fit(ROWS, toy.lead(FRAMES) > 0), {"task": "labels"}, "leave out --task"),
         (toy.model, {"task": "labels", "tolerance": 1}, "does not apply"),
         (toy.model, {"detect": "0"}, "no detector"),
         (toy.model, {"fit": "squash"}, "stretch, letterbox or crop"),
