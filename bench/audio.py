@@ -6,7 +6,9 @@ tested on all the calibration clips, it is not sent their padding, and it pays f
 """
 
 import argparse
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cache, partial
 from pkgutil import resolve_name
 
 import av
@@ -16,7 +18,7 @@ from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.calibration.binomial import allowed_flips
 
-_BIT_RATES = (64_000, 32_000, 16_000, 12_000, 10_000, 9000, *range(8000, 3999, -250))
+_BIT_RATES = (*range(5000, 7001, 250), 8000, 9000, 12_000, 16_000, 32_000, 64_000)
 _APPLICATIONS = ("voip", "audio", "lowdelay")
 
 
@@ -47,30 +49,35 @@ def rows(args: argparse.Namespace) -> Iterator[tuple[str, float, float, float]]:
     bundle = calibrate(args.model, calibration, eta=args.eta, sample_rate=rate)
     yield "Lossless", *measured(Bundle.exact(bundle.predictor, bundle.goal), stream)
     yield "The embedded code", *measured(bundle, stream)
-    for title, rounds in (("`--codec opus`", bundle.goal.max_rounds), ("`--codec opus --max-rounds 1`", 1)):
-        opus = calibrate(args.model, calibration, eta=args.eta, sample_rate=rate, codec="opus", max_rounds=rounds)
-        yield title, *measured(opus, stream)
-
-    def plain(clips: np.ndarray, application: str, bit_rate: int) -> tuple[float, int]:
-        lengths, decoded = zip(*(transmit(clip, rate, application, bit_rate) for clip in clips), strict=True)
-        flipped = bundle.predictor.columns(np.array(decoded)) != bundle.predictor.columns(clips)
-        return float(np.mean(lengths)), int(flipped.sum())
-
-    allowed, passed = allowed_flips(len(calibration), args.eta, bundle.goal.delta), []
-    for application in _APPLICATIONS:
-        for bit_rate in _BIT_RATES:
-            length, flips = plain(calibration, application, bit_rate)
-            if flips > allowed:
-                break
-            passed.append((length, application, bit_rate))
-    if passed:
-        _, application, bit_rate = min(passed)
-        length, flips = plain(stream, application, bit_rate)
-        yield f"Plain Opus, {application} at {bit_rate:,} bit/s", length, 1, flips / len(stream)
-
+    opus = calibrate(args.model, calibration, eta=args.eta, sample_rate=rate, codec="opus")
+    yield "`--codec opus`", *measured(opus, stream)
+    yield plain_opus(opus, calibration, stream)
     if args.features:
         extract = resolve_name(args.features[0])
         yield "Features", *measured(calibrate(args.features[1], extract(calibration), eta=args.eta), extract(stream))
+
+
+def plain_opus(bundle: Bundle, calibration: np.ndarray, stream: np.ndarray) -> tuple[str, float, float, float]:
+    """The row of the cheapest mode, at the lowest bit rate that certifies the bundle's goal, found by bisection."""
+    predictor, goal = bundle.predictor, bundle.goal
+    allowed = allowed_flips(len(calibration), goal.eta, goal.delta)
+
+    def sent(clips: np.ndarray, application: str, bit_rate: int) -> tuple[float, int]:
+        pairs = (transmit(clip, predictor.spec.rate, application, bit_rate) for clip in clips)
+        lengths, decoded = zip(*pairs, strict=True)
+        return float(np.mean(lengths)), int(np.sum(predictor.columns(np.array(decoded)) != predictor.columns(clips)))
+
+    tried = cache(partial(sent, calibration))
+
+    def lowest(application: str) -> tuple[str, int]:
+        at = bisect_left(_BIT_RATES, True, key=lambda bit_rate: tried(application, bit_rate)[1] <= allowed)
+        if at == len(_BIT_RATES):
+            raise SystemExit(f"plain Opus ({application}) certifies at no bit rate; give a larger --eta")
+        return application, _BIT_RATES[at]
+
+    application, bit_rate = min(map(lowest, _APPLICATIONS), key=lambda setting: tried(*setting))
+    length, flips = sent(stream, application, bit_rate)
+    return f"Plain Opus, {application} at {bit_rate:,} bit/s", length, 1, flips / len(stream)
 
 
 def transmit(clip: np.ndarray, rate: int, application: str, bit_rate: int) -> tuple[int, np.ndarray]:

@@ -140,12 +140,11 @@ def test_a_long_npy_is_cut_alone_or_in_a_folder(tmp_path, saved):
 def test_a_long_recording_is_not_held_in_memory(tmp_path):
     np.save(tmp_path / "a.npy", samples := np.tile(NOISE, 20))
     for path in (tmp_path / "a.npy", write_wav(tmp_path / "a.wav", samples, 48000)):
-        source = iter(open_source(path, SourceOptions(window=1000, stride=400_000)))
-        next(source)
+        clip(path)  # so that imports are not counted
         tracemalloc.start()
-        count, (_, peak) = sum(1 for _ in source), tracemalloc.get_traced_memory()
+        count, (_, peak) = len(items(path, window=1000, stride=400_000)), tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert count == 3 and peak < samples.nbytes / 2
+        assert count == 4 and peak < samples.nbytes / 2
 
 
 @pytest.mark.parametrize(
