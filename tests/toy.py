@@ -52,3 +52,16 @@ TASKS = {
     "alarm": (lead, {"alarm_above": 10}),
     "detect": (detector, {"min_score": 0.5, "band": 0.05, "class_names": ["left", "right"]}),
 }
+
+
+def textures(count, seed):
+    """Pictures large enough to count as costly. Each is noise, and its two halves differ in level and in roughness."""
+    random = np.random.default_rng(seed)
+    levels, spreads = (random.uniform(*ends, (count, 1, 2, 1)).repeat(38, axis=2) for ends in ((100, 150), (4, 12)))
+    return np.rint(levels + spreads * random.normal(size=(count, 76, 76, 3))).astype(np.uint8)
+
+
+def rough(frames):
+    """Whether a picture is rough. Compression smooths it."""
+    lead = np.diff(frames.astype(np.float32), axis=1).std(axis=(1, 2, 3)) - 11
+    return np.stack([lead, -lead], axis=1)

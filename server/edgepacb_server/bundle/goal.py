@@ -13,7 +13,7 @@ Method: TypeAlias = Literal["measured", "pac-bayes"]
 METHODS: tuple[Method, ...] = ("measured", "pac-bayes")
 
 _LEAST_ETA = 1e-7
-_LATER_FIELDS = ("video",)
+_LATER_FIELDS = ("video", "byte_rungs")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Goal:
     round_cost: float = 16.0  # the payload bytes that saving one round is worth
     audit_rate: float = 0.01
     video: bool = False  # the frames come from one camera, in time order
+    byte_rungs: bool = False  # rungs end at numbers of bytes, not at σ² targets
 
     def __post_init__(self) -> None:
         shares = [("--eta", self.eta), ("--delta", self.delta), *(("--protect", eta) for eta in self.protect.values())]
@@ -47,6 +48,12 @@ class Goal:
             raise UsageError(f"--method {self.method} is for independent frames; leave it out, or --video")
         if self.max_rounds not in range(1, MAX_RUNGS + 1):
             raise UsageError(f"--max-rounds is {self.max_rounds!r}; give a whole number from 1 to {MAX_RUNGS}")
+        refines = self.max_rounds > 1 and self.method == "measured" and not self.video
+        if self.byte_rungs and not (refines and self.codec in (None, "embedded")):
+            raise UsageError(
+                "--byte-rungs refines the embedded code over several rounds; leave it out, or leave out --video, "
+                "--codec, --method and --max-rounds 1"
+            )
         if not (isinstance(self.round_cost, Real) and 0 <= self.round_cost < math.inf):
             raise UsageError(f"--round-cost is {self.round_cost!r}; give a number of bytes, 0 or more")
         if not (isinstance(self.audit_rate, Real) and 0 <= self.audit_rate <= 1):

@@ -40,6 +40,7 @@ class StopRule:
     # Going on from each rung is expected to cost this much, plus this share of the bytes so far.
     fixed_costs: tuple[float, ...] = (1.0,)
     growths: tuple[float, ...] = (0.0,)
+    grain: float = 0.0  # of the frames that the model sees, as a share of σ_c; the weights were fitted with it
 
     @property
     def heeds_moves(self) -> bool:
@@ -88,7 +89,8 @@ class StopRule:
         return self.log_odds(signs) + self.log_cost(signs)
 
     def pack(self) -> dict[str, Any]:
-        return asdict(self)
+        """Grain is left out while unused, since a bundle's id is a hash of these values."""
+        return {name: value for name, value in asdict(self).items() if value or name != "grain"}
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:

@@ -39,6 +39,7 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the traffic").add_argument
     add("--video", action="store_true", default=None, help="the frames come from one fixed camera, in time order")
     add("--codec", choices=CODEC_NAMES, help="use this codec (default: the best)")
+    add("--byte-rungs", action="store_true", default=None, help="end rungs at fixed sizes; needs sensors of protocol 2")
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
     add(
         "--round-cost",

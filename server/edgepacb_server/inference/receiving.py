@@ -15,6 +15,7 @@ from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
+from edgepacb_server.inference.grain import with_grain
 from edgepacb_server.tasks.base import Decided
 
 
@@ -113,7 +114,7 @@ def judge(bundle: Bundle, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
 
 def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats, Floats]:
     """The answers, the confidence that is held against τ (infinite for a complete frame), and the log-odds."""
-    decided = _decide(predictor, open_frames)
+    decided = _decide(predictor, open_frames, stop.grain)
     facts = [(each.rounds - 1, each.code_length, each.noise, each.complete) for each in open_frames]
     rungs, code_lengths, noise, complete = map(np.array, zip(*facts, strict=True))
     moves = np.full(len(open_frames), np.nan)
@@ -126,10 +127,10 @@ def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame
     return decided, np.where(complete, np.inf, confidence), confidence - stop.log_cost(signs)
 
 
-def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame]) -> Decided:
-    """The model sees each picture once."""
+def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame], grain: float) -> Decided:
+    """The model sees each picture of a video once. Video has no grain."""
     if not any(each.base for each in open_frames):
-        return predictor.decide(np.array([each.frame for each in open_frames]))
+        return predictor.decide(np.array([with_grain(each.frame, grain, each.sigma2) for each in open_frames]))
     shared = [each.base if each.base and each.rounds == 1 and not each.exact else _BaseAnswer() for each in open_frames]
     unseen = {id(one): (one, each.frame) for one, each in zip(shared, open_frames, strict=True) if not one.decided}
     if unseen:

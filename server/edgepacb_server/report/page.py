@@ -10,12 +10,14 @@ import jinja2
 import numpy as np
 
 from edgepacb.frames import Frame
+from edgepacb.policy import carried_sigma2, sigma_code
 from edgepacb.protocol.answers import Answer
 from edgepacb.result import Result, in_words
 from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
 from edgepacb_server.bundle.certificate import Certificate, amount, percent
 from edgepacb_server.inference.evidence import Evidence
+from edgepacb_server.inference.grain import with_grain
 from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpeg
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.report import pictures
@@ -104,7 +106,8 @@ def _figures(evidence: Evidence, row: int) -> Iterator[Figure]:
     decoder, length = bundle.policy.codec.decoder(), 0
     for rung, piece in enumerate(bundle.policy.pieces(original)):
         frame, length = decoder.feed(piece.payload, piece.exact), length + len(piece.payload)
-        [answer] = predictor.decide(frame[np.newaxis]).answers
+        seen = with_grain(frame, bundle.stop.grain, carried_sigma2(sigma_code(piece.sigma2)))
+        [answer] = predictor.decide(seen[np.newaxis]).answers
         flipped, unsent = predictor.task.flipped(answer, tested.answers[row]), rung >= endings.rounds[row]
         yield Figure(frame, original, predictor.served(answer, None), length, flipped, unsent)
 

@@ -50,6 +50,23 @@ def test_max_rounds_counts_every_round(max_rounds):
     assert min(2, max_rounds) <= checked(bundle).rounds.max() <= len(bundle.policy.ladder) <= max_rounds
 
 
+@pytest.mark.parametrize("max_rounds", [2, 8])
+def test_rungs_in_bytes_end_at_their_caps_and_need_a_newer_sensor(max_rounds, tmp_path):
+    page = tmp_path / "report.html"
+    bundle = calibrate(toy.model, FEW, eta=0.08, byte_rungs=True, max_rounds=max_rounds, round_cost=0, report=page)
+    result, caps = checked(bundle), np.array(bundle.policy.caps)
+    capped = result.rounds <= len(caps)
+    assert np.mean(result.code_lengths[capped] == caps[result.rounds[capped] - 1]) > 0.8
+    assert bundle.protocol == 2
+    assert f"≤ {caps[0]} bytes" in page.read_text()
+
+
+@pytest.mark.parametrize("option", [{"max_rounds": 1}, {"codec": "jpeg"}, {"video": True}, {"method": "pac-bayes"}])
+def test_rungs_in_bytes_are_refused_where_nothing_embedded_is_refined(option):
+    with pytest.raises(UsageError, match="--byte-rungs"):
+        calibrate(toy.model, FEW, eta=0.08, byte_rungs=True, **option)
+
+
 def test_rounds_are_traded_for_bytes():
     free, dear = (checked(calibrate(toy.model, FEW, eta=0.05, round_cost=cost)) for cost in (0, 1000))
     assert free.mean_code_length < dear.mean_code_length

@@ -83,10 +83,12 @@ def _sweep(confidence: Floats, risks: Floats, costs: Floats) -> tuple[Floats, Fl
 def fit_forecaster(survey: Survey, stakes: Floats, round_cost: float) -> Forecaster:
     """`stakes` says how many ordinary flips a flip of each tuning frame is worth."""
     targets = survey.policy.ladder
+    reached = survey.trace.sigma2[survey.trace.sigma2 > 0]
     stop = StopRule(
         margin_unit=float(np.median(survey.originals.margins)) or 1.0,
-        noise_unit=float(np.exp(np.mean(np.log(targets)))),
+        noise_unit=float(np.exp(np.mean(np.log(reached if survey.policy.caps and reached.size else targets)))),
         protected=survey.protected,
+        grain=survey.grain,
     )
     ladders = [[rung] for rung in range(len(targets))]
     if survey.originals.predictor.task.tracks_moves:

@@ -10,6 +10,7 @@ import numpy as np
 from edgepacb.policy import Policy
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.tuning.effort import Effort
 from edgepacb_server.calibration.tuning.forecast import Forecaster
 
 Rungs: TypeAlias = tuple[int, ...]
@@ -33,9 +34,12 @@ class Candidate(NamedTuple):
     target: float  # the rung at which most is decided
 
 
-def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_at: float) -> Candidate:
-    """The cheapest ladder at a flip rate of `budget`. Its τ starts where the forecast rate is `start_at`."""
-    exact = forecaster.survey.exact_rung
+def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, effort: Effort) -> Candidate:
+    """The cheapest ladder at a flip rate of `budget`."""
+    exact, start_at = forecaster.survey.exact_rung, effort.start_at
+    if effort.call_cost:
+        usual = min(forecaster(rungs).cost_at(budget) for rungs in _even_ladders(exact, max_rounds))
+        forecaster = replace(forecaster, round_cost=forecaster.round_cost + effort.call_cost * usual)
 
     @cache
     def price(rungs: Rungs) -> float:
@@ -54,7 +58,8 @@ def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, start_
     taus = TAUS[forecast.tau_at(start_at) >= TAUS] if start_at else TAUS
     stages = [Stage(policy, forecast.stop, taus if taus.size else TAUS)]
     if rungs[-1] != exact:  # a safer twin goes first, so that a failure does not leave only the exact frame
-        twin = replace(policy, ladder=(*policy.ladder[:-1], policy.ladder[-1] / _FINER))
+        caps = (*policy.caps[:-1], *(2 * cap for cap in policy.caps[-1:]))
+        twin = replace(policy, ladder=(*policy.ladder[:-1], policy.ladder[-1] / _FINER), caps=caps)
         stages.insert(0, Stage(twin, forecast.stop, TAUS[forecast.tau_at(1.2 * forecast.risks[0]) <= TAUS]))
     return Candidate(stages, price(rungs), policy.ladder[(len(rungs) - 1) // 2])
 
@@ -67,11 +72,11 @@ def one_round_plan(forecaster: Forecaster, budget: float) -> Candidate:
     target = float(np.exp(np.interp(np.log(budget), risks, np.log(policy.ladder[::-1]))))
     cost = float(np.interp(np.log(budget), risks, [forecast.costs[0] for forecast in forecasts]))
     targets = [tried for power in _POWERS if (tried := target * 2.0**power) <= policy.ladder[0]]
-    return Candidate(one_round_stages(policy, targets), cost, target)
+    return Candidate(one_round_stages(policy, targets, forecaster.stop.grain), cost, target)
 
 
-def one_round_stages(policy: Policy, targets: Iterable[float]) -> list[Stage]:
-    return [Stage(replace(policy, ladder=(target,)), StopRule(), TAUS[:1]) for target in targets]
+def one_round_stages(policy: Policy, targets: Iterable[float], grain: float = 0.0) -> list[Stage]:
+    return [Stage(replace(policy, ladder=(target,)), StopRule(grain=grain), TAUS[:1]) for target in targets]
 
 
 def _even_ladders(exact: int, max_rounds: int) -> Iterator[Rungs]:

@@ -12,7 +12,10 @@ from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.tuning.byte_rungs import in_bytes
+from edgepacb_server.calibration.tuning.effort import Effort
 from edgepacb_server.calibration.tuning.forecast import fit_forecaster
+from edgepacb_server.calibration.tuning.grain import helpful_grain
 from edgepacb_server.calibration.tuning.ladder import TAUS, Candidate, one_round_plan, one_round_stages, refining_plan
 from edgepacb_server.calibration.tuning.screening import OPUS_TARGETS, advise_on_opus, better_codec
 from edgepacb_server.calibration.tuning.survey import learned_policy, survey, useful_targets
@@ -21,8 +24,6 @@ from edgepacb_server.inference.subset import Subset
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
 _FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat the embedded one
 _UNLIKE_CHANNELS = 2.0  # the ratio of spreads from which scaling the channels is tried
-_AMPLE_BUDGET = 0.6  # of η, which the budget reaches where the test tolerates about a dozen flips
-_LATE_START = 1 / 4  # of the budget
 
 
 def tune(
@@ -32,29 +33,31 @@ def tune(
     if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
         return _untuned(tuning.predictor.spec, goal)
 
+    effort = Effort.of(tuning, goal, budgets[None])
+
     def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Candidate:
-        surveyed = survey(tuning, learned_policy(tuning, spec, codec, targets, relative), goal.protect)
-        forecaster = fit_forecaster(surveyed, _stakes(tuning, budgets), goal.round_cost)
+        policy = learned_policy(tuning, spec, codec, targets, relative)
+        grain = helpful_grain(tuning, replace(policy, ladder=(targets[len(targets) // 2],)))
+        surveyed = survey(effort.frames, in_bytes(policy, tuning) if goal.byte_rungs else policy, goal.protect, grain)
+        forecaster = fit_forecaster(surveyed, _stakes(effort.frames, budgets), goal.round_cost)
         if goal.max_rounds == 1:
             return one_round_plan(forecaster, budgets[None])
-        # The safest settings take most rounds to replay. Where the test tolerates many flips, they prove nothing more.
-        late = tuning.costly and not goal.protect and budgets[None] > _AMPLE_BUDGET * goal.eta
-        return refining_plan(forecaster, budgets[None], goal.max_rounds, late * _LATE_START * budgets[None])
+        return refining_plan(forecaster, budgets[None], goal.max_rounds, effort)
 
     if goal.codec == "opus":
         return plan_for(tuning.predictor.spec, "opus", OPUS_TARGETS, True).stages
     plans = [
-        plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative), relative)
+        plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative, effort.targets), relative)
         for spec, relative in _measures(tuning)
-        if only_relative in (None, relative)
+        if only_relative in (None, relative) and not (relative and goal.byte_rungs)
     ]
     best = min(plans, key=lambda plan: plan.cost)
-    if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS:
+    if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS and not goal.byte_rungs:
         policy = best.stages[0].policy
         if rival := better_codec(tuning, replace(policy, ladder=(best.target,)), CODECS):
             targets = (best.target * 2.0 ** np.arange(2, -4, -1)).tolist()
             best = min(best, plan_for(policy.spec, rival, targets, policy.relative), key=lambda plan: plan.cost)
-    if goal.codec is None:
+    if goal.codec is None and not goal.byte_rungs:
         spec = tuning.predictor.spec
         advise_on_opus(spec, best.cost, lambda targets: plan_for(spec, "opus", targets, True).cost)
     return best.stages

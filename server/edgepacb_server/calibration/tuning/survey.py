@@ -43,6 +43,7 @@ class Survey:
     originals: Subset
     exact_lengths: Ints
     protected: tuple[int, ...]  # the protected classes
+    grain: float
     _known_moves: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
     @property
@@ -51,7 +52,8 @@ class Survey:
 
     def policy_for(self, rungs: Sequence[int]) -> Policy:
         targets = (*self.policy.ladder, 0.0)
-        return replace(self.policy, ladder=tuple(targets[rung] for rung in rungs))
+        caps = tuple(self.policy.caps[rung] for rung in rungs if rung < len(self.policy.caps))
+        return replace(self.policy, ladder=tuple(targets[rung] for rung in rungs), caps=caps)
 
     def rounds(self, rungs: Sequence[int]) -> Rounds:
         def at_rungs(lossy: NDArray[Any], exact: object) -> NDArray[Any]:
@@ -103,10 +105,11 @@ class Survey:
         return np.cumsum(np.where(repeated, 0, pieces), axis=1)
 
 
-def survey(tuning: Subset, policy: Policy, protected: Iterable[int]) -> Survey:
+def survey(tuning: Subset, policy: Policy, protected: Iterable[int], grain: float) -> Survey:
     kind = ("relative" if policy.relative else "absolute") + (", scaled" if policy.spec.scales else "")
-    policy, trace = _usable_trace(tuning, policy, f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}")
-    return Survey(policy, trace, tuning, tuning.exact_lengths(), tuple(sorted(protected)))
+    title = f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}"
+    policy, trace = _usable_trace(tuning, policy, title, grain)
+    return Survey(policy, trace, tuning, tuning.exact_lengths(), tuple(sorted(protected)), grain)
 
 
 def learned_policy(tuning: Subset, spec: FrameSpec, codec: str, targets: Sequence[float], relative: bool) -> Policy:
@@ -118,14 +121,14 @@ def learned_policy(tuning: Subset, spec: FrameSpec, codec: str, targets: Sequenc
     return replace(policy, params=codec_class(codec).learn(spec, frames, depth)) if depth > 0 else policy
 
 
-def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool) -> list[float]:
+def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool, count: int) -> list[float]:
     """Falling targets from too coarse for the model to nearly as dear as the exact frame, even in the log of bytes."""
     pilot = tuning[: 12 if tuning.costly else min(100, 4 + len(tuning) // 4)]
     policy = Policy(spec, "embedded", (1.0,), current_version("embedded"), relative=relative)
     top = 1.0 if relative else 4 * min(_greatest_energy(pilot, policy), 1e36) or 1.0
     policy = replace(policy, ladder=tuple((top * _PILOT_STEPS).tolist()))
     exact_length = pilot.exact_lengths().mean()
-    cheap = np.count_nonzero(_mean_lengths(pilot, policy, exact_length) < _USELESS_LENGTH * exact_length)
+    cheap = np.count_nonzero(mean_lengths(pilot, policy, exact_length) < _USELESS_LENGTH * exact_length)
     policy, trace = _usable_trace(pilot, replace(policy, ladder=policy.ladder[: cheap + 1]), None)
 
     sizes = np.log(np.minimum(trace.code_lengths.mean(axis=0), exact_length) + 2)
@@ -133,7 +136,7 @@ def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool) -> list[floa
     flips = pilot.losses(trace.answers).mean(axis=0)
     coarsest = np.interp(-_USELESS_FLIPS, np.maximum.accumulate(-flips), sizes)
     finest = min(sizes[-1], np.log(_USELESS_LENGTH * exact_length + 2))
-    wanted = np.linspace(min(coarsest, finest - 1), finest, 10 if tuning.costly else min(24, 6 + len(tuning) // 16))
+    wanted = np.linspace(min(coarsest, finest - 1), finest, count)
     targets = np.exp(np.interp(wanted, sizes, np.log(policy.ladder)))
     return sorted({float(f"{target:.3g}") for target in targets}, reverse=True)
 
@@ -146,7 +149,7 @@ def _greatest_energy(pilot: Subset, policy: Policy) -> float:
     return float(np.max(offsets + [policy.variance(frame) for frame in pilot.each()]))
 
 
-def _mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
+def mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
     """The mean code length at each rung, with no call of the model."""
     lengths = np.full((len(pilot), len(policy.ladder)), exact_length)
     for row, frame in zip(lengths, pilot.each(), strict=True):
@@ -156,13 +159,13 @@ def _mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
     return means
 
 
-def _usable_trace(subset: Subset, policy: Policy, title: str | None) -> tuple[Policy, Trace]:
+def _usable_trace(subset: Subset, policy: Policy, title: str | None, grain: float = 0.0) -> tuple[Policy, Trace]:
     """Without the coarse targets on which the model fails, as one that takes logs does on a frame of zeros."""
     while True:
         try:
-            return policy, subset.trace(policy, StopRule(), title)
+            return policy, subset.trace(policy, StopRule(grain=grain), title)
         except CompressedFrameError as error:
             if len(policy.ladder) == 1:
                 raise
             logger.debug("leaving out σ² ≤ %.3g: %s", policy.ladder[0], error)
-            policy = replace(policy, ladder=policy.ladder[1:])
+            policy = replace(policy, ladder=policy.ladder[1:], caps=policy.caps[1:])
