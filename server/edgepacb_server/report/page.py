@@ -11,7 +11,7 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb.policy import carried_sigma2, sigma_code
-from edgepacb.protocol.answers import Answer
+from edgepacb.protocol.answers import Answer, Box
 from edgepacb.result import Result, in_words
 from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
@@ -39,6 +39,7 @@ class Figure(NamedTuple):
     length: int | None = None  # the bytes so far
     flipped: bool = False
     unsent: bool = False
+    wrong: Sequence[Box] = ()  # of the answer's boxes, those that were lost or invented
 
 
 def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
@@ -65,7 +66,7 @@ def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
         ending_shares=np.bincount(endings.rounds - 1, minlength=len(bundle.policy.ladder)) / len(tested),
         examples=[list(_figures(evidence, row)) for row in examples],
         flips=len(flipped),
-        pairs=[(names[tested.positions[row]], each[0], each[endings.rounds[row]]) for row, each in shown.items()],
+        pairs=[(names[tested.positions[row]], *_pair(evidence, row, each)) for row, each in shown.items()],
         classes=_classes(evidence),
         boxes=_boxes(evidence),
         caption=lambda answer: in_words(Result(0, None, 0, **answer.named(bundle.predictor.classes))),
@@ -92,7 +93,8 @@ def _jpeg_series(frames: Subset, eta: float) -> list[Series]:
         rate = float(frames.losses(answers).mean())
         whole, headerless = jpeg_lengths(frames.each(), **degrade.keywords)
         files.append((whole, rate))
-        scans.append((headerless, rate))
+        if headerless < whole:  # a large file gains more from code tables of its own than its header costs
+            scans.append((headerless, rate))
         if rate > HEADROOM * eta:  # off the chart
             break
     return [Series("JPEG at fixed qualities", "jpeg", files), Series("JPEG without its header", "headerless", scans)]
@@ -110,6 +112,19 @@ def _figures(evidence: Evidence, row: int) -> Iterator[Figure]:
         [answer] = predictor.decide(seen[np.newaxis]).answers
         flipped, unsent = predictor.task.flipped(answer, tested.answers[row]), rung >= endings.rounds[row]
         yield Figure(frame, original, predictor.served(answer, None), length, flipped, unsent)
+
+
+def _pair(evidence: Evidence, row: int, figures: list[Figure]) -> tuple[Figure, Figure]:
+    """A flipped frame's original and its last round, with the boxes that made it flip."""
+    bundle, tested, endings, _ = evidence
+    predictor, original, served = bundle.predictor, figures[0], figures[endings.rounds[row]]
+    if not isinstance(task := predictor.task, Detect):
+        return original, served
+    lost, invented = (
+        predictor.served(Answer(boxes=tuple(boxes(endings.answers[row], tested.answers[row]))), None).boxes or ()
+        for boxes in (task.lost_boxes, task.invented_boxes)
+    )
+    return original._replace(wrong=lost), served._replace(wrong=invented)
 
 
 def _classes(evidence: Evidence) -> list[tuple[str, int, int, float | None]]:

@@ -111,6 +111,7 @@ def test_the_report_draws_and_counts_boxes(run, tmp_path):
     assert ("rect", {"x": "4.0", "y": "0.0", "width": "4.0", "height": "4.0"}) in page.tags
     table = page.text.rpartition("invented")[2].partition("Losses by class")[0].split()
     assert sum(map(int, table[2::4] + table[3::4])) >= flips > 0
+    assert sum(attributes.get("class") == "wrong" for _, attributes in page.tags) >= min(flips, 24)
 
 
 def test_a_cold_start_needs_no_data():
