@@ -5,6 +5,8 @@ Run `python -m bench.tasks`. Each case is calibrated on one file, and its stream
 
 import argparse
 import json
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -44,16 +46,14 @@ class TaskCase(NamedTuple):
 def streamed(case: TaskCase, folder: Path) -> str:
     """A row of the table. The answers and bytes that the agent gets must be those of `evaluate`."""
     path = folder / "case.bundle"
-    with Process(
-        "calibrate", case.model, case.calibration, *case.options.split(), "--eta", case.eta, "-o", path
-    ) as run:
-        assert run.wait(_HOUR) == 0, run.log
-    with (
-        Serve(path, "--slack", "off") as server,
-        Process("agent", case.stream, "--server", server.url, "--json") as run,
-    ):
-        assert run.wait(_HOUR) == 0, run.log
-        results = run.lines
+    env = {"PYTHONPATH": os.pathsep.join(sys.path)}  # where the model's module is
+    arguments = case.model, case.calibration, *case.options.split(), "--eta", case.eta, "-o", path
+    with Process("calibrate", *arguments, env=env) as calibration:
+        assert calibration.wait(_HOUR) == 0, calibration.log
+    with Serve(path, "--slack", "off", env=env) as server:
+        with Process("agent", case.stream, "--server", server.url, "--json") as agent:
+            assert agent.wait(_HOUR) == 0, agent.log
+            results = agent.lines
     bundle = Bundle.load(path)
     expected, key = evaluate(bundle, case.stream), bundle.predictor.task.key
     assert [each["code_length"] for each in results] == expected.code_lengths.tolist()
