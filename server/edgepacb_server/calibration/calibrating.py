@@ -19,7 +19,7 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.goal import Goal, Method
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.certifying import examine
-from edgepacb_server.calibration.dependence import sign_of_dependence
+from edgepacb_server.calibration.dependence import sign_of_dependence, sign_of_short_spans
 from edgepacb_server.calibration.groups import Group, Grouping, Picks
 from edgepacb_server.calibration.sample import Thinning, frame_rate, stage
 from edgepacb_server.calibration.split import require_frames, require_groups
@@ -107,7 +107,7 @@ def calibrate(
     whole = replace(Subset.whole(predictor, sample.frames, progress), groups=sample.groups)
     if grouping:
         whole = Picks.of(whole)
-    dependence = [] if video and not grouping else _dependence(whole, thinning.leaves_overlap(source))
+    dependence = [] if video and not grouping else _dependence(whole, grouping, thinning.leaves_overlap(source))
     truths = _true_columns(predictor, sample.labels) if predictor.task.name == "classify" else None
     evidence = examine(whole, goal, truths=truths, dependence=dependence)
     evidence = evidence._replace(bundle=_with_facts(evidence.bundle, source.skipped, frame_rate(sample.times)))
@@ -152,11 +152,13 @@ def _require_its_own_decision(predictor: Predictor, frames: Frame) -> None:
         )
 
 
-def _dependence(whole: Subset, overlapping: bool) -> list[str]:
+def _dependence(whole: Subset, grouping: Grouping | None, overlapping: bool) -> list[str]:
     """A warning, if there is a sign of it. That is logged at once, since minutes of work follow."""
     if isinstance(whole, Picks):
-        sign = sign_of_dependence(whole)
-        warning = sign and f"taking one frame from each group, {sign}. For a certificate, make the groups larger."
+        sign = (among_picks := sign_of_dependence(whole)) and f"taking one frame from each group, {among_picks}"
+        if grouping and grouping.by_time:
+            sign = sign or sign_of_short_spans(whole.source)
+        warning = sign and f"{sign}. For a certificate, make the groups larger."
     else:
         sign = "neighbouring windows share samples" if overlapping else sign_of_dependence(whole)
         warning = sign and (

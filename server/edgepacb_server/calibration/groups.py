@@ -61,6 +61,10 @@ class Grouping:
                     raise UsageError(f"--group {rule} needs a folder of files, unlike {self._title}; {_OTHERWISE}")
                 return item.name if rule == "file" else item.name.rpartition("/")[0]
 
+    @property
+    def by_time(self) -> bool:
+        return isinstance(self._rule, float)
+
     def without_its_label(self, item: Item) -> Item:
         """A subfolder that is a group is no class, even if its name is a number."""
         return item._replace(label=None) if self._rule == "folder" and str(item.name).count("/") == 1 else item

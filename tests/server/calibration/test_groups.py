@@ -94,6 +94,17 @@ def test_groups_that_are_alike_give_only_an_estimate():
     assert "make the groups larger" in certificate.summary()
 
 
+@pytest.mark.parametrize(("seconds_a_scene", "estimate"), [(0.2, False), (1.5, True)])
+def test_spans_that_scenes_outlast_give_only_an_estimate(tmp_path, seconds_a_scene, estimate):
+    """Too few spans for one frame of each to show it."""
+    scenes = (np.arange(200) / 10 // seconds_a_scene).astype(int)
+    noise = np.random.default_rng(0).integers(2, size=(200, 8, 8), dtype=np.uint8)
+    for at, frame in enumerate(toy.frames(100, seed=0)[scenes] + noise):
+        Image.fromarray(frame).save(path := tmp_path / f"{at:03}.png")
+        os.utime(path, (0, 6000.05 + at / 10))
+    assert calibrate(toy.model, tmp_path, eta=0.2, group=1).certificate.estimate == estimate
+
+
 @pytest.mark.parametrize(("group", "found"), [("folder", 30), (60, 15), ("file", 120)])
 def test_groups_come_from_folders_times_or_files(tmp_path, group, found):
     for at, frame in enumerate(BURSTS[:120]):
