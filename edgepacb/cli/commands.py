@@ -14,6 +14,7 @@ COMMANDS = {
     "evaluate": "replay frames through a bundle, offline",
     "serve": "classify the frames that agents send",
     "agent": "stream frames to a server",
+    "export": "write a bundle's policy, for sensors with no connection",
     "keygen": "make a key pair for a server or a sensor",
     "status": "show what a running server sees of each sensor",
     "merge": "merge replicas' results into one row a frame",

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgpack
 
-from edgepacb.errors import InputError
+from edgepacb.errors import InputError, UsageError
 
 _DIGEST_BYTES = 32
 
@@ -29,6 +29,17 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
         if partial.exists():
             partial.unlink()
         raise InputError(f"cannot write {path}: {error.strerror}. Check the folder and its free space") from None
+
+
+def check_outputs(outputs: list[Path], inputs: list[str | None]) -> None:
+    """Refuse files that cannot be written, or that would replace an input: before minutes of work, not after."""
+    taken = [os.path.realpath(name) for name in inputs if name]
+    for path in outputs:
+        if os.path.realpath(path) in taken:
+            raise UsageError(f"{path} is named twice, and writing it would destroy the other; give another name")
+        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}; name a file in a folder that exists and can be written")
+        taken.append(os.path.realpath(path))
 
 
 def sync_folder(folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +12,18 @@ from typing import Self
 import msgpack
 
 from edgepacb.errors import InputError
+from edgepacb.frames.placement import Size
+from edgepacb.packets.packet import require_one_round
+from edgepacb.packets.policy_file import save_policy
 from edgepacb.policy import Policy, current_version
+from edgepacb.protocol.answers import Answer
+from edgepacb.result import Result
 from edgepacb.storage.files import FileFormat
 from edgepacb_server.bounds.ledger import LEAST_DEFAULT_SLACK
 from edgepacb_server.bundle.certificate import Certificate
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
+from edgepacb_server.bundle.receiving import OpenFrame, Verdict, assess
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.bundle.video import describe_video, tighter
 from edgepacb_server.errors import ModelError
@@ -73,6 +81,45 @@ class Bundle:
         certificate = self.certificate and self.certificate.pack()
         content = [self.predictor.identity(), self.policy.pack(), self.stop.pack(), certificate]
         return hashlib.sha256(msgpack.packb(content)).hexdigest()[:12]
+
+    def judge(self, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
+        """Each frame's answer so far, and whether it is final, from one call of the model."""
+        if not open_frames:
+            return []
+        decided, confidence, log_odds = assess(self.predictor, self.stop, open_frames)
+        final = confidence >= self.stop.tau
+        return list(map(Verdict, decided.answers, final.tolist(), confidence.tolist(), log_odds.tolist()))
+
+    def answer(self, packet: bytes, *, size: Size | None = None) -> Result:
+        """The answer to a packet from `edgepacb.Encoder`. A damaged one, or another policy's, raises DecodeError.
+
+        A packet does not say how large its image was. Boxes are in the pixels of an image of `size`, (height, width),
+        or without it in those of the model's input.
+        """
+        self.require_packets()
+        if not isinstance(packet, bytes | bytearray | memoryview):
+            raise InputError(f"a packet is bytes, not a {type(packet).__name__}; decode any hex or base64 first")
+        frame = OpenFrame.of_packet(self.policy, bytes(packet))
+        [verdict] = self.judge([frame])
+        return self.packet_result(frame, self.predictor.served(verdict.answer, size), 0, None, time.time())
+
+    def packet_result(self, frame: OpenFrame, served: Answer, index: int, name: str | None, at: float) -> Result:
+        """An estimate is not `certified` here, since no ledger stands behind a packet."""
+        fields = served.named(self.predictor.classes)
+        fields.update(code_length=frame.code_length, sigma2=frame.sigma2, rounds=1, certified=not self.estimate)
+        return Result(index, name, at, **fields)
+
+    def require_packets(self) -> None:
+        """Raise InputError unless the certificate holds for one packet a frame."""
+        try:
+            require_one_round(self.policy)
+        except InputError as error:
+            raise InputError(f"this bundle is not for packets: {error}") from None
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy's file, for `edgepacb.Encoder`."""
+        self.require_packets()
+        save_policy(Path(path), self.policy)
 
     def describe_policy(self) -> str:
         policy = self.policy

@@ -2,13 +2,12 @@
 
 import argparse
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.options import add_source_arguments, source_options
+from edgepacb.storage.files import check_outputs
 from edgepacb_server.calibration import calibrate
 from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of, task_options
 from edgepacb_server.models.options import model_options
@@ -38,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options: dict[str, Any] = asdict(goal_of(args)) | {"protect": by_class(args.protect, "--protect")}
     options.update(asdict(model_options(args)) | asdict(task_options(args)), **source_options(args).given())
-    _check_outputs([path for path in (args.output, args.report) if path], [args.model, args.data, args.class_names])
+    check_outputs([path for path in (args.output, args.report) if path], [args.model, args.data, args.class_names])
     bundle = calibrate(
         args.model,
         args.data,
@@ -69,14 +68,3 @@ def _group(text: str) -> str | float:
         return float(text)
     except ValueError:
         return text
-
-
-def _check_outputs(outputs: list[Path], inputs: list[str | None]) -> None:
-    """Before minutes of work, not after."""
-    taken = [os.path.realpath(name) for name in inputs if name]
-    for path in outputs:
-        if os.path.realpath(path) in taken:
-            raise UsageError(f"{path} is named twice, and writing it would destroy the other; give another name")
-        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise InputError(f"cannot write {path}; name a file in a folder that exists and can be written")
-        taken.append(os.path.realpath(path))

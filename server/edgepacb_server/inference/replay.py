@@ -11,8 +11,8 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb.policy import Policy, sigma_code
 from edgepacb_server.arrays import Flags, Floats, Ints
 from edgepacb_server.bundle.predictor import Predictor
+from edgepacb_server.bundle.receiving import OpenFrame, Receiver, assess
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.inference.receiving import OpenFrame, Receiver, assess
 from edgepacb_server.tasks.base import Answers, as_array
 
 _MOST_FRAMES = 256

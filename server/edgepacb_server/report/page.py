@@ -16,8 +16,8 @@ from edgepacb.result import Result, in_words
 from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
 from edgepacb_server.bundle.certificate import Certificate, amount, percent
+from edgepacb_server.bundle.grain import with_grain
 from edgepacb_server.inference.evidence import Evidence
-from edgepacb_server.inference.grain import with_grain
 from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpeg
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.report import pictures

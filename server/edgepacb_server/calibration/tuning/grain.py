@@ -4,8 +4,8 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb.policy import Policy
+from edgepacb_server.bundle.grain import with_grain
 from edgepacb_server.errors import ModelError
-from edgepacb_server.inference.grain import with_grain
 from edgepacb_server.inference.subset import Subset
 
 _STRENGTH = 0.7  # of σ_c

@@ -11,8 +11,8 @@ from edgepacb.protocol.answers import Answer, Box
 from edgepacb.protocol.messages import MAX_WINDOW
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.predictor import Predictor
+from edgepacb_server.bundle.receiving import Verdict
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.inference.receiving import Verdict
 from edgepacb_server.serving.guarantee.accounts import AccountKey, Accounts
 from edgepacb_server.serving.guarantee.auditor import coin
 from edgepacb_server.serving.sessions.batch import Batch

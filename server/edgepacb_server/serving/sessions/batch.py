@@ -8,8 +8,8 @@ import numpy as np
 from edgepacb.codecs.exact import decode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
+from edgepacb_server.bundle.receiving import Verdict
 from edgepacb_server.errors import ModelError
-from edgepacb_server.inference.receiving import Verdict, judge
 from edgepacb_server.serving.sessions.session import Identity, IncomingFrame, PendingAudit, Session
 
 _In = TypeVar("_In")
@@ -52,7 +52,7 @@ class Batch:
         if self.classified:
             return
         frames = [incoming for each in self.work for incoming in each.frames if incoming.outcome is None]
-        verdicts = self._each(lambda some: judge(self.bundle, [incoming.frame for incoming in some]), frames)
+        verdicts = self._each(lambda some: self.bundle.judge([incoming.frame for incoming in some]), frames)
         for incoming, verdict in zip(frames, verdicts, strict=True):
             incoming.outcome = verdict
         originals = list(self._originals())

@@ -13,7 +13,7 @@ from edgepacb.protocol.answers import Answer
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bounds.ledger import Promise
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.inference.receiving import OpenFrame, Receiver, Verdict
+from edgepacb_server.bundle.receiving import OpenFrame, Receiver, Verdict
 from edgepacb_server.serving.sessions.listener import Received
 
 

@@ -8,9 +8,9 @@ from edgepacb import Agent
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.policy import sigma_code
 from edgepacb_server import Bundle, calibrate, evaluate
+from edgepacb_server.bundle.grain import with_grain
+from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.inference.grain import with_grain
-from edgepacb_server.inference.receiving import OpenFrame, Receiver, judge
 from tests import toy
 from tests.live import serving
 
@@ -52,10 +52,10 @@ def test_the_model_sees_grain_on_a_lossy_frame_and_none_on_an_exact_one(grainy):
     bundle, frame = Bundle.load(grainy), STREAM[0]
     arriving, piece = OpenFrame(Receiver(bundle.policy)), next(bundle.policy.pieces(frame))
     arriving.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
-    [seen], [plain] = judge(bundle, [arriving]), judge(replace(bundle, stop=StopRule()), [arriving])
+    [seen], [plain] = bundle.judge([arriving]), replace(bundle, stop=StopRule()).judge([arriving])
     assert seen.answer != plain.answer
     arriving.receive_original(encode_exact(frame, bundle.policy.spec))
-    assert [judge(bundle, [arriving])[0].answer] == bundle.predictor.decide(frame[np.newaxis]).answers
+    assert [bundle.judge([arriving])[0].answer] == bundle.predictor.decide(frame[np.newaxis]).answers
 
 
 def test_a_server_agrees_with_evaluate_on_grain_and_rungs_in_bytes(grainy):

@@ -7,8 +7,8 @@ from edgepacb.errors import DecodeError
 from edgepacb.policy import MAX_SIGMA_CODE, sigma_code
 from edgepacb_server import calibrate
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.inference.evaluation import evaluate
-from edgepacb_server.inference.receiving import OpenFrame, Receiver, judge
 from edgepacb_server.inference.replay import Replay
 from tests import toy
 
@@ -20,8 +20,8 @@ def served(bundle, frame):
     receiver = OpenFrame(Receiver(bundle.policy))
     for piece in bundle.policy.pieces(frame):
         receiver.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
-        [verdict] = judge(bundle, [receiver])
-        assert judge(bundle, [receiver]) == [verdict]
+        [verdict] = bundle.judge([receiver])
+        assert bundle.judge([receiver]) == [verdict]
         if verdict.final:
             return verdict.answer.column, receiver.code_length, receiver.rounds
     raise AssertionError("the last rung did not stop")
@@ -51,7 +51,7 @@ def test_an_empty_piece_is_a_round_and_nothing_follows_the_last(toy_bundle):
         receiver.receive(b"", MAX_SIGMA_CODE + 1, exact=False)
     for _ in bundle.policy.ladder:
         receiver.receive(b"", MAX_SIGMA_CODE, exact=False)
-        [verdict] = judge(bundle, [receiver])
+        [verdict] = bundle.judge([receiver])
     assert verdict.final
     assert (receiver.rounds, receiver.code_length) == (len(bundle.policy.ladder), 0)
     with pytest.raises(DecodeError, match="after the frame's last"):

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from edgepacb.codecs.exact import decode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
+from edgepacb.packets.packet import packet_sigma2, piece_of
 from edgepacb.policy import MAX_SIGMA_CODE, Policy, carried_sigma2
 from edgepacb.protocol.answers import Answer
 from edgepacb_server.arrays import Floats
-from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.grain import with_grain
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
-from edgepacb_server.inference.grain import with_grain
 from edgepacb_server.tasks.base import Decided
 
 
@@ -72,6 +72,13 @@ class OpenFrame:
         self.earlier: Answer | None = None  # in the round before
         self._decoder = receiver.stream.decoder()
 
+    @classmethod
+    def of_packet(cls, policy: Policy, packet: bytes) -> Self:
+        """The whole frame in an untrusted packet of a policy with one round, or a DecodeError."""
+        frame = cls(Receiver(policy))
+        frame.receive(*piece_of(policy, packet))
+        return frame
+
     @property
     def complete(self) -> bool:
         """No further piece can come, or none could change it."""
@@ -81,6 +88,11 @@ class OpenFrame:
     def noise(self) -> float:
         """σ_c² on the scale of the policy's targets. The server does not know the variance behind relative ones."""
         return self.policy.ladder[self.rounds - 1] if self.policy.relative else self.sigma2
+
+    @property
+    def grain_sigma2(self) -> float:
+        """With one round it is rounded as in a packet, so that the model sees the same frame however it travels."""
+        return packet_sigma2(self.policy, self.sigma2) if len(self.policy.ladder) == 1 else self.sigma2
 
     def receive(self, payload: bytes, sigma_code: int, exact: bool) -> None:
         if self.complete:
@@ -103,15 +115,6 @@ class OpenFrame:
         self.sigma2, self.exact = 0.0, True
 
 
-def judge(bundle: Bundle, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
-    """Each frame's answer so far, and whether it is final, from one call of the model."""
-    if not open_frames:
-        return []
-    decided, confidence, log_odds = assess(bundle.predictor, bundle.stop, open_frames)
-    final = confidence >= bundle.stop.tau
-    return list(map(Verdict, decided.answers, final.tolist(), confidence.tolist(), log_odds.tolist()))
-
-
 def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats, Floats]:
     """The answers, the confidence that is held against τ (infinite for a complete frame), and the log-odds."""
     decided = _decide(predictor, open_frames, stop.grain)
@@ -130,7 +133,8 @@ def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame
 def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame], grain: float) -> Decided:
     """The model sees each picture of a video once. Video has no grain."""
     if not any(each.base for each in open_frames):
-        return predictor.decide(np.array([with_grain(each.frame, grain, each.sigma2) for each in open_frames]))
+        seen = [with_grain(each.frame, grain, each.grain_sigma2) if grain else each.frame for each in open_frames]
+        return predictor.decide(np.array(seen))
     shared = [each.base if each.base and each.rounds == 1 and not each.exact else _BaseAnswer() for each in open_frames]
     unseen = {id(one): (one, each.frame) for one, each in zip(shared, open_frames, strict=True) if not one.decided}
     if unseen:

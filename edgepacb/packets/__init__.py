@@ -1,0 +1,1 @@
+"""One packet a frame, for links with no connection: the packet, the policy's file, the encoder, a file of packets."""

@@ -1,0 +1,44 @@
+"""The sensor with no connection. It needs neither ZeroMQ nor the server's package."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from edgepacb.frames import FloatScale, Frame, as_frame
+from edgepacb.frames.fitting import fit
+from edgepacb.frames.spec import checked_rate
+from edgepacb.packets.packet import packet_of
+from edgepacb.packets.policy_file import load_policy
+
+
+class Coded(NamedTuple):
+    """A frame's packet, and what its result will say of the cost."""
+
+    packet: bytes
+    code_length: int
+    sigma2: float
+
+
+class PacketEncoder:
+    """Turns each frame into one packet, which `Bundle.answer` answers. Threads may share it.
+
+    >>> packet = edgepacb.Encoder("net.policy").encode(frame)  # doctest: +SKIP
+
+    policy: the file from `edgepacb export`.
+    bgr: colour frames are in OpenCV's order.
+    """
+
+    def __init__(self, policy: str | PathLike[str], *, bgr: bool = False) -> None:
+        self.policy = load_policy(Path(policy))
+        self._bgr, self._floats = bgr, FloatScale()
+
+    def encode(self, frame: object, *, sample_rate: int | None = None, columns: Sequence[str] = ()) -> bytes:
+        """The packet of anything that `Agent` takes as a frame. `columns` name its channels, if they may have moved."""
+        pinned = self._floats.pin(as_frame(frame, bgr=self._bgr))
+        return self.code(fit(pinned, self.policy.spec, tuple(columns), checked_rate(sample_rate))).packet
+
+    def code(self, fitted: Frame) -> Coded:
+        """For a frame that is fitted to the policy already."""
+        piece = next(self.policy.pieces(fitted))
+        return Coded(packet_of(self.policy, piece), len(piece.payload), piece.sigma2)
