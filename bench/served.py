@@ -28,7 +28,12 @@ _PHOTO_LADDER = (190.0, 105.0, 58.0, 31.0, 17.0, 9.0, 4.0, 0.0)
 _PHOTO_STOPS = (2, 4, 3, 5, 1, 4, 7, 4)  # the rounds that each frame of a window takes
 _DIGIT_LADDER = (1500.0, 700.0, 200.0, 0.0)
 _DIGIT_STOPS = (1, 1, 1, 2, 1, 1, 1, 1)
-_JOBS = {"encode": "the agent's encoding", "decode": "the server's decoding", "exact": "the exact encoding"}
+_JOBS = {
+    "encode": "the agent's encoding",
+    "decode": "the server's decoding",
+    "exact": "the exact encoding",
+    "audit": "its decoding",
+}
 
 
 class Case(NamedTuple):

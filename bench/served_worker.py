@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 
 from edgepacb.codecs.base import Piece
-from edgepacb.codecs.exact import encode_exact
+from edgepacb.codecs.exact import decode_exact, encode_exact
 from edgepacb.policy import Policy
 
 IN_FLIGHT = 8
@@ -52,8 +52,10 @@ def decode(policy: Policy, sent: Sent, digest: Any) -> float:
 
 def run(job: str, policy: Policy, frames: np.ndarray, stops: Sequence[int]) -> tuple[float, int, str]:
     digest = hashlib.sha256()
-    if job == "exact":
+    if job in ("exact", "audit"):
         seconds, payloads = timed(lambda: [encode_exact(frame, policy.spec) for frame in frames])
+        if job == "audit":
+            seconds, _ = timed(lambda: [decode_exact(payload, policy.spec) for payload in payloads])
     else:
         seconds, sent = timed(encode, policy, frames, stops)
         payloads = [piece.payload for _, piece in sent]

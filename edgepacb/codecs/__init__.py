@@ -29,7 +29,7 @@ def codec_class(name: str) -> type[Codec]:
 
 def warm_up() -> None:
     """Compile and cache every kernel, so that no later call has to. Each serves every type of frame."""
-    frame = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    frame = np.random.default_rng(0).integers(64, size=(64, 64, 3), dtype=np.uint8)
     codec = Embedded(FrameSpec.of(frame))
     encoder, decoder = codec.encoder(frame), codec.decoder()
     for target in (100.0, 0.0):

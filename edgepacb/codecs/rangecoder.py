@@ -53,6 +53,34 @@ def write_bit(coder: Record, stream: Array, chance: int, bit: int) -> None:
 
 
 @inlined
+def put_digits(digits: Array, count: int, low: int, width: int, chance: int, bit: int) -> tuple[int, int, int]:
+    """`write_bit` without the branches that are hard to predict. It gives the new `count`, `low` and `width`.
+
+    It adds at most two digits, which are bytes that may have a carry in their ninth bit, for `write_digits`.
+    """
+    rest = bit - 1  # all ones for the upper part, whose width rounds up
+    part = width * ((chance ^ rest) + (rest & 0x10001)) + (rest & 0xFFFF) >> 16
+    low, width = low + (width - part & rest), part
+    while True:
+        put(digits, count, low >> 24)
+        narrow = width - _NARROWEST >> 63  # all ones, or none
+        count, low, width = count - narrow, (low & (~narrow | _NARROWEST - 1)) << (narrow & 8), width << (narrow & 8)
+        if width >= _NARROWEST:
+            return count, low, width
+
+
+@inlined
+def write_digits(coder: Record, stream: Array, digits: Array, count: int) -> None:
+    start, carry = coder.at, 0
+    at = coder.at = start + count
+    while at > start or carry:
+        at -= 1
+        total = carry + (int64(get(digits, at - start)) if at >= start else int64(get(stream, at)))
+        put(stream, at, total)
+        carry = total >> 8
+
+
+@inlined
 def flush(coder: Record, stream: Array) -> None:
     """Write the window, after which every bit decodes."""
     for _ in range(WINDOW_BYTES):

@@ -25,6 +25,8 @@ class EmbeddedEncoder(Encoder):
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan = plan
         self.state, (self._log, self._stream) = plan.state(), plan.records()
+        self._own_values = plan.values()
+        self.values = _NO_ARRAYS.values  # the coefficients after a round; the plan's next round may overwrite them
         self._token = object()  # not `self`, which the workspace would keep alive
         self._frame = frame
         self._levels = plan.headers.blank_levels
@@ -36,6 +38,8 @@ class EmbeddedEncoder(Encoder):
     def __del__(self) -> None:
         self._plan.idle_states.append(self.state)
         self._plan.idle_records.append((self._log, self._stream))
+        if self._own_values is not None:
+            self._plan.idle_values.append(self._own_values)
 
     def advance(self, max_sigma2: float) -> Piece:
         return self.advance_within(max_sigma2, _NO_CAP)
@@ -56,15 +60,19 @@ class EmbeddedEncoder(Encoder):
         header_bits = RESUME if self._sigma2 >= 0 else 0 if plan.headers.empty else self._write_header()
         if header_bits is None:
             return None
-        workspace = plan.workspace
-        analysed, workspace.owner = workspace.owner is self._token, None
-        encoding = Encoding(workspace.values, self._log, self._stream)
+        workspace = plan.workspace()
+        if self._own_values is None:
+            self.values, analysed = workspace.values, workspace.owner is self._token
+            workspace.owner = self._token
+        else:
+            self.values, analysed = self._own_values, True
+        encoding = Encoding(self.values, self._log, self._stream)
         length, sigma2 = kernels.encode(
             plan.trees, plan.transform, workspace.scratch, self.state, encoding,
             as_bytes(self._frame, plan.sample_type), analysed, header_bits, self._levels, plan.scales,
             plan.ratio * self.weight, float(max_sigma2), max(cap, self._sent),
         )  # fmt: skip
-        workspace.owner = self._token
+        plan.idle_workspaces.append(workspace)
         if length == NOWHERE:
             return None
         payload = self._stream[self._sent : length].tobytes()
@@ -124,10 +132,12 @@ class EmbeddedDecoder(Decoder):
         if not self._state:
             return np.zeros(spec.shape, spec.dtype)
         plan, frame = self._plan, np.empty(spec.shape, self._plan.sample_type)
+        workspace = plan.workspace()
         kernels.decode(
-            plan.trees, plan.transform, plan.workspace.scratch, self._state, _NO_ARRAYS,
+            plan.trees, plan.transform, workspace.scratch, self._state, _NO_ARRAYS,
             np.frombuffer(piece, np.uint8), header_bits, self._levels, as_bytes(frame, plan.sample_type),
         )  # fmt: skip
+        plan.idle_workspaces.append(workspace)
         return frame if plan.narrow else frame.astype(spec.dtype, copy=False)
 
     def _begin(self, payload: bytes) -> tuple[int, bytearray]:

@@ -8,7 +8,7 @@ the coefficients around a node are known to be.
 import numpy as np
 
 from edgepacb.codecs.embedded.layout import ORIENTATIONS, SIGN_CHANNELS
-from edgepacb.codecs.jit import Array, Record, apart, get, inlined, int64, prefetch, put
+from edgepacb.codecs.jit import Array, Record, apart, get, inlined, int64, put
 
 # A mark's fields: the sum over neighbours, that over relatives, and a coefficient's sign as +1 or -1.
 _NEAR, _FAR_SHIFT, _FAR, _SIGN_SHIFT = 0xFF, 8, 0x3F, 14
@@ -43,6 +43,12 @@ WEIGHTS = _REFINEMENT + 2 * (HEADROOMS + _NEARS)
 
 
 @inlined
+def place(shift: int, name: int) -> tuple[int, int]:
+    """The row and column of a node, in a grid with this shift."""
+    return name >> shift, name & ((1 << shift) - 1)
+
+
+@inlined
 def headroom(grid: Record, plane: int) -> int:
     return min(max(NO_HEADROOM + int64(grid.strength) - 2 * plane, 0), HEADROOMS - 1)
 
@@ -56,9 +62,13 @@ def tables(grid: Record, room: int) -> tuple[int, int]:
 
 
 @inlined
-def significance(starts: tuple[int, int], mark: int, situation: int) -> tuple[int, int]:
+def mark_bins(marks: Array, at: int) -> int:
+    return int64(get(_MARK_BINS, get(marks, at) & (1 << _SIGN_SHIFT) - 1))
+
+
+@inlined
+def significance(starts: tuple[int, int], bins: int, situation: int) -> tuple[int, int]:
     by_situation, by_mark = starts
-    bins = get(_MARK_BINS, mark & (1 << _SIGN_SHIFT) - 1)
     return by_situation + 2 * situation + (bins >= _BUSY), by_mark + bins + (situation == AGAIN)
 
 
@@ -93,7 +103,7 @@ def refinement(mark: int, room: int, first: bool) -> tuple[int, int]:
 
 @inlined
 def announce(marks: Array, grid: Record, y: int, x: int, sign: int) -> None:
-    """Tell the nodes around that this one has turned significant."""
+    """Tell its neighbours that a node has turned significant."""
     stride, sideways, upright = int64(grid.stride), grid.sideways, grid.upright
     at = grid.marks + y * stride + x
     _add(marks, at, sign << _SIGN_SHIFT)
@@ -101,20 +111,21 @@ def announce(marks: Array, grid: Record, y: int, x: int, sign: int) -> None:
     _add_around(marks, at, stride, upright)
     _add_around(marks, at - stride, 1, _TO_CORNER)
     _add_around(marks, at + stride, 1, _TO_CORNER)
-    _add(marks, at + grid.cousin, _TO_COUSIN)
-    _add(marks, at + grid.other_cousin, _TO_COUSIN)
-    _add(marks, at + grid.twin, _TO_TWIN)
-    _add(marks, at + grid.other_twin, _TO_TWIN)
-    _add(marks, grid.finer + y * grid.finer_stride + x, _TO_FINER)
 
 
 @inlined
-def fetch_around(marks: Array, grid: Record, at: int) -> None:
-    """Start the marks that `announce` may change on their way into the cache."""
-    for step in (grid.twin, grid.other_twin, grid.cousin, grid.other_cousin):
-        prefetch(marks, at + step)
-    prefetch(marks, at - grid.stride)
-    prefetch(marks, at + grid.stride)
+def announce_afar(marks: Array, grid: Record, found: Array, first: int, end: int) -> None:
+    """Tell the relatives of some found nodes. They are in other grids, so this waits until the walk leaves this one."""
+    cousin, other_cousin, twin, other_twin = grid.cousin, grid.other_cousin, grid.twin, grid.other_twin
+    start, stride, finer, finer_stride, shift = grid.marks, grid.stride, grid.finer, grid.finer_stride, grid.shift
+    for i in range(first, end):
+        y, x = place(shift, int64(get(found, i).name))
+        at = start + y * stride + x
+        _add(marks, at + cousin, _TO_COUSIN)
+        _add(marks, at + other_cousin, _TO_COUSIN)
+        _add(marks, at + twin, _TO_TWIN)
+        _add(marks, at + other_twin, _TO_TWIN)
+        _add(marks, finer + y * finer_stride + x, _TO_FINER)
 
 
 @inlined

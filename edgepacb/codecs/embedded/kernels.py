@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from edgepacb.codecs import rangecoder
-from edgepacb.codecs.embedded import cut, lanes, partition, samples, transforms
+from edgepacb.codecs import lanes, rangecoder
+from edgepacb.codecs.embedded import contexts, cut, partition, samples, transforms
 from edgepacb.codecs.embedded.cut import NOWHERE
-from edgepacb.codecs.embedded.lanes import LANES
 from edgepacb.codecs.embedded.state import Encoding, Scratch, Trees, WalkState
 from edgepacb.codecs.embedded.transforms import Transform
-from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int64, kernel, put
+from edgepacb.codecs.jit import Array, Record, get, inlined, int64, kernel, put
+from edgepacb.codecs.lanes import LANES
 
 RESUME = -1  # in place of the length of the header, which starts a new stream
 
@@ -25,6 +25,8 @@ def decode(
     """Read every bit that the pieces so far decide, and fill `frame`."""
     if header_bits != RESUME:
         partition.plant(trees, state, header_bits)
+    else:
+        partition.recall(state)
     rangecoder.refill(state.walk[0], piece)
     partition.run(trees, state, piece, nothing, False)
     _scatter(trees.grids, state, scratch.planes, int64(0), scratch.planes.size)
@@ -45,7 +47,7 @@ def encode(
     """
     walk, area = state.walk[0], transform.height * transform.width
     energy = 0.0
-    if not analysed:
+    if header_bits != RESUME or not analysed:
         samples.load(frame, levels, transform.colour, source.values, area)
         transforms.forward(transform, source.values, scratch.spare)
         energy = _find_peaks(trees.grids, source.values, scratch.sums)
@@ -54,6 +56,8 @@ def encode(
         walk.error, walk.ratio, walk.sent = energy, ratio, -1
         walk.low = get(source.stream, walk.at) << 24 if header_bits & 7 else 0
         partition.record_event(walk, source.log)
+    else:
+        partition.recall(state)
     failing, best, best_sigma2, probes = walk.sent, int64(NOWHERE), 0.0, int64(0)
     first, end, last = int64(0), scratch.planes.size, int64(0)
     while True:
@@ -103,10 +107,11 @@ def _scatter(grids: Array, state: WalkState, planes: Array, first: int, end: int
         put(planes, i, 0)
     for index in range(grids.size):
         grid = get(grids, index)
-        for i in range(get(state.lists, index).found if first <= grid.values < end else 0):
-            found = get(state.found, grid.list + i)
-            y, x = partition.place(grid, int64(found.name))
-            put(planes, grid.values + y * grid.pitch + x, found.estimate * grid.loss)
+        start, pitch, shift, loss, listed = grid.values, grid.pitch, grid.shift, grid.loss, int64(grid.list)
+        for i in range(listed, listed + (get(state.lists, index).found if first <= start < end else 0)):
+            found = get(state.found, i)
+            y, x = contexts.place(shift, int64(found.name))
+            put(planes, start + y * pitch + x, found.estimate * loss)
 
 
 # The encoder's view of the quadtrees: over each node, the largest weighted magnitude below it.
@@ -127,22 +132,29 @@ def _find_peaks(grids: Array, values: Array, sums: Array) -> float:
 
 @inlined
 def _pool(values: Array, below: Record, grid: Record) -> None:
-    whole, last, gain = below.width >> 1 & -LANES, below.width - 1, below.gain
+    whole = below.width >> 1 & -LANES
     for y in range(grid.height):
         upper, lower = below.values + 2 * y * below.pitch, below.values + min(2 * y + 1, below.height - 1) * below.pitch
         row = grid.values + y * grid.pitch
         for x in range(0, whole, LANES):
-            lanes.pool(values, row + x, upper + 2 * x, lower + 2 * x, gain)
-        for x in range(whole, grid.width):
-            left, right = 2 * x, min(2 * x + 1, last)
-            peak = max(_peak(values, upper + left, lower + left), _peak(values, upper + right, lower + right))
-            put(values, row + x, peak * gain)
+            lanes.store(values, row + x, LANES, _peaks(values, upper + 2 * x, lower + 2 * x, 2 * LANES, below.gain))
+        if whole < grid.width:
+            peaks = _peaks(values, upper + 2 * whole, lower + 2 * whole, below.width - 2 * whole, below.gain)
+            lanes.store(values, row + whole, grid.width - whole, peaks)
 
 
 @inlined
-def _peak(values: Array, first: int, second: int) -> float:
-    a, b = float32(abs(get(values, first))), float32(abs(get(values, second)))
-    return a if a > b else b
+def _peaks(values: Array, upper: int, lower: int, count: int, gain: float) -> lanes.Vector:
+    """The peak of each square of four in two rows of `count` values."""
+    left = _peak(lanes.load(values, upper, count), lanes.load(values, lower, count))
+    upper, lower, count = upper + LANES, lower + LANES, count - LANES
+    right = _peak(lanes.load(values, upper, count), lanes.load(values, lower, count))
+    return lanes.larger(lanes.evens(left, right), lanes.odds(left, right)) * gain
+
+
+@inlined
+def _peak(first: lanes.Vector, second: lanes.Vector) -> lanes.Vector:
+    return lanes.larger(lanes.magnitude(first), lanes.magnitude(second))
 
 
 @inlined

@@ -98,7 +98,7 @@ def _analyse(spec: FrameSpec, params: Params, frames: Sequence[Frame]) -> tuple[
     rows, weights = [], []
     for frame in frames:
         encoder = EmbeddedEncoder(plan, frame)
-        if encoder.lossy(sys.float_info.max) and np.isfinite(row := plan.workspace.values[: gains.size] * gains).all():
+        if encoder.lossy(sys.float_info.max) and np.isfinite(row := encoder.values[: gains.size] * gains).all():
             rows.append(row)
             weights.append(encoder.weight)
     return np.array(rows).reshape(-1, gains.size), np.array(weights)

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgepacb.codecs import rangecoder
 from edgepacb.codecs.embedded import contexts
+from edgepacb.codecs.embedded.contexts import place
 from edgepacb.codecs.embedded.state import Encoding, Trees, WalkState
 from edgepacb.codecs.jit import Array, Record, float32, get, inlined, int64, prefetch, put
 from edgepacb.codecs.rangecoder import STARVED, SUREST, WINDOW
@@ -34,7 +35,8 @@ _HAS_SIBLINGS_LEFT = np.array([tag % _UNSIGNED > 1 for tag in range(2 * _UNSIGNE
 _BATCH = 256  # children that wait before they are tested, so that the bits spent on their parents pay off soon
 _SUREST_DETAIL = 128  # of signs and refinements, which bounds the events that one byte can hold
 _REFINED_POINT = 0.47
-_CACHED_NODES, _AHEAD = 1 << 14, 12  # in a larger grid, a node is fetched into the cache this many turns early
+_CACHED_MARKS, _MARKS_IN_A_LINE = 1 << 18, 32
+_FEW_NODES, _AHEAD = 1 << 8, 8  # in a larger grid, an old node is fetched into the cache this many turns early
 
 
 @inlined
@@ -53,6 +55,13 @@ def plant(trees: Trees, state: WalkState, header_bits: int) -> None:
         put(state.marks, i, 0)
     for i in range(state.weights.size):
         put(state.weights, i, get(trees.priors, i))
+
+
+@inlined
+def recall(state: WalkState) -> None:
+    """Bring back the marks, which other frames have pushed out of the cache. In order, that costs far less."""
+    for i in range(0, state.marks.size if state.marks.size <= _CACHED_MARKS else 0, _MARKS_IN_A_LINE):
+        prefetch(state.marks, i)
 
 
 @inlined
@@ -110,70 +119,83 @@ def _test(trees: Trees, state: WalkState, stream: Array, source: Encoding, writi
     room, threshold = contexts.headroom(grid, walk.plane), float32(walk.threshold)
     tables, point = contexts.tables(grid, room), get(trees.points, room) * walk.threshold
     at, kept, end = grid.list + nodes.next, grid.list + nodes.kept, grid.list + nodes.end
-    satisfied, waiting, going, large = int64(nodes.satisfied), 0, True, grid.height * grid.width > _CACHED_NODES
-    coming = _entry(state, source, grid, at, writing)  # read a turn early, so that a mispredicted branch has it at hand
-    while at < end and waiting < _BATCH:
-        if large:
-            later = int64(get(state.entries, min(at + _AHEAD, end - 1))) & _NAME
-            contexts.fetch_around(state.marks, grid, _fetch(state, source, grid, later, writing))
-        entry, value = coming
-        coming = _entry(state, source, grid, min(at + 1, end - 1), writing)
-        tag, name = entry >> _TAG_SHIFT, entry & _NAME
-        y, x = place(grid, name)
+    satisfied, waiting, going, large = int64(nodes.satisfied), 0, True, grid.height * grid.width > _FEW_NODES
+    first_found = newest = grid.list + (0 if grid.depth else int64(nodes.found))  # only coefficients stay there
+    entry, value, bins = _entry(state, source, grid, at, writing)
+    while at < end:
+        tag, name, after = entry >> _TAG_SHIFT, entry & _NAME, min(at + 1, end - 1)
+        if large and not tag:
+            _fetch(state, source, grid, int64(get(state.entries, min(at + _AHEAD, end - 1))) & _NAME, writing)
+        coming = _entry(state, source, grid, after, writing)  # a turn early, to be at hand after a wrong branch
         situation = int64(get(_SITUATIONS, 2 * tag + satisfied))
         bit = STARVED if writing and walk.at >= walk.pause_at else 1
         if bit != STARVED and situation != _CERTAIN:
-            mark = int64(get(state.marks, grid.marks + y * grid.stride + x))
-            context = contexts.significance(tables, mark, situation)
+            context = contexts.significance(tables, bins, situation)
             bit = _code(state, stream, context, SUREST, abs(value) >= threshold, writing)
+        satisfied_next = (satisfied | bit) & get(_HAS_SIBLINGS_LEFT, tag)
         if bit == 0:
             put(state.entries, kept, name)
-            kept += 1
-        elif bit == STARVED:
-            going = False
-            break
-        elif grid.depth:
-            waiting = _hand_down(trees, state, walk.grid - 1, 2 * y, 2 * x)
-            contexts.announce(state.marks, grid, y, x, int64(0))
-            nodes.found += 1
-        elif not _code_sign(state, stream, source, grid, name, value, point, nodes, writing):
+            at, kept, satisfied, (entry, value, bins) = at + 1, kept + 1, satisfied_next, coming
+            continue
+        going = bit != STARVED
+        if going and grid.depth:
+            waiting = _hand_down(trees, state, source, grid, name, writing)
+        elif going and not _code_sign(state, stream, source, grid, name, value, point, newest, writing):
             put(state.entries, at, entry | _UNSIGNED << _TAG_SHIFT)
             going = False
+        if not going:
             break
-        at, satisfied = at + 1, (satisfied | bit) & get(_HAS_SIBLINGS_LEFT, tag)
-    nodes.kept, nodes.satisfied = kept - grid.list, satisfied
+        get(state.found, newest).name = name
+        at, newest, satisfied = at + 1, newest + 1, satisfied_next
+        if waiting >= _BATCH:
+            break
+        entry, value, bins = coming[0], coming[1], _bins(state, grid, coming[0] & _NAME)  # the mark may have changed
+    contexts.announce_afar(state.marks, grid, state.found, first_found, newest)
+    nodes.kept, nodes.satisfied, nodes.found = kept - grid.list, satisfied, nodes.found + newest - first_found
     nodes.next, nodes.end = (at - grid.list, end - grid.list) if at < end else (kept - grid.list, kept - grid.list)
     return going
 
 
 @inlined
+def _fetch_children(state: WalkState, source: Encoding, grid: Record, y: int, x: int, writing: bool) -> None:
+    """Start on their way into the cache the values of the four from (y, x) on, and the marks around them."""
+    for row in range(y - 1, y + 3):
+        prefetch(state.marks, grid.marks + row * grid.stride + x)
+    for row in range(y, y + 2 * writing):
+        prefetch(source.values, grid.values + row * grid.pitch + x)
+
+
+@inlined
 def _code_sign(
     state: WalkState, stream: Array, source: Encoding, grid: Record, name: int, value: float, point: float,
-    nodes: Record, writing: bool,
+    newest: int, writing: bool,
 ) -> bool:  # fmt: skip
     """Enter a coefficient among the significant ones, at ±`point`. False if the reader starves."""
-    y, x = place(grid, name)
+    y, x = place(grid.shift, name)
     context = contexts.sign(state.marks, grid, grid.marks + y * grid.stride + x)
     negative = _code(state, stream, context, _SUREST_DETAIL, value < 0, writing)
     if negative == STARVED:
         return False
-    sign, found = 1 - 2 * negative, get(state.found, grid.list + nodes.found)
-    nodes.found += 1
-    found.name, found.estimate = name, sign * point
+    sign = 1 - 2 * negative
+    get(state.found, newest).estimate = estimate = float32(sign * point)
     contexts.announce(state.marks, grid, y, x, sign)
     if writing:
-        _log(state.walk[0], source, grid.values + y * grid.pitch + x, value, float32(0), found.estimate, grid.loss)
+        _log(state.walk[0], source, grid.values + y * grid.pitch + x, value, float32(0), estimate, grid.loss)
     return True
 
 
 @inlined
-def _hand_down(trees: Trees, state: WalkState, index: int, top: int, left: int) -> int:
-    """List a node's children, and give the number that now wait in their grid."""
+def _hand_down(trees: Trees, state: WalkState, source: Encoding, parents: Record, parent: int, writing: bool) -> int:
+    """Announce a node and list its children. Give the number that now wait in their grid."""
+    index, (y, x) = state.walk[0].grid - 1, place(parents.shift, parent)
     entries, grid, nodes = state.entries, get(trees.grids, index), get(state.lists, index)
+    top, left = 2 * y, 2 * x
+    _fetch_children(state, source, grid, top, left, writing)
     name, down, end = top << grid.shift | left, 1 << grid.shift, grid.list + nodes.end
     wide, tall = left + 1 < grid.width, top + 1 < grid.height
     count = (1 + wide) * (1 + tall)
     nodes.end += count
+    contexts.announce(state.marks, parents, y, x, int64(0))
     put(entries, end, count << _TAG_SHIFT | name)
     if count == 4:
         put(entries, end + 1, 3 << _TAG_SHIFT | name + 1)
@@ -189,7 +211,7 @@ def _refine(trees: Trees, state: WalkState, stream: Array, source: Encoding, wri
     walk = state.walk[0]
     grid, nodes = get(trees.grids, walk.grid), get(state.lists, walk.grid)
     room = contexts.headroom(grid, walk.plane)
-    to_intervals, large = 0.5 / walk.threshold, grid.height * grid.width > _CACHED_NODES
+    to_intervals, large = 0.5 / walk.threshold, grid.height * grid.width > _FEW_NODES
     while nodes.refined < nodes.old:
         if writing and walk.at >= walk.pause_at:
             return False
@@ -197,41 +219,40 @@ def _refine(trees: Trees, state: WalkState, stream: Array, source: Encoding, wri
             later = get(state.found, grid.list + min(nodes.refined + _AHEAD, nodes.old - 1))
             _fetch(state, source, grid, int64(later.name), writing)
         found = get(state.found, grid.list + nodes.refined)
-        y, x = place(grid, int64(found.name))
+        y, x = place(grid.shift, int64(found.name))
         value, before = _value(source, grid, y, x, writing), found.estimate
         middle = 2 * int64(abs(before) * to_intervals) + 1  # in thresholds
         context = contexts.refinement(int64(get(state.marks, grid.marks + y * grid.stride + x)), room, middle == 3)
         bit = _code(state, stream, context, _SUREST_DETAIL, abs(value) >= middle * walk.threshold, writing)
         if bit == STARVED:
             return False
-        found.estimate = np.copysign((middle - 1 + bit + _REFINED_POINT) * walk.threshold, before)
+        found.estimate = after = float32(np.copysign((middle - 1 + bit + _REFINED_POINT) * walk.threshold, before))
         nodes.refined += 1
         if writing:
-            _log(walk, source, grid.values + y * grid.pitch + x, value, before, found.estimate, grid.loss)
+            _log(walk, source, grid.values + y * grid.pitch + x, value, before, after, grid.loss)
     return True
 
 
 @inlined
-def place(grid: Record, name: int) -> tuple[int, int]:
-    return name >> grid.shift, name & ((1 << grid.shift) - 1)
-
-
-@inlined
-def _fetch(state: WalkState, source: Encoding, grid: Record, name: int, writing: bool) -> int:
-    """Start a node's mark and value on their way into the cache, and give the mark's place."""
-    y, x = place(grid, name)
-    mark = int64(grid.marks + y * grid.stride + x)
-    prefetch(state.marks, mark)
+def _fetch(state: WalkState, source: Encoding, grid: Record, name: int, writing: bool) -> None:
+    """Start a node's mark and value on their way into the cache."""
+    y, x = place(grid.shift, name)
+    prefetch(state.marks, grid.marks + y * grid.stride + x)
     if writing:
         prefetch(source.values, grid.values + y * grid.pitch + x)
-    return mark
 
 
 @inlined
-def _entry(state: WalkState, source: Encoding, grid: Record, at: int, writing: bool) -> tuple[int, float]:
+def _entry(state: WalkState, source: Encoding, grid: Record, at: int, writing: bool) -> tuple[int, float, int]:
     entry = int64(get(state.entries, at))
-    y, x = place(grid, entry & _NAME)
-    return entry, _value(source, grid, y, x, writing)
+    y, x = place(grid.shift, entry & _NAME)
+    return entry, _value(source, grid, y, x, writing), _bins(state, grid, entry & _NAME)
+
+
+@inlined
+def _bins(state: WalkState, grid: Record, name: int) -> int:
+    y, x = place(grid.shift, name)
+    return contexts.mark_bins(state.marks, grid.marks + y * grid.stride + x)
 
 
 @inlined

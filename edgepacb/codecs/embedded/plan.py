@@ -1,7 +1,6 @@
 """The tables that the kernels read and the arrays that they work in, which the frames of one spec share."""
 
 import mmap
-import threading
 from collections import deque
 from typing import Any
 
@@ -21,7 +20,7 @@ _SPARSE_BYTES = 1 << 22
 _LINE_BYTES = 64
 _SMALLEST_LOG, _LARGEST_LOG = 1 << 11, 1 << 17
 _MOST_IDLE = 256  # a default window
-_IDLE_SAMPLES = 1 << 20
+_IDLE_SAMPLES = 1 << 21  # more than a default window has
 
 
 class Plan:
@@ -66,7 +65,9 @@ class Plan:
         idle = min(max(_IDLE_SAMPLES // self.coefficients, 1), _MOST_IDLE)
         self.idle_states: deque[WalkState] = deque(maxlen=idle)
         self.idle_records: deque[tuple[Array, Array]] = deque(maxlen=idle)
-        self.workspace = Workspace(spec, self.transform, self.layout.values)
+        # The first frames in flight keep their coefficients between rounds. Each array is made when first borrowed.
+        self.idle_values: list[Array | None] = [None] * min(_IDLE_SAMPLES // self.coefficients, _MOST_IDLE)
+        self.idle_workspaces: list[Workspace] = []
 
     def state(self) -> WalkState:
         try:
@@ -89,9 +90,23 @@ class Plan:
             events = min(max(1 << (self.coefficients // 16).bit_length(), _SMALLEST_LOG), _LARGEST_LOG)
             return np.empty(events, EVENT), _sparse(max_payload(self.spec), np.dtype(np.uint8))
 
+    def values(self) -> Array | None:
+        """Room for one frame's coefficients, or None if other frames have all there is."""
+        try:
+            values = self.idle_values.pop()
+        except IndexError:
+            return None
+        return _floats(self.layout.values) if values is None else values
 
-class Workspace(threading.local):
-    """The large arrays, which each thread has once for all its frames."""
+    def workspace(self) -> "Workspace":
+        try:
+            return self.idle_workspaces.pop()
+        except IndexError:
+            return Workspace(self.spec, self.transform, self.layout.values)
+
+
+class Workspace:
+    """The large arrays of one call to a kernel. A plan has as many as it has had calls at once."""
 
     def __init__(self, spec: FrameSpec, transform: transforms.Transform, values: int) -> None:
         self.scratch = Scratch(
@@ -100,7 +115,7 @@ class Workspace(threading.local):
             np.empty(max(transform.width, transform.basis.size), np.float64),
             np.empty(spec.size * (1 if is_narrow(spec) else 8), np.uint8),
         )
-        self.values = _floats(values)
+        self.values = _floats(values)  # for frames that have no room of their own
         self.owner: object = None  # stands for the encoder whose values these are; any other must find its own again
 
 
