@@ -27,7 +27,7 @@ _CORRELATED = 0.5
 # The share of frames that must show each sign. Independent frames show one with about `_CHANCE` at most.
 _OVERLAPPING, _REPEATED, _IN_BURSTS, _CLOSE, _OUTLASTED = 0.5, 0.25, 0.4, 0.6, 0.4
 _CHANCE = 0.05
-_SIGNIFICANT = 1e-6
+_SIGNIFICANT, _SIGNIFICANT_FOR_SPANS = 1e-6, 1e-3  # spans are few
 
 
 def sign_of_dependence(whole: Subset, sensors: Ints | None = None) -> str:
@@ -53,20 +53,17 @@ def sign_of_short_spans(whole: Subset) -> str:
     """
     assert whole.groups is not None
     rows = np.arange(0, len(whole), len(whole) // (_RUNS * _RUN_FRAMES) + 1)
-    sketches, spans = (
-        np.array([_sketch(frame, whole.predictor.spec) for frame in whole[rows].each()]),
-        whole.groups[rows],
-    )
-    adjacent, chances = [], []
+    sketches = np.array([_sketch(frame, whole.predictor.spec) for frame in whole[rows].each()])
+    spans, adjacent, chances = whole.groups[rows], [], []
     for span in np.random.default_rng(0).permutation(np.unique(spans))[:_PROBES]:
         inside, lags = np.flatnonzero(spans == span), np.abs(spans[spans != span] - span)
         if len(lags):
             distances = cdist(sketches[[inside[len(inside) // 2]]], sketches[spans != span], "sqeuclidean")[0]
             adjacent.append(lags[distances == distances.min()].max() == 1)
             chances.append(np.mean(lags == 1))
-    if adjacent and binom.sf(sum(adjacent) - 1, len(adjacent), np.mean(chances)) < _SIGNIFICANT:
-        if (share := np.mean(adjacent)) >= _OUTLASTED:
-            return f"the middle frame of {share:.0%} of the spans is most like one in the next span or the last"
+    found, count = sum(adjacent), len(adjacent)
+    if found > _OUTLASTED * count and binom.sf(found - 1, count, np.mean(chances)) < _SIGNIFICANT_FOR_SPANS:
+        return f"the middle frame of {found / count:.0%} of the spans is most like one in a neighbouring span"
     return ""
 
 
