@@ -8,6 +8,7 @@ import numpy as np
 from edgepacb.cli import main
 from edgepacb_server import evaluate
 from tests.live import rows
+from tests.mosquitto import Mosquitto
 from tests.processes import Process, Serve, eventually
 from tests.relay import Relay
 
@@ -63,3 +64,39 @@ def fault_run(folder, bundle, frames, kills, ports, front, keyring):
     assert [row["label"] for row in merged] == expected.labels.tolist()
     assert [row["code_length"] for row in merged] == expected.code_lengths.tolist()
     return {"merged": len(merged), "by replica": recorded(), "streams": len({row["stream"] for row in merged})}
+
+
+def broker_fault_run(folder, bundle, policy, frames, victims):
+    """Through a Mosquitto that keeps nothing on disk, with a kill -9 of each victim at even steps of progress."""
+    np.savez(source := folder / "frames.npz", x=frames)
+    results = folder / "results.db"
+    with Mosquitto(folder) as broker, Relay(f"127.0.0.1:{broker.port}", delay=0.03) as relay, ExitStack() as stack:
+        # A small spool and a slow link keep the stream from ending before its faults do.
+        link = "--server", relay.url.replace("tcp", "mqtt") + "/site", "--policy", policy
+        starts = {
+            "agent": lambda: Process("agent", source, *link, "--spool", folder / "spool", "--spool-limit", "150kB"),
+            "server": lambda: Serve(bundle, "--mqtt", broker.url, "--results", results),
+        }
+
+        def recorded():
+            return rows(results, "SELECT count(*) AS n FROM results")[0]["n"]
+
+        running, before = {name: stack.enter_context(start()) for name, start in starts.items()}, 0
+        assert running["server"].url
+        for step, victim in enumerate(victims, 1):
+            due = max(step * len(frames) // (len(victims) + 3), before + 1)
+            eventually(lambda due=due: recorded() >= due, 200)
+            (broker if victim == "broker" else running[victim]).kill()
+            before = recorded()
+            assert before < len(frames), "the stream ended before its faults did"
+            if victim == "broker":
+                broker.start()
+            else:
+                running[victim] = stack.enter_context(starts[victim]())
+        assert running["agent"].wait() == 0, running["agent"].log
+
+    found, expected = rows(results), evaluate(bundle, frames)
+    assert [row["seq"] for row in found] == list(range(len(frames)))
+    assert [row["label"] for row in found] == expected.labels.tolist()
+    assert [row["code_length"] for row in found] == expected.code_lengths.tolist()
+    return found

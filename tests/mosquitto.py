@@ -1,5 +1,6 @@
 """A real Mosquitto on loopback, and a plain client that plays the other programs on it."""
 
+import base64
 import getpass
 import json
 import os
@@ -12,6 +13,8 @@ from contextlib import suppress
 from paho.mqtt import client
 
 from tests.processes import eventually, free_port
+
+_TIME = "2023-11-14T22:13:20.250000001Z"
 
 
 class Mosquitto:
@@ -80,6 +83,10 @@ class Program:
     def publish(self, topic, payload, **options):
         self._client.publish(topic, payload, qos=1, **options).wait_for_publish(60)
 
+    def publish_all(self, messages):
+        for each in [self._client.publish(topic, payload, qos=1) for topic, payload in messages]:
+            each.wait_for_publish(60)
+
     def results(self, count):
         eventually(lambda: len(self.heard) >= count)
         return [json.loads(payload) for _, payload in self.heard]
@@ -90,3 +97,15 @@ class Program:
     def __exit__(self, *_):
         self._client.disconnect()
         self._client.loop_stop()
+
+
+def chirpstack(packet, unique="a", **fields):
+    device = {"devEui": "00000000000000a1", "deviceName": "well"}
+    data = base64.b64encode(packet).decode()
+    return json.dumps({"deduplicationId": unique, "time": _TIME, "deviceInfo": device, "data": data, **fields})
+
+
+def things_stack(packet, **fields):
+    uplink = {"frm_payload": base64.b64encode(packet).decode(), **fields}
+    device = {"device_id": "pump", "dev_eui": "00000000000000B2"}
+    return json.dumps({"end_device_ids": device, "received_at": _TIME, "uplink_message": uplink})

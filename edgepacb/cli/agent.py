@@ -17,7 +17,9 @@ _M_MMAP_THRESHOLD = -3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a folder, an array or CSV file, a video, a camera, or - for standard input")
-    add("--server", default=DEFAULT_SERVER, metavar="tcp://HOST:PORT", help="default: %(default)s")
+    add("--server", default=DEFAULT_SERVER, metavar="URL", help="default: %(default)s; or mqtt://HOST:PORT/TOPIC")
+    add("--policy", type=Path, metavar="FILE", help="from `edgepacb export`; MQTT needs it")
+    add("--one-way", action="store_true", help="over MQTT, expect no reply, and trust the broker with each frame")
     add("--key", type=Path, metavar="FILE", help="this sensor's .key file")
     add("--server-key", type=Path, metavar="FILE", help="the server's .pub file")
     add("--name", help="what a server without keys calls this sensor; default: the host's name")
@@ -42,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if bool(args.keep) != bool(args.keep_dir):
         raise UsageError("--keep and --keep-dir go together; name the classes and the folder")
+    if args.keep and args.one_way:
+        raise UsageError("with --one-way the agent hears no labels, so it cannot --keep a class; drop one of the two")
     _stay_small()
     from edgepacb.cli.source_agent import SourceAgent
 

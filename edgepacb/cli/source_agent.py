@@ -28,7 +28,8 @@ class SourceAgent(Agent):
 
     def __init__(self, args: argparse.Namespace, source: Source) -> None:
         self._source = source
-        self._format = _as_json if args.json else _as_text
+        self._format = _as_json if args.json else _as_sent if args.one_way else _as_text
+        self._done = "sent" if args.one_way else "labelled"
         self._lines: list[str] = []
         self._labelled = self._failed = self._kept = self._bytes = 0
         self._classes: list[str] = args.keep
@@ -38,7 +39,7 @@ class SourceAgent(Agent):
         self._leave_at = 0.0
         # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
         self._heeds_rejection = not (source.live or args.watch or systemd.supervised())
-        shared = ("key", "server_key", "spool", "spool_limit", "spool_after", "name")
+        shared = ("key", "server_key", "policy", "one_way", "spool", "spool_limit", "spool_after", "name")
         options = {name: getattr(args, name) for name in shared}
         when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
         super().__init__(args.server, timeout=args.timeout or None, when_full=when_full, **options)
@@ -117,7 +118,9 @@ class SourceAgent(Agent):
 
     def _summarise(self) -> None:
         if self._labelled:
-            logger.info("%s frames labelled, %.1f bytes a frame", f"{self._labelled:,}", self._bytes / self._labelled)
+            logger.info(
+                "%s frames %s, %.1f bytes a frame", f"{self._labelled:,}", self._done, self._bytes / self._labelled
+            )
         if self._classes and self._labelled and not self._kept:
             logger.warning("no frame was labelled %s, so none was kept; check --keep", " or ".join(self._classes))
         if any(losses := (self._source.skipped, self._failed, self._queue.dropped)):
@@ -133,6 +136,10 @@ def _classes_of(result: Result) -> set[str]:
 
 def _as_json(result: Result) -> str:
     return json.dumps(as_json(result)) + "\n"
+
+
+def _as_sent(result: Result) -> str:
+    return f"{printable(result.name or str(result.index))}\tsent\t{result.code_length} bytes\n"
 
 
 def _as_text(result: Result) -> str:

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
+SENSOR_PREFIX = "mqtt:"  # of the identity of a publisher, so that none can pose as a sensor that has a key
+
 
 class Topics(NamedTuple):
     """Where each kind of message goes. A sensor's name is one level, escaped as in a URL, whatever it holds."""

@@ -19,6 +19,12 @@ class Turn(NamedTuple):
     opening: m.Opening | None  # of a frame's first piece
 
 
+def sendable(named: Class) -> Class:
+    """With its texts cut to the wire's limit."""
+    column, label, name = named
+    return Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
+
+
 class ServerEnd:
     """The server's state in one session. Send `welcome`, `receive` pieces, and `answer` the `turns`, oldest first."""
 
@@ -75,10 +81,7 @@ class ServerEnd:
                 columns.update(reply.answer.classes)
                 if reply.audit:
                     self._audit_due.add(seq)
-        classes = [
-            Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
-            for column, label, name in map(self._class_of, sorted(columns - self._named))
-        ]
+        classes = [sendable(self._class_of(column)) for column in sorted(columns - self._named)]
         self._named |= columns
         return m.Answers(replies, classes, certified)
 

@@ -22,17 +22,16 @@ from typing import Self, TypeAlias
 from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameDroppedError, FrameError, RejectedError, UsageError
 from edgepacb.frames import FloatScale, Frame, as_frame
 from edgepacb.frames.spec import checked_rate
-from edgepacb.net.endpoints import DEFAULT_SERVER, Endpoint
+from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.result import Result
 from edgepacb.sensor.connection import Credentials
 from edgepacb.sensor.delayed_spool import DelayedSpool
 from edgepacb.sensor.disk_spool import DiskSpool
 from edgepacb.sensor.entry import Entry, Origin, charge, checked_name, checked_time
 from edgepacb.sensor.exiting import at_exit
-from edgepacb.sensor.policy_cache import PolicyCache
 from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
 from edgepacb.sensor.spool import Spool
-from edgepacb.sensor.zmq_sender import ZmqSender
+from edgepacb.sensor.transports import choose_sender
 from edgepacb.system.logs import ThrottledLog
 
 logger = logging.getLogger(__name__)
@@ -63,6 +62,8 @@ class Agent:
     ...     print(agent.classify(frame).label)
 
     key, server_key: the sensor's .key file and the server's .pub file, from `edgepacb keygen`.
+    policy: the file from `edgepacb export`, for a `server` that is a broker: mqtt://HOST:1883/TOPIC.
+    one_way: through a broker, expect no reply. A frame is done once the broker has it, and its result has no answer.
     spool: a folder. A frame is on disk before `submit` returns, and a later agent on that folder sends what is left.
     timeout: seconds that a call waits while no label comes, before an AgentTimeoutError. None waits for ever.
     spool_limit: bytes of frames held; 1 GiB on disk, 64 MiB in memory.
@@ -82,6 +83,8 @@ class Agent:
         *,
         key: _Path = None,
         server_key: _Path = None,
+        policy: _Path = None,
+        one_way: bool = False,
         spool: _Path = None,
         timeout: float | None = 60.0,
         spool_limit: int | None = None,
@@ -99,11 +102,9 @@ class Agent:
             raise UsageError(f"the spool's limit must be a positive number of bytes, not {spool_limit}")
         if not 0 <= spool_after < math.inf or (spool_after and spool is None):
             raise UsageError(f"cannot spool after {spool_after} s; give a number of seconds from 0 up, and a spool")
-        key, server_key, spool = (None if path is None else Path(path) for path in (key, server_key, spool))
-        keys, endpoint = Credentials.read(key, server_key), Endpoint.parse(server)
-        if not endpoint.port:
-            raise UsageError(f"{server} names no port; give the address that `edgepacb serve` printed")
+        key, server_key, policy, spool = (None if p is None else Path(p) for p in (key, server_key, policy, spool))
         name = checked_name(name) or socket.gethostname()
+        make_sender = choose_sender(server, name, Credentials.read(key, server_key), policy, spool, one_way=one_way)
         self._timeout, self._bgr, self._on_result = timeout, bgr, on_result
         self._gathers = spool is not None or when_full == "drop"  # only the spool's limit holds a source back
         self._positions, self._floats = itertools.count(), FloatScale()
@@ -115,7 +116,7 @@ class Agent:
             logger.info("%d frames from an earlier run are in the spool, and go first", store.waiting)
         self._queue = FrameQueue(store, when_full, self._hear, self._flush)
         self._lock = self._queue.changed
-        self._sender = ZmqSender(self._queue, endpoint, keys, name, PolicyCache(spool))
+        self._sender = make_sender(self._queue)
         self._sender.start()
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-packages=(git haproxy prometheus qemu-user-static systemd util-linux)
+packages=(git haproxy mosquitto prometheus qemu-user-static systemd util-linux)
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
   as_root=$([ "$(id -u)" = 0 ] || echo sudo)
   $as_root apt-get update -qq

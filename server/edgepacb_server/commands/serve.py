@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple, get_args
 import zmq
 
 from edgepacb.cli import values
-from edgepacb.errors import InputError, StorageError, UsageError
+from edgepacb.errors import InputError, RejectedError, StorageError, UsageError
 from edgepacb.net import keys
 from edgepacb.net.broker import Broker, is_broker
 from edgepacb.net.endpoints import DEFAULT_METRICS, DEFAULT_SERVER, Endpoint
@@ -31,6 +31,7 @@ from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOptions, OnDrift
 from edgepacb_server.serving.guarantee.state import StateStore
 from edgepacb_server.serving.monitoring.routes import MonitorServer
+from edgepacb_server.serving.mqtt.intake import Intake, subscription
 from edgepacb_server.serving.mqtt.link import BrokerLink
 from edgepacb_server.serving.reloading import Reloader, warmed_up
 from edgepacb_server.serving.results.outputs import Outputs
@@ -43,6 +44,8 @@ from edgepacb_server.serving.sessions.listener import Context, Listener, ServerK
 from edgepacb_server.serving.sessions.memory import VIDEO_MEMORY
 
 logger = logging.getLogger(__name__)
+
+_BROKER_SECONDS = 5.0  # that the start waits for the subscription
 
 
 class Addresses(NamedTuple):
@@ -60,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--key", type=Path, metavar="FILE", help="the server's .key file")
     add("--allow", type=Path, metavar="DIR", help="a folder with the .pub file of each sensor that may connect")
     add("--insecure", action="store_true", help="listen beyond loopback without keys")
+    add("--mqtt", metavar="mqtt://HOST:PORT/TOPIC", help="also answer the packets that are published there")
     add("--results", type=Path, metavar="FILE", help="record each frame once, in SQLite")
     add("--rotate-size", type=values.size, metavar="SIZE", help="move the results to a dated file at this size")
     add("--rotate-age", type=_duration, metavar="TIME", help="or when the oldest is this old, such as 12h or 7d")
@@ -104,8 +108,11 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
     """A server that listens, and is ready to run."""
     bind, server_keys = Endpoint.parse(args.bind), _read_keys(args)
     _check(args, bind)
+    broker = Broker.parse(args.mqtt, wildcards=True) if args.mqtt else None
     reloader = None if args.cold_start else Reloader(Path(args.bundle))
     bundle = warmed_up(cold_start(args.bundle, args) if args.cold_start else _load(Path(args.bundle)))
+    if broker:
+        bundle.require_packets()
     with ExitStack() as stack:
         context = stack.enter_context(zmq.Context())
         listener = stack.enter_context(closing(Listener(context, bind, server_keys, max_message(bundle.policy.spec))))
@@ -118,7 +125,9 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         secret = shared or state.audit_secret
         options = GuaranteeOptions(args.on_drift, args.audit_rate, secret, args.gather_gap, args.slack)
         accounts = Accounts(state, used_before=bool(results and results.ends_under_ledger()))
-        server = Server(listener, outputs, Guarantee(bundle, accounts, options), reloader, args.max_open_frames)
+        guarantee = Guarantee(bundle, accounts, options)
+        intake = _intake(broker, listener, publisher, stack) if broker else None
+        server = Server(listener, outputs, guarantee, reloader, args.max_open_frames, intake)
         server.table.video_memory = args.video_memory
         monitor = _monitor(args, server, stack)
         metrics, publish = str(monitor.address) if monitor else None, publisher.url if publisher else None
@@ -156,6 +165,8 @@ def _check(args: argparse.Namespace, bind: Endpoint) -> None:
         raise UsageError(f"--max-open-frames is {args.max_open_frames}; give 1 to {MAX_WINDOW}")
     if not 0 <= (args.audit_rate or 0) <= 1:
         raise UsageError(f"--audit-rate is {args.audit_rate}; give a share from 0 to 1")
+    if args.cold_start and args.mqtt:
+        raise UsageError("a cold start cannot tell its policy to sensors that send packets; calibrate first")
     if args.cold_start and args.eta is None:
         raise UsageError("--cold-start needs --eta, such as --eta 0.01")
     goal_parser = argparse.ArgumentParser()
@@ -195,6 +206,16 @@ def _publisher(url: str, context: Context, stack: ExitStack) -> Publisher:
     if is_broker(url):
         return MqttPublisher(stack.enter_context(closing(BrokerLink(Broker.parse(url)))))
     return stack.enter_context(closing(ZmqPublisher(context, Endpoint.parse(url))))
+
+
+def _intake(broker: Broker, listener: Listener, publisher: Publisher | None, stack: ExitStack) -> Intake:
+    """A broker that is down may come up, so only one that rejects the server stops it."""
+    link = stack.enter_context(closing(BrokerLink(broker, subscription(broker))))
+    link.tried.wait(_BROKER_SECONDS)
+    if link.rejected:
+        raise RejectedError(link.trouble)
+    published_there = publisher and publisher.url == broker.url
+    return Intake(link, listener.max_message, publishes=not (broker.has_wildcards or published_there))
 
 
 def _state(args: argparse.Namespace, stack: ExitStack) -> StateStore:
@@ -239,6 +260,8 @@ def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) ->
     elif bundle.certificate and server.guarantee.phase == "certified":
         logger.info("bundle %s. %s", bundle.id, bundle.certificate.summary().partition("\n")[0])
     server.guarantee.log_warnings()
+    if server.intake:
+        logger.info("packets get no audits and no ledger, so drift in them goes unseen")
     status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""
     logger.info("listening on %s%s", addresses.bind, status)
     if args.json:

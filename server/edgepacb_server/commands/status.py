@@ -9,6 +9,7 @@ from typing import Any
 
 from edgepacb.errors import EdgepacbError
 from edgepacb.net.endpoints import DEFAULT_METRICS, Endpoint
+from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.text import printable
 
 _PHASES = {
@@ -58,6 +59,8 @@ def _guarantee(status: dict[str, Any]) -> list[str]:
     for each in [] if status.get("promise") else status["constraints"]:
         among = "all frames" if each["column"] is None else f"class {each['class_name']}"
         lines.append(f"Audited flips, {among}: {_rate(each['flips'], each['audits'])}; η = {each['eta']:.3g}")
+    if packets := status.get("packets"):
+        lines.append(f"Packets from {packets['broker']}: no audits and no ledger; guarantee: {packets['guarantee']}")
     if status.get("audit_share"):
         lines.append(f"Audits' share of the payload: {status['audit_share']:.1%}")
     if refusals := [f"{count:,} {reason}" for reason, count in status["refusals"].items() if count]:
@@ -101,7 +104,7 @@ def _row(sensor: dict[str, Any]) -> tuple[str, ...]:
     )
     return (
         printable(sensor["name"]),
-        "up" if sensor["sessions"] else f"down, {heard}",
+        "up" if sensor["sessions"] else heard if sensor["sensor"].startswith(SENSOR_PREFIX) else f"down, {heard}",
         *(f"{sensor[field]:,}" for field in ("frames", "payload_bytes")),
         f"{sensor['payload_bytes'] / max(sensor['frames'], 1):,.1f}",
         f"{sensor['audit_bytes']:,}",

@@ -13,6 +13,7 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.serving.guarantee.guarantee import Guarantee
+from edgepacb_server.serving.mqtt.intake import Intake
 from edgepacb_server.serving.reloading import Reloader
 from edgepacb_server.serving.results.outputs import Outputs
 from edgepacb_server.serving.sessions.batch import Batch
@@ -41,9 +42,15 @@ class Server:
     """The loop that serves every sensor, on one thread."""
 
     def __init__(
-        self, listener: Listener, outputs: Outputs, guarantee: Guarantee, reloader: Reloader | None, window: int | None
+        self,
+        listener: Listener,
+        outputs: Outputs,
+        guarantee: Guarantee,
+        reloader: Reloader | None,
+        window: int | None,
+        intake: Intake | None = None,
     ) -> None:
-        self.listener, self.guarantee = listener, guarantee
+        self.listener, self.guarantee, self.intake = listener, guarantee, intake
         self.table = SessionTable(listener, lambda sensor: self.guarantee.terms_for(sensor), window)
         self._outputs, self._reloader = outputs, reloader
         self._batch: Batch | None = None  # kept until it is committed and answered
@@ -59,7 +66,14 @@ class Server:
         """Why the server is not fit to serve, or empty. Any thread may ask."""
         if time.monotonic() - self._looped_at > _STALLED_SECONDS:
             return f"the server has been stuck for over {_STALLED_SECONDS:.0f} s, probably in the model"
-        return "the server is shutting down" if self.table.draining else self.table.trouble
+        if self.table.draining:
+            return "the server is shutting down"
+        return self.table.trouble or (self.intake.link.trouble if self.intake else "")
+
+    @property
+    def packets_in_force(self) -> str:
+        """Packets follow the operator's bundle, since no sensor can be told another, and no ledger covers them."""
+        return self.guarantee.in_force(self.guarantee.base, None)
 
     def drain(self) -> None:
         """Have `run` finish the open frames and return. A signal handler may call this."""
@@ -84,6 +98,8 @@ class Server:
                 self._probe(now)
                 if "model" not in self._troubles:
                     self._work()
+                if self.intake and self.intake.busy and now >= self._retry_at:
+                    self._work_on_packets(self.intake)
             if self.guarantee.bundle is not served:
                 self.table.renew_all()
 
@@ -93,14 +109,17 @@ class Server:
         if not self.table.draining:
             logger.info("finishing the open frames")
             self.table.drain()
-        sessions = self.table.sessions.values()
-        return time.monotonic() > self._drain_until or not any(session.end.open_frames for session in sessions)
+            if self.intake:
+                self.intake.link.draining = True
+        unfinished = any(session.end.open_frames for session in self.table.sessions.values())
+        return time.monotonic() > self._drain_until or not (unfinished or (self.intake and self.intake.busy))
 
     def _listen(self) -> None:
         began = time.monotonic()
-        busy = (self._batch or self.table.busy) and began >= self._retry_at
+        busy = (self._batch or self.table.busy or (self.intake and self.intake.busy)) and began >= self._retry_at
+        doorbells = [self.intake.link.arrivals] if self.intake else []
         until = None
-        for event in self.listener.receive(0.0 if busy else _IDLE_WAIT):
+        for event in self.listener.receive(0.0 if busy else _IDLE_WAIT, *doorbells):
             self.table.handle(event)
             until = until or time.monotonic() + _LISTEN_SECONDS
             if time.monotonic() > until and isinstance(event, Received):  # a disconnection may have a message behind it
@@ -126,8 +145,23 @@ class Server:
         self._set_trouble("storage", None)
         self._answer(batch, certified=in_force != "none")
         if fresh:
-            affordable = int(_BATCH_SECONDS * batch.size / max(time.monotonic() - began, 1e-6))
-            self._batch_size = max(1, min(max(affordable, self._batch_size // 2), batch_size(batch.bundle.policy.spec)))
+            self._resize_batches(batch.size, time.monotonic() - began, batch.bundle)
+
+    def _work_on_packets(self, intake: Intake) -> None:
+        began, bundle = time.monotonic(), self.guarantee.base
+        try:
+            served = intake.work(bundle, self.packets_in_force, self._batch_size, self._outputs, self.table)
+        except ModelError as error:
+            self._set_trouble("model", f"frames wait, since the model fails: {error}")
+        except StorageError as error:
+            self._set_trouble("storage", f"frames wait, since their results cannot be saved: {error}")
+        else:
+            self._set_trouble("storage", None)
+            self._resize_batches(served, time.monotonic() - began, bundle)
+
+    def _resize_batches(self, size: int, seconds: float, bundle: Bundle) -> None:
+        affordable = int(_BATCH_SECONDS * size / max(seconds, 1e-6))
+        self._batch_size = max(1, min(max(affordable, self._batch_size // 2), batch_size(bundle.policy.spec)))
 
     def _answer(self, batch: Batch, certified: bool) -> None:
         for session, frames, audits in batch.work:
@@ -188,6 +222,11 @@ class Server:
             return
         if max_message(bundle.policy.spec) > self.listener.max_message:
             raise InputError("its frames are larger than the socket was opened for; restart the server")
+        if self.intake and bundle.policy.digest != self.guarantee.base.policy.digest:
+            raise InputError(
+                "it has another policy, under which every sensor's packets would be refused; serve it on another "
+                "topic, or restart the server"
+            )
         self.guarantee = self.guarantee.for_new_base(bundle)
         logger.info("now serving bundle %s", bundle.id)
         self.guarantee.log_warnings()

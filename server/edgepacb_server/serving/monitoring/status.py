@@ -62,6 +62,7 @@ def snapshot(server: Server) -> dict[str, Any]:
             for column, test in zip(guarantee.base.goal.limits, state.detectors, strict=True)
         ],
         "refusals": {**server.table.refusals, "unknown_key": keys.allowed.refused if keys else 0},
+        "packets": server.intake and {"broker": server.intake.link.broker.url, "guarantee": server.packets_in_force},
         "sensors": sensors,
     }
 

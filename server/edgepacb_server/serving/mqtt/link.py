@@ -49,6 +49,7 @@ class BrokerLink:
         self.rejected = False  # trying again is unlikely to help
         self.tried = threading.Event()  # set once the first connection is made, or has failed
         self.unpublished = 0
+        self.draining = False  # once set, what the broker can deliver again is left with it
         self.arrivals = Doorbell()  # rung when `take` has something
         self._subscription = subscription
         self._inbox: deque[Delivery] = deque()
@@ -113,12 +114,12 @@ class BrokerLink:
         while not self._closing.is_set() or self._outbox or self._unconfirmed:
             room = len(self._inbox) < MAX_UNREAD and self._bytes_in - self._bytes_taken < MAX_UNREAD_BYTES
             for event in connection.poll(_TICK, self._doorbell.socket, read=room):
-                if isinstance(event, Delivery):
+                if not isinstance(event, Delivery):
+                    self._unconfirmed.pop(event.ticket, None)
+                elif not (self.draining and event.ticket):
                     self._bytes_in += len(event.payload)
                     self._inbox.append(event)
                     self.arrivals.ring()
-                else:
-                    self._unconfirmed.pop(event.ticket, None)
             self._doorbell.clear()
             if connection.ready and self.trouble:
                 self._greet(connection)

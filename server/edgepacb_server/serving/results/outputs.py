@@ -7,16 +7,46 @@ from itertools import compress
 
 from edgepacb.errors import StorageError
 from edgepacb.frames import Frame
+from edgepacb.protocol.answers import Answer
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.bundle.receiving import OpenFrame
 from edgepacb_server.serving.results.publishers import Publisher
 from edgepacb_server.serving.results.recorder import Recorder
 from edgepacb_server.serving.results.store import ResultRow
 from edgepacb_server.serving.sessions.batch import Batch
-from edgepacb_server.serving.sessions.session import PendingAudit
+from edgepacb_server.serving.sessions.session import Identity, PendingAudit
 
 logger = logging.getLogger(__name__)
+
+
+def answered_row(
+    bundle: Bundle,
+    in_force: str,
+    identity: Identity,
+    sensor_name: str,
+    name: str | None,
+    captured_at: float,
+    frame: OpenFrame,
+    answer: Answer,
+) -> ResultRow:
+    return ResultRow(
+        sensor=identity.sensor,
+        stream=identity.stream.hex(),
+        seq=identity.seq,
+        sensor_name=sensor_name,
+        name=name,
+        captured_at=captured_at,
+        arrived_at=time.time(),
+        code_length=frame.code_length,
+        sigma2=frame.sigma2,
+        rounds=frame.rounds,
+        certificate=bundle.id,
+        certified=in_force != "none",
+        guarantee=in_force,
+        **answer.named(bundle.predictor.classes),
+    )
 
 
 class Outputs:
@@ -34,29 +64,14 @@ class Outputs:
         """Raises StorageError if the batch could not be committed. It may then be offered again."""
         if not (self._results or self._publisher or self._archive):
             return
-        finals, now = list(batch.finals()), time.time()
-        predictor = batch.bundle.predictor
-        rows = [
-            ResultRow(
-                sensor=incoming.identity.sensor,
-                stream=incoming.identity.stream.hex(),
-                seq=incoming.identity.seq,
-                sensor_name=session.counters.name,
-                name=incoming.opening.name,
-                captured_at=incoming.opening.captured_ms / 1000,
-                arrived_at=now,
-                code_length=incoming.frame.code_length,
-                sigma2=incoming.frame.sigma2,
-                rounds=incoming.frame.rounds,
-                certificate=batch.bundle.id,
-                certified=in_force != "none",
-                guarantee=in_force,
-                slack=batch.promise.slack if batch.promise else None,
-                balance=session.balance,
-                **predictor.served(verdict.answer, incoming.opening.size).named(predictor.classes),
+        finals, rows = list(batch.finals()), []
+        for session, incoming, verdict in finals:
+            _, captured_ms, name, size = incoming.opening
+            names, answer = (session.counters.name, name), batch.bundle.predictor.served(verdict.answer, size)
+            row = answered_row(
+                batch.bundle, in_force, incoming.identity, *names, captured_ms / 1000, incoming.frame, answer
             )
-            for session, incoming, verdict in finals
-        ]
+            rows.append(row._replace(slack=batch.promise.slack, balance=session.balance) if batch.promise else row)
         audits = batch.audits() + [incoming.audit for _, incoming, _ in finals if incoming.audit]
         self.record(batch.bundle, rows, [incoming.frame.frame for _, incoming, _ in finals], audits)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgepacb.errors import InputError
+from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.result import Detection, Label
 from edgepacb.storage.database import Database, Schema
 from edgepacb_server.bundle import Bundle
@@ -145,8 +146,10 @@ class ResultStore:
             sql.execute("DETACH other")
 
     def ends_under_ledger(self) -> bool:
+        """Packets are under no ledger, so they do not show that one has ended."""
+        last = "SELECT guarantee FROM results WHERE instr(sensor, ?) != 1 ORDER BY rowid DESC LIMIT 1"
         with self.database.transaction() as sql:
-            return ("ledger",) in sql.execute("SELECT guarantee FROM results ORDER BY rowid DESC LIMIT 1").fetchall()
+            return ("ledger",) in sql.execute(last, (SENSOR_PREFIX,)).fetchall()
 
     def count(self) -> int:
         with self.database.transaction() as sql:

@@ -8,6 +8,7 @@ import numpy as np
 from edgepacb.codecs.exact import decode_exact
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.receiving import Verdict
 from edgepacb_server.errors import ModelError
 from edgepacb_server.serving.sessions.session import Identity, IncomingFrame, PendingAudit, Session
@@ -51,13 +52,15 @@ class Batch:
         """Raises ModelError only if the model fails on its probes too. A frame that it raises on fails alone."""
         if self.classified:
             return
+        predictor = self.bundle.predictor
         frames = [incoming for each in self.work for incoming in each.frames if incoming.outcome is None]
-        verdicts = self._each(lambda some: self.bundle.judge([incoming.frame for incoming in some]), frames)
+        verdicts = each_alone(predictor, lambda some: self.bundle.judge([incoming.frame for incoming in some]), frames)
         for incoming, verdict in zip(frames, verdicts, strict=True):
             incoming.outcome = verdict
         originals = list(self._originals())
-        predictor = self.bundle.predictor
-        answers = self._each(lambda some: predictor.decide(np.array(some)).answers, [frame for _, frame in originals])
+        answers = each_alone(
+            predictor, lambda some: predictor.decide(np.array(some)).answers, [frame for _, frame in originals]
+        )
         for (audit, _), answer in zip(originals, answers, strict=True):
             if not isinstance(answer, str):
                 audit.original, audit.flipped = answer, predictor.task.flipped(audit.served, answer)
@@ -84,19 +87,22 @@ class Batch:
             except DecodeError:
                 continue
 
-    def _each(self, run: Callable[[Sequence[_In]], list[_Out]], items: Sequence[_In]) -> Sequence[_Out | str]:
-        """`run` on all the items. Where that fails, on each half, down to the items at fault, which get the reason."""
-        if not items:
-            return []
-        try:
-            return run(items)
-        except ModelError:
-            self.bundle.predictor.verify()
-        if len(items) > 1:
-            half = len(items) // 2
-            return [*self._each(run, items[:half]), *self._each(run, items[half:])]
-        try:
-            return run(items)  # the model answers its probes, so that failure may have been a passing one
-        except ModelError as error:
-            self.bundle.predictor.verify()
-            return [str(error)]
+
+def each_alone(
+    predictor: Predictor, run: Callable[[Sequence[_In]], list[_Out]], items: Sequence[_In]
+) -> Sequence[_Out | str]:
+    """`run` on all the items. Where that fails, on each half, down to the items at fault, which get the reason."""
+    if not items:
+        return []
+    try:
+        return run(items)
+    except ModelError:
+        predictor.verify()
+    if len(items) > 1:
+        half = len(items) // 2
+        return [*each_alone(predictor, run, items[:half]), *each_alone(predictor, run, items[half:])]
+    try:
+        return run(items)  # the model answers its probes, so that failure may have been a passing one
+    except ModelError as error:
+        predictor.verify()
+        return [str(error)]

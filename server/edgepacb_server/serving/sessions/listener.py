@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
@@ -13,6 +13,7 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb.net.keys import KeyPair
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
+from edgepacb.system.doorbell import Doorbell
 from edgepacb_server.serving.sessions.allowlist import AllowList
 
 Context: TypeAlias = "zmq.Context[zmq.Socket[bytes]]"
@@ -76,9 +77,12 @@ class Listener:
             self.close()
             raise
 
-    def receive(self, seconds: float) -> Iterator[Received | Disconnected]:
-        """Whatever has happened, after waiting up to `seconds` for something to. The caller may stop early."""
-        zmq.zmq_poll([(self._socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)], round(1000 * seconds))
+    def receive(self, seconds: float, *doorbells: Doorbell) -> Iterator[Received | Disconnected]:
+        """Whatever has happened, after waiting up to `seconds` for that or a doorbell. The caller may stop early."""
+        watched: list[Any] = [self._socket, self._monitor, *(each.socket for each in doorbells)]
+        zmq.zmq_poll([(each, zmq.POLLIN) for each in watched], round(1000 * seconds))
+        for doorbell in doorbells:
+            doorbell.clear()
         while True:
             received = self._receive_one()
             # A connection's number is reused, so the end of its last use must be reported before the next messages.

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 MAX_SESSIONS = 1024
 SESSIONS_PER_KEY = 16
 MAX_SENSORS = 4096
-REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded")
+REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded", "other_policy")
 _REVOKED = m.Refusal("this sensor's key is no longer allowed; copy its .pub file to the --allow folder", lasting=True)
 
 
@@ -38,7 +38,7 @@ class SessionTable:
         self._listener, self._terms_for, self._window = listener, terms_for, window
         self._warnings = ThrottledLog(logger)
         for key, name in list(listener.keys.allowed.names.items() if listener.keys else ())[:MAX_SENSORS]:
-            self._counters(key, name)  # so that a sensor that never comes back is seen to be missing
+            self.counters(key, name)  # so that a sensor that never comes back is seen to be missing
 
     def renew_all(self) -> None:
         """Have each session finish its open frames and greet again, which gets it the bundle that is served then."""
@@ -153,7 +153,7 @@ class SessionTable:
             return None
         end = ServerEnd(hello, terms.offered, window, bundle.predictor.classes)
         name = self._listener.keys.allowed.names[received.key] if self._listener.keys else hello.name
-        session = self.sessions[received.route] = Session(received, hello, self._counters(sensor, name), terms, end)
+        session = self.sessions[received.route] = Session(received, hello, self.counters(sensor, name), terms, end)
         session.counters.sessions += 1
         self.send(session, end.welcome)
         return session
@@ -170,7 +170,7 @@ class SessionTable:
             refusal = m.Refusal(f"a key may have {SESSIONS_PER_KEY} sessions; give each sensor its own", lasting=False)
             self._refuse(min(own, key=lambda each: each.heard_at).route, "crowded", refusal)
 
-    def _counters(self, sensor: str, name: str) -> SensorCounters:
+    def counters(self, sensor: str, name: str) -> SensorCounters:
         if sensor not in self.sensors and len(self.sensors) >= MAX_SENSORS:
             gone = min((each for each in self.sensors.values() if not each.sessions), key=lambda t: t.last_heard)
             del self.sensors[gone.sensor]

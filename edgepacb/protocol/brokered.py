@@ -1,0 +1,95 @@
+"""The two messages that an agent and a server exchange through a broker, and their bytes."""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from edgepacb.errors import ProtocolError
+from edgepacb.frames import MAX_SAMPLES, FrameSpec
+from edgepacb.frames.placement import Size
+from edgepacb.protocol import checks, wire
+from edgepacb.protocol import messages as m
+
+VERSION = 1
+MAX_FRAMES = 64
+_SAMPLES = 1_250_000  # of a message's frames together, since a few bytes can decode to a whole frame
+
+
+def frames_in_a_message(spec: FrameSpec) -> int:
+    return max(1, min(_SAMPLES // spec.size, MAX_FRAMES))
+
+
+class Record(NamedTuple):
+    """A frame's packet, with what a packet does not say: which frame it is, and how large its image was."""
+
+    stream: bytes
+    seq: int
+    name: str | None
+    captured_at: float
+    size: Size | None
+    packet: bytes
+
+
+class Frames(NamedTuple):
+    """Packets of one stream, from an agent."""
+
+    number: int  # rises with each message of a connection, and comes back in the receipts
+    records: list[Record]
+    wants_receipts: bool
+
+
+class Receipts(NamedTuple):
+    """The server's reply to one message, once its frames are recorded."""
+
+    number: int
+    stream: bytes
+    seqs: list[int]
+    outcome: m.Answers | m.Refusal  # an answer for each seq, or why they must all stay on the sensor
+
+
+def encode_frames(message: Frames) -> bytes:
+    rows = [
+        [each.seq, round(each.captured_at * 1000), each.name, each.packet, *(each.size or ())]
+        for each in message.records
+    ]
+    return msgpack.packb([VERSION, message.number, message.wants_receipts, message.records[0].stream, rows])
+
+
+def decode_frames(data: bytes) -> Frames:
+    match checks.unpack(data, MAX_FRAMES + 2, MAX_FRAMES):
+        case [int(version), *_] if version != VERSION:
+            raise ProtocolError(f"a message of version {version}; upgrade the older edgepacb")
+        case [_, number, bool(wants_receipts), bytes(stream), [_, *_] as rows] if len(stream) == m.STREAM_ID_BYTES:
+            return Frames(checks.count(number), [_record(stream, row) for row in rows], wants_receipts)
+    raise ProtocolError("a message of unknown layout; bare packets go to TOPIC/SENSOR")
+
+
+def encode_receipts(message: Receipts) -> bytes:
+    return msgpack.packb([VERSION, message.number, message.stream, message.seqs, wire.encode(message.outcome)])
+
+
+def decode_receipts(data: bytes) -> Receipts:
+    match checks.unpack(data, 2, MAX_FRAMES):
+        case [version, number, bytes(stream), list(seqs), bytes(body)] if version == VERSION:
+            outcome = wire.decode_server_message(body)
+            if isinstance(outcome, m.Refusal) or (isinstance(outcome, m.Answers) and _closes(outcome, len(seqs))):
+                return Receipts(checks.count(number), stream, list(map(checks.count, seqs)), outcome)
+    raise ProtocolError("receipts of unknown version or layout")
+
+
+def _closes(answers: m.Answers, count: int) -> bool:
+    """Whether it has a last word for each of so many frames, and names every class in them."""
+    named = {each.column for each in answers.classes}
+    return len(answers.replies) == count and all(
+        isinstance(each, str) or (isinstance(each, m.Final) and named.issuperset(each.answer.classes))
+        for each in answers.replies
+    )
+
+
+def _record(stream: bytes, row: Any) -> Record:
+    match row:
+        case [seq, int(ms), name, bytes(packet), *size] if abs(ms) <= m.MAX_TIME_MS and len(size) in (0, 2):
+            if all(0 < checks.count(side) <= MAX_SAMPLES for side in size):
+                name = None if name is None else checks.text(name)
+                return Record(stream, checks.count(seq), name, ms / 1000, (size[0], size[1]) if size else None, packet)
+    raise ProtocolError("a malformed record")

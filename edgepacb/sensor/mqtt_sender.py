@@ -1,0 +1,161 @@
+"""The sender that publishes one packet a frame to an MQTT broker."""
+
+import itertools
+import logging
+import time
+from contextlib import closing
+from typing import NamedTuple
+
+from edgepacb.errors import InputError, ProtocolError, RejectedError
+from edgepacb.frames.fitting import fit
+from edgepacb.frames.placement import size_of
+from edgepacb.net.broker import Broker
+from edgepacb.net.mqtt import BrokerConnection, Confirmation, Delivery
+from edgepacb.net.topics import Topics
+from edgepacb.packets.encoder import PacketEncoder
+from edgepacb.protocol import brokered
+from edgepacb.protocol import messages as m
+from edgepacb.protocol.brokered import Record
+from edgepacb.protocol.sensor import EncodingError, Receipt
+from edgepacb.sensor.entry import Entry
+from edgepacb.sensor.queue import FrameQueue
+from edgepacb.sensor.sender import TICK, Sender
+from edgepacb.sensor.unanswered import Unanswered
+from edgepacb.system.logs import ThrottledLog
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 512  # frames that may await their receipts
+_UNCONFIRMED = 8  # messages that may await the broker's word; brokers allow 10 or 20
+
+
+class _Open(NamedTuple):
+    """A frame's record, and what its result will say of the cost."""
+
+    record: Record
+    code_length: int
+    sigma2: float
+
+
+class MqttSender(Sender):
+    """A sender whose frames leave the queue on the server's receipt, whatever the broker said of them.
+
+    One way, they leave once the broker has taken them for a subscriber, and their results hold no answer.
+    """
+
+    def __init__(self, queue: FrameQueue, broker: Broker, encoder: PacketEncoder, name: str, *, one_way: bool) -> None:
+        super().__init__(queue, broker.url)
+        self._broker, self._encoder, self._one_way = broker, encoder, one_way
+        self._topics, self._sensor_name = Topics(broker.topic), name
+        self._message_frames = brokered.frames_in_a_message(encoder.policy.spec)
+        self._numbers = itertools.count()
+        self._warnings = ThrottledLog(logger)
+        self._open: dict[int, _Open] = {}  # by seq. This and the next two last for one connection
+        self._unanswered = Unanswered()
+        self._unconfirmed: dict[int, brokered.Frames] = {}  # by ticket
+
+    def _connect(self) -> None:
+        # Receipts need no QoS, since a frame that gets none is sent again.
+        filters = {} if self._one_way else {self._topics.receipts(self._sensor_name): 0, self._topics.ready: 0}
+        with closing(BrokerConnection(self._broker, filters, version=5 if self._one_way else 4)) as link:
+            self._queue.rewind()
+            self._open, self._unanswered, self._unconfirmed = {}, Unanswered(), {}
+            wait = TICK
+            while not self._stopping.is_set():
+                for event in link.poll(wait, self._doorbell.socket):
+                    if isinstance(event, Confirmation):
+                        self._confirm(event)
+                    elif not event.retained:
+                        self._receive(event)
+                self._doorbell.clear()
+                if link.ready:
+                    self._note_state()
+                    wait = 0.0 if self._publish(link) else TICK
+                self._turn()
+
+    def _note_state(self) -> None:
+        if not self.connected:
+            logger.info("connected to %s", self._url)
+            self.connected, self.rejection, self.trouble = True, None, ""
+        if self._unconfirmed:  # the link is still carrying them
+            self._unanswered.excuse(time.monotonic())
+        self._unanswered.probe_if_silent(time.monotonic())
+        if self._unanswered.silent and not self.trouble:
+            self._set_trouble(f"{self._url}: no server answers; check `edgepacb serve --mqtt`, and the broker's ACL")
+
+    def _publish(self, link: BrokerConnection) -> bool:
+        """One message, if one is due. While another is on its way, only a full one is: it costs more than a digit."""
+        due = len(self._unanswered.due) + self._queue.waiting
+        if len(self._unconfirmed) >= (_UNCONFIRMED if due >= self._message_frames else 1):
+            return False
+        room = min(self._message_frames - len(self._unanswered.due), WINDOW - len(self._open))
+        fresh = self._queue.take(room, self._queue.next_stream)
+        for entry in fresh:
+            self._code(entry)
+        records: list[Record] = []
+        size = 0
+        for record in (self._open[seq].record for seq in sorted(self._unanswered.due)[: self._message_frames]):
+            if records and (size >= m.BATCH_BYTES or record.stream != records[0].stream):
+                break
+            records.append(record)
+            size += len(record.packet) + 4 * len(record.name or "")
+        if records:
+            message = brokered.Frames(next(self._numbers), records, wants_receipts=not self._one_way)
+            ticket = link.publish(self._topics.frames(self._sensor_name), brokered.encode_frames(message))
+            self._unconfirmed[ticket] = message
+            self._unanswered.sent(message.number, [each.seq for each in records], time.monotonic())
+        return bool(fresh or records)
+
+    def _code(self, entry: Entry) -> None:
+        try:
+            spec = self._encoder.policy.spec
+            packet, code_length, sigma2 = self._encoder.code(fit(entry.frame, spec, entry.names, entry.rate))
+            record = Record(entry.stream, entry.seq, entry.name, entry.captured_at, size_of(entry.frame, spec), packet)
+            self._open[entry.seq] = _Open(record, code_length, sigma2)
+            self._unanswered.due.add(entry.seq)
+        except InputError as error:
+            self._settle({entry.seq: str(error)})
+        except Exception as error:
+            raise EncodingError(entry.seq, error) from error
+
+    def _confirm(self, confirmation: Confirmation) -> None:
+        message = self._unconfirmed.pop(confirmation.ticket)
+        if confirmation.unheard:
+            self._set_trouble(f"{self._url}: no one has subscribed to this topic; start `edgepacb serve --mqtt` once")
+        elif self._one_way:
+            seqs = [each.seq for each in message.records if each.seq in self._open]
+            self._close(message.number, {seq: self._receipt(seq, {}, certified=False) for seq in seqs})
+
+    def _receive(self, delivery: Delivery) -> None:
+        if delivery.topic == self._topics.ready:
+            self._unanswered.probe()
+            return
+        try:
+            number, stream, seqs, outcome = brokered.decode_receipts(delivery.payload)
+        except ProtocolError as error:
+            self._warnings.warn(f"{self._url}: ignored {error}")
+            return
+        ours = {seq for seq in seqs if seq in self._open and self._open[seq].record.stream == stream}
+        if ours and isinstance(outcome, m.Refusal):
+            self._set_trouble(f"{self._url}: the server says: {outcome.reason}")
+            self.rejection = RejectedError(self.trouble)
+        elif ours and isinstance(outcome, m.Answers):
+            class_of = {each.column: each for each in outcome.classes}.__getitem__
+            answers: dict[int, Receipt | str] = {}
+            for seq, reply in zip(seqs, outcome.replies, strict=True):
+                if seq in ours and isinstance(reply, m.Final):
+                    answers[seq] = self._receipt(seq, reply.answer.named(class_of), certified=outcome.certified)
+                elif seq in ours:
+                    answers[seq] = str(reply)
+            self._close(number, answers)
+
+    def _receipt(self, seq: int, answer: dict[str, object], *, certified: bool) -> Receipt:
+        _, code_length, sigma2 = self._open[seq]
+        return Receipt(answer, code_length, sigma2, 1, certified)
+
+    def _close(self, number: int, answers: dict[int, Receipt | str]) -> None:
+        self._unanswered.answered(number, answers, time.monotonic())
+        for seq in answers:
+            del self._open[seq]
+        self.trouble, self.rejection = "", None
+        self._settle(answers)
