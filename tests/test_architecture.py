@@ -1,6 +1,8 @@
 """The tree keeps the shape that docs/architecture.md describes."""
 
 import ast
+import re
+import tomllib
 from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 
@@ -51,3 +53,10 @@ def test_few_modules_lie_loose():
 def test_every_class_has_a_name_of_its_own_and_says_what_it_is():
     assert [name for name, count in Counter(node.name.lstrip("_") for node in CLASSES).items() if count > 1] == []
     assert [node.name for node in CLASSES if not ast.get_docstring(node)] == []
+
+
+def test_every_extra_that_a_message_or_a_page_names_exists():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
+    texts = (path.read_text(encoding="utf-8") for path in (*MODULES.values(), *ROOT.glob("docs/*.md")))
+    named = {extra for text in texts for found in re.findall(r'"\.\[([a-z,]+)\]', text) for extra in found.split(",")}
+    assert named == set(extras)
