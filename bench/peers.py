@@ -41,12 +41,8 @@ def embedded(spec: FrameSpec, sample: np.ndarray, max_sigma2: float) -> list[Con
 
 
 def standard(spec: FrameSpec) -> list[Contender]:
-    if spec.kind == "window":
-        pictures = [*jpegs(colour=False), _WEBP, _AVIF, _JPEG_XL]
-        peers = [*(_as_picture(peer, np.uint8) for peer in pictures), _as_picture(_JPEG_2000, np.uint16), *_SCIENTIFIC]
-        return [bisecting(peer, spec) for peer in peers]
-    peers = [*jpegs(colour=spec.channels == 3), _JPEG_2000, _WEBP, _AVIF, _JPEG_XL]
-    return [*(bisecting(peer, spec) for peer in peers), Contender(ONE_CALL, _jpeg_2000_once, *_JPEG_2000[2:4])]
+    searching = [bisecting(peer, spec) for peer in peers_for(spec)]
+    return searching if spec.kind == "window" else [*searching, Contender(ONE_CALL, _jpeg_2000_once, *_JPEG_2000[2:4])]
 
 
 class Peer(NamedTuple):
@@ -57,6 +53,13 @@ class Peer(NamedTuple):
     read: Callable[[bytes, np.ndarray], np.ndarray]
     size: Callable[[bytes], int] = len
     settings: Sequence[Any] = _QUALITIES  # from coarse to fine
+
+
+def peers_for(spec: FrameSpec) -> list[Peer]:
+    if spec.kind == "window":
+        pictures = [*jpegs(colour=False), _WEBP, _AVIF, _JPEG_XL]
+        return [*(_as_picture(peer, np.uint8) for peer in pictures), _as_picture(_JPEG_2000, np.uint16), *_SCIENTIFIC]
+    return [*jpegs(colour=spec.channels == 3), _JPEG_2000, _WEBP, _AVIF, _JPEG_XL]
 
 
 def bisecting(peer: Peer, spec: FrameSpec) -> Contender:

@@ -1,6 +1,7 @@
 """Bytes and flips of the tasks beyond classification, through real processes, and the cost of handling boxes.
 
 Run `python -m bench.tasks`. Each case is calibrated on one file, and its stream goes from an agent to a server.
+Beside it stand the standard codecs, each at one fixed setting that passes the same test on all the calibration frames.
 """
 
 import argparse
@@ -9,17 +10,24 @@ import os
 import sys
 import tempfile
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import binom
 
+from bench.peers import Peer, peers_for
+from edgepacb.frames import FrameSpec
 from edgepacb.sources import SourceOptions, open_source
 from edgepacb_server import Bundle, evaluate
 from edgepacb_server.bundle.predictor import Predictor
+from edgepacb_server.calibration import Goal
+from edgepacb_server.calibration.baseline import certifies
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import load_model
 from edgepacb_server.models.base import MAX_CANDIDATES
 from edgepacb_server.reading import fitted
@@ -43,9 +51,8 @@ class TaskCase(NamedTuple):
     stream: Path
 
 
-def streamed(case: TaskCase, folder: Path) -> str:
-    """A row of the table. The answers and bytes that the agent gets must be those of `evaluate`."""
-    path = folder / "case.bundle"
+def streamed(case: TaskCase, path: Path) -> str:
+    """edgepacb's row, from a bundle made at `path`. The agent must get the answers and bytes of `evaluate`."""
     env = {"PYTHONPATH": os.pathsep.join(sys.path)}  # where the model's module is
     arguments = case.model, case.calibration, *case.options.split(), "--eta", case.eta, "-o", path
     with Process("calibrate", *arguments, env=env) as calibration:
@@ -60,9 +67,37 @@ def streamed(case: TaskCase, folder: Path) -> str:
     assert _rounded([each[key] for each in results]) == _rounded(expected.answers)
     within = binom.sf(expected.flips - 1, expected.frames, case.eta) > 0.001
     return (
-        f"| {Path(case.model).name} | {case.eta:.0%} | {expected.mean_code_length:,.1f} | {expected.mean_rounds:.2f} | "
+        f"| edgepacb | {expected.mean_code_length:,.1f} | {expected.mean_rounds:.2f} | "
         f"{expected.flips} of {expected.frames:,}{'' if within else ', over η'} | {expected.longest_run} |"
     )
+
+
+def peer_rows(case: TaskCase, bundle: Bundle, names: list[str] | None) -> Iterator[str]:
+    """Each standard codec's setting is found by bisection, and it pays nothing for trying several."""
+    spec = bundle.predictor.spec
+    sample, stream = (Subset.whole(bundle.predictor, _read(path, spec)) for path in (case.calibration, case.stream))
+    for peer in peers_for(spec):
+        if names is None or peer.name in names:
+            yield _peer_row(peer, bundle.goal, sample, stream)
+
+
+def _peer_row(peer: Peer, goal: Goal, sample: Subset, stream: Subset) -> str:
+    lengths = []
+
+    def through(setting: Any, frame: np.ndarray) -> np.ndarray:
+        lengths.append(peer.size(file := peer.write(frame, setting)))
+        return peer.read(file, frame)
+
+    found = bisect_left(peer.settings, True, key=lambda setting: certifies(sample, goal, partial(through, setting)))
+    if found == len(peer.settings):
+        return f"| {peer.name} | none certifies | | | |"
+    lengths.clear()
+    flips = stream.losses(np.concatenate([*stream.degraded(partial(through, peer.settings[found]))])).sum()
+    return f"| {peer.name} | {np.mean(lengths):,.1f} | 1 | {flips} of {len(stream):,} | |"
+
+
+def _read(path: Path, spec: FrameSpec, limit: int | None = None) -> np.ndarray:
+    return np.array([frame for _, frame in fitted(open_source(path, SourceOptions(limit=limit)), spec)])
 
 
 def _rounded(answers: list[Any]) -> Any:
@@ -74,7 +109,7 @@ def box_costs(detector: str, clip: Path) -> Iterator[str]:
     """The CPU time from a YOLO head's raw output to an answer and its doubt, over that of the network alone."""
     model: Any = load_model(detector)
     spec = model.spec_for(None)
-    frames = np.array([frame for _, frame in fitted(open_source(clip, SourceOptions(limit=_TIMED_FRAMES)), spec)])
+    frames = _read(clip, spec, _TIMED_FRAMES)
     options = TaskOptions(detect="person", min_score=0.65, nms_iou=0.45)
     task: Any = Predictor.of(model, spec, frames, options).task
     tensors = [model._preprocessor.tensor(frame[np.newaxis]) for frame in frames]
@@ -122,6 +157,7 @@ def main() -> None:
     add("--detector-eta", nargs="*", type=float, default=[0.1], metavar="E", help="with none, only time the boxes")
     add("--ecg-models", metavar="MODULE", help=f"a module with the functions {', '.join(_ECG)}")
     add("--ecg", **pair, help="windows for those")
+    add("--peers", nargs="*", metavar="NAME", help="only these standard codecs, as the table names them")
     args = parser.parse_args()
     if bool(args.detector) != bool(args.clips) or bool(args.ecg_models) != bool(args.ecg):
         parser.error("--detector goes with --clips, and --ecg-models with --ecg")
@@ -130,10 +166,12 @@ def main() -> None:
         cases += [TaskCase(args.detector, _PEOPLE, eta, *args.clips) for eta in args.detector_eta]
         print("| Output | Network, ms | Boxes, ms | Ratio |\n|---|--:|--:|--:|")
         print(*box_costs(args.detector, args.clips[0]), "", sep="\n", flush=True)
-    print("| Model | η | Bytes | Rounds | Flips | Longest run |\n|---|--:|--:|--:|--:|--:|")
     for case in cases:
+        print(f"### {Path(case.model).name} {case.options}, η = {case.eta:.0%}\n")
+        print("| | Payload bytes | Rounds | Flips in the stream | Longest run |\n|---|--:|--:|--:|--:|")
         with tempfile.TemporaryDirectory() as folder:
-            print(streamed(case, Path(folder)), flush=True)
+            print(streamed(case, path := Path(folder, "case.bundle")), flush=True)
+            print(*peer_rows(case, Bundle.load(path), args.peers), "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _top_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "edgepacb", description="Send a classifier the fewest bytes that keep its label, with a certificate."
+        "edgepacb", description="Send a model the fewest bytes that keep its answer, with a certificate."
     )
     parser.add_argument("--version", action="version", version=f"edgepacb {metadata.version('edgepacb')}")
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -23,20 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--key", type=Path, metavar="FILE", help="this sensor's .key file")
     add("--server-key", type=Path, metavar="FILE", help="the server's .pub file")
     add("--name", help="what a server without keys calls this sensor; default: the host's name")
-    add("--spool", type=Path, metavar="DIR", help="keep frames on disk until the server has recorded their labels")
+    add("--spool", type=Path, metavar="DIR", help="keep frames on disk until the server has recorded their answers")
     add("--spool-limit", type=values.size, metavar="SIZE", help="default: 1GiB on disk, 64MiB in memory")
     add(
         "--spool-after",
         type=values.seconds,
         default=0.0,
         metavar="SECONDS",
-        help="write a frame only once it has waited this long for its label; a crash loses those not yet written",
+        help="write a frame only once it has waited this long for its answer; a crash loses those not yet written",
     )
     add("--when-full", choices=("wait", "drop"), help="default: cameras drop their oldest frame, and the rest wait")
     add("--keep", action="append", default=[], metavar="CLASS", help="keep this class's originals; may be repeated")
     add("--keep-dir", type=Path, metavar="DIR", help="where to keep them")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
-    add("--timeout", type=values.seconds, metavar="SECONDS", help="give up after this long without a label")
+    add("--timeout", type=values.seconds, metavar="SECONDS", help="give up after this long without an answer")
     add("--json", action="store_true", help="print a line of JSON for each frame")
     add_source_arguments(parser)
 

@@ -12,7 +12,7 @@ COMMANDS = {
     "train": "fit a MinCq vote or a Gaussian-process classifier",
     "calibrate": "find the fewest bytes that keep flips within η, and certify them",
     "evaluate": "replay frames through a bundle, offline",
-    "serve": "classify the frames that agents send",
+    "serve": "answer the frames that agents send",
     "agent": "stream frames to a server",
     "export": "write a bundle's policy, for sensors with no connection",
     "keygen": "make a key pair for a server or a sensor",

@@ -88,7 +88,7 @@ def task_options(args: argparse.Namespace) -> TaskOptions:
 
 
 def goal_of(args: argparse.Namespace) -> Goal:
-    """All but the protected classes, whose columns only a classifier knows."""
+    """All but the protected classes, whose columns only a predictor knows."""
     if args.eta is None:
         raise UsageError("say what share of answers may flip with --eta, such as --eta 0.01")
     given = {each.name: getattr(args, each.name) for each in fields(Goal) if each.name != "protect"}

@@ -1,4 +1,4 @@
-"""Classify the frames that agents send. SIGTERM finishes the open frames first; a replaced BUNDLE is taken up live."""
+"""Answer the frames that agents send. SIGTERM finishes the open frames first; a replaced BUNDLE is taken up live."""
 
 import argparse
 import hashlib
@@ -152,7 +152,7 @@ def _read_keys(args: argparse.Namespace) -> ServerKeys | None:
 def _check(args: argparse.Namespace, bind: Endpoint) -> None:
     if not (bind.loopback or args.key or args.insecure):
         raise UsageError(
-            f"anyone who can reach {bind.url} could send frames and read labels. Give --key and --allow "
+            f"anyone who can reach {bind.url} could send frames and read answers. Give --key and --allow "
             "(see `edgepacb keygen`), or --insecure on a network that you trust"
         )
     if args.publish and not (is_broker(args.publish) or Endpoint.parse(args.publish).loopback or args.insecure):
