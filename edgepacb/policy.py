@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgpack
 import numpy as np
 
-from edgepacb.codecs import codec_class
+from edgepacb.codecs import codec_class, noise
 from edgepacb.codecs.base import Codec, Piece
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec, probes
@@ -28,6 +28,7 @@ _BITS = struct.Struct("<I")
 _DROPPED_BITS = 15
 _HUGE = 3e38  # just within float32
 _MOST_BYTES = 1 << 32
+_EVER_COARSER = [2.0**power for power in range(-120, 128, 8)]
 
 
 def sigma_code(sigma2: float) -> int:
@@ -75,6 +76,11 @@ class Policy:
         return codec_class(self.codec_name).video
 
     @cached_property
+    def hard_cap(self) -> int:
+        """The cap of a policy with one round, which no payload exceeds, or 0. Other caps yield to the exact frame."""
+        return self.caps[0] if self.caps and len(self.ladder) == 1 else 0
+
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256(msgpack.packb(self.pack())).hexdigest()
 
@@ -105,9 +111,17 @@ class Policy:
         unit = min(self.variance(frame), _HUGE) if self.relative else 1.0
         for target, cap in zip_longest(self.ladder, self.caps):
             piece = encoder.advance_within(target * unit, cap) if cap else encoder.advance(target * unit)
-            yield piece
+            yield self._forced_within(frame, self.hard_cap) if 0 < self.hard_cap < len(piece.payload) else piece
             if piece.exact:
                 return
+
+    def _forced_within(self, frame: Frame, cap: int) -> Piece:
+        """For the rare frame that only the exact encoding brings to its target, or whose header is over the cap."""
+        for target in _EVER_COARSER:
+            piece = self.codec.encoder(frame).advance_within(target, cap)
+            if len(piece.payload) <= cap:
+                return piece
+        return Piece(b"", noise.sigma2(frame, self.codec.decoder().feed(b"", False), self.spec), False)
 
     def variance(self, frame: Frame) -> float:
         """The mean over channels of a frame's variance, in the units of σ²."""

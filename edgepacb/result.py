@@ -1,8 +1,11 @@
 """What a sensor learns of each frame."""
 
+import json
 from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
+
+from edgepacb.text import printable
 
 Label: TypeAlias = int | float | str | bool
 
@@ -57,3 +60,13 @@ def in_words(result: Result) -> str:
         return result.class_name or ""
     numbers = ", ".join(f"{each:.6g}" for each in (result.value if isinstance(result.value, list) else [result.value]))
     return numbers if result.class_name is None else f"{result.class_name} ({numbers})"
+
+
+def json_line(result: Result) -> str:
+    return json.dumps(as_json(result)) + "\n"
+
+
+def text_line(result: Result) -> str:
+    score = [] if result.score is None else [f"{result.score:.3f}"]
+    cost = f"{result.code_length} bytes{'' if result.certified else ' (uncertified)'}"
+    return "\t".join([printable(result.name or str(result.index)), printable(in_words(result)), *score, cost]) + "\n"

@@ -25,6 +25,11 @@ class Relay:
         self._thread.start()
 
     @property
+    def live(self):
+        """Whether a connection is still open, so that the counts may yet grow."""
+        return bool(self._writers)
+
+    @property
     def packets(self):
         """TCP segments both ways on the live connections to the target, by Linux's count."""
         sockets = [each.get_extra_info("socket") for each in self._writers]

@@ -1,17 +1,13 @@
 """Stream frames to a server, and print each one's answer. It reconnects for ever unless given --timeout."""
 
 import argparse
-import ctypes
-import sys
 from pathlib import Path
 
-from edgepacb.cli import values
+from edgepacb.cli import process, values
 from edgepacb.errors import UsageError
 from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.sources import open_source
 from edgepacb.sources.options import add_source_arguments, source_options
-
-_M_MMAP_THRESHOLD = -3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
     add("--timeout", type=values.seconds, metavar="SECONDS", help="give up after this long without an answer")
     add("--json", action="store_true", help="print a line of JSON for each frame")
+    process.add_threads_argument(parser)
     add_source_arguments(parser)
 
 
@@ -46,16 +43,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--keep and --keep-dir go together; name the classes and the folder")
     if args.keep and args.one_way:
         raise UsageError("with --one-way the agent hears no labels, so it cannot --keep a class; drop one of the two")
-    _stay_small()
+    process.stay_small()
     from edgepacb.cli.source_agent import SourceAgent
 
     return SourceAgent(args, open_source(args.source, source_options(args))).run()
-
-
-def _stay_small() -> None:
-    """Settings for a whole process, which is why the command makes them and the library does not."""
-    # Where SciPy is installed, numba loads it for linear algebra that no kernel uses.
-    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
-    # Left to itself, glibc keeps each thread's freed frames for that thread, and never gives them back.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 1 << 20)

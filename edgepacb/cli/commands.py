@@ -6,7 +6,7 @@ from types import ModuleType
 
 from edgepacb.errors import EdgepacbError
 
-_SENSOR_COMMANDS = ("agent", "keygen", "compile")
+_SENSOR_COMMANDS = ("agent", "encode", "keygen", "compile")
 COMMANDS = {
     "demo": "run the whole loop on MNIST digits",
     "train": "fit a MinCq vote or a Gaussian-process classifier",
@@ -15,6 +15,8 @@ COMMANDS = {
     "serve": "answer the frames that agents send",
     "agent": "stream frames to a server",
     "export": "write a bundle's policy, for sensors with no connection",
+    "encode": "write a packet for each frame to a file",
+    "decode": "answer the packets in a file",
     "keygen": "make a key pair for a server or a sensor",
     "status": "show what a running server sees of each sensor",
     "merge": "merge replicas' results into one row a frame",

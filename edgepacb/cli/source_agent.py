@@ -1,14 +1,13 @@
 """The agent that the `agent` command runs, apart from the command so that --help loads neither numba nor ZeroMQ."""
 
 import argparse
-import json
 import logging
 import signal
 import time
 
 from edgepacb.errors import FrameError, InputError, StorageError
 from edgepacb.frames import as_frame
-from edgepacb.result import Result, as_json, in_words
+from edgepacb.result import Result, json_line, text_line
 from edgepacb.sensor.agent import Agent
 from edgepacb.sensor.entry import Entry
 from edgepacb.sensor.queue import Outcome, WhenFull, failure
@@ -28,7 +27,7 @@ class SourceAgent(Agent):
 
     def __init__(self, args: argparse.Namespace, source: Source) -> None:
         self._source = source
-        self._format = _as_json if args.json else _as_sent if args.one_way else _as_text
+        self._format = json_line if args.json else _sent_line if args.one_way else text_line
         self._done = "sent" if args.one_way else "labelled"
         self._lines: list[str] = []
         self._labelled = self._failed = self._kept = self._bytes = 0
@@ -39,7 +38,7 @@ class SourceAgent(Agent):
         self._leave_at = 0.0
         # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
         self._heeds_rejection = not (source.live or args.watch or systemd.supervised())
-        shared = ("key", "server_key", "policy", "one_way", "spool", "spool_limit", "spool_after", "name")
+        shared = ("key", "server_key", "policy", "one_way", "spool", "spool_limit", "spool_after", "name", "threads")
         options = {name: getattr(args, name) for name in shared}
         when_full: WhenFull = args.when_full or ("drop" if source.live else "wait")
         super().__init__(args.server, timeout=args.timeout or None, when_full=when_full, **options)
@@ -134,15 +133,5 @@ def _classes_of(result: Result) -> set[str]:
     return {str(each) for each in named if each is not None}
 
 
-def _as_json(result: Result) -> str:
-    return json.dumps(as_json(result)) + "\n"
-
-
-def _as_sent(result: Result) -> str:
+def _sent_line(result: Result) -> str:
     return f"{printable(result.name or str(result.index))}\tsent\t{result.code_length} bytes\n"
-
-
-def _as_text(result: Result) -> str:
-    score = [] if result.score is None else [f"{result.score:.3f}"]
-    cost = f"{result.code_length} bytes{'' if result.certified else ' (uncertified)'}"
-    return "\t".join([printable(result.name or str(result.index)), printable(in_words(result)), *score, cost]) + "\n"

@@ -1,7 +1,7 @@
 """The sensor's end of a session."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy, sigma_code
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.answers import Class
+from edgepacb.system.workers import Workers
 
 _BATCH_PIECES = 128  # less than a full window, so that both ends can work at once
 
@@ -51,8 +52,13 @@ class _Outgoing:
     exact: bool = False
     first: m.WirePiece | None = None  # a video's, which is coded as soon as the frame opens
     audit_spec: FrameSpec | None = None  # set once the server asks for the exact frame
+    coming: Callable[[], m.WirePiece] | None = None  # waits for the next piece, if a worker has begun it
 
     def next_piece(self) -> m.WirePiece:
+        coming, self.coming = self.coming, None
+        return coming() if coming else self.code_piece()
+
+    def code_piece(self) -> m.WirePiece:
         if self.audit_spec:  # an audit's bytes are no part of the frame's code
             self.sigma2, self.exact = 0.0, True
             return m.WirePiece(encode_exact(self.frame, self.audit_spec), 0, True)
@@ -117,6 +123,14 @@ class SensorEnd:
         if self.policy.video:
             outgoing.first = outgoing.next_piece()
         self._unsent.append(outgoing)
+
+    def code_ahead(self, workers: Workers) -> None:
+        """Begin the pieces that `outgoing` will need. A video's are coded in order, so they are left to it."""
+        if self.policy and not self.policy.video and workers.suit(self.policy.spec.size):
+            due = [frame for frame in (*self._to_refine, *self._unsent) if not frame.coming]
+            started = workers.start_all([frame.code_piece for frame in due], self.policy.spec.size)
+            for frame, coming in zip(due, started, strict=True):
+                frame.coming = coming
 
     def outgoing(self) -> m.Pieces | m.Audit:
         """Encode the next message. Call it only when `has_outgoing`."""

@@ -33,6 +33,7 @@ from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
 from edgepacb.sensor.spool import Spool
 from edgepacb.sensor.transports import choose_sender
 from edgepacb.system.logs import ThrottledLog
+from edgepacb.system.workers import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ class Agent:
     when_full: "wait" for room, or "drop" the oldest frame not yet sent.
     name: what a server without keys calls this sensor; the host's name by default.
     bgr: colour frames are in OpenCV's order.
+    threads: how many may code large frames; by default one a core, up to 4.
     on_result: called on the agent's own thread with each result, those of an earlier run's spooled frames too.
         It may call `submit` and `close`, but cannot wait for a label.
     """
@@ -92,6 +94,7 @@ class Agent:
         when_full: WhenFull = "wait",
         name: str | None = None,
         bgr: bool = False,
+        threads: int | None = None,
         on_result: Callable[[Result], object] | None = None,
     ) -> None:
         if when_full not in ("wait", "drop"):
@@ -108,7 +111,7 @@ class Agent:
         self._timeout, self._bgr, self._on_result = timeout, bgr, on_result
         self._gathers = spool is not None or when_full == "drop"  # only the spool's limit holds a source back
         self._positions, self._floats = itertools.count(), FloatScale()
-        self._pid = os.getpid()
+        self._pid, workers = os.getpid(), Workers(threads)
         store = Spool(spool_limit)
         if spool:
             store = DelayedSpool(spool, spool_limit, spool_after) if spool_after else DiskSpool(spool, spool_limit)
@@ -117,6 +120,7 @@ class Agent:
         self._queue = FrameQueue(store, when_full, self._hear, self._flush)
         self._lock = self._queue.changed
         self._sender = make_sender(self._queue)
+        self._sender.workers = workers
         self._sender.start()
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 

@@ -12,6 +12,7 @@ from edgepacb.net.backoff import Backoff
 from edgepacb.protocol.sensor import EncodingError, Receipt
 from edgepacb.sensor.queue import FrameQueue
 from edgepacb.system.doorbell import Doorbell
+from edgepacb.system.workers import Workers
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class Sender(threading.Thread, ABC):
         self.rejection: EdgepacbError | None = None  # set while trying again is unlikely to help
         self.connected = False
         self.on_turn: Callable[[], None] = lambda: None  # called each time the loop goes round, connected or not
+        self.workers = Workers(1)  # which fit and code its frames; the agent gives it more
         self._queue, self._url = queue, url
         self._stopping = threading.Event()
         self._backoff = Backoff()
@@ -43,7 +45,7 @@ class Sender(threading.Thread, ABC):
         """So many more, or fewer, are blocked until answers come. The queue's lock is held."""
 
     def run(self) -> None:
-        with closing(self._queue), closing(self._doorbell):
+        with closing(self._queue), closing(self._doorbell), closing(self.workers):
             while not self._stopping.is_set():
                 began = time.monotonic()
                 try:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 
 import zmq
 
@@ -93,6 +94,7 @@ class ZmqSender(Sender):
             if delay := self._delay(end):
                 wait = min(wait, delay)
             elif end.has_outgoing:
+                end.code_ahead(self.workers)
                 liveness.sent(link.send(end.outgoing()), time.monotonic())
                 wait = 0.0 if end.has_outgoing else wait
             self._turn()
@@ -151,12 +153,12 @@ class ZmqSender(Sender):
         if few and end.owed and not end.has_outgoing and now < self._opened_at + _GATHER_SECONDS:
             return _GATHER_SECONDS
         entries = self._queue.take(end.room, end.hello.stream)
-        for entry in entries:
+        spec = end.policy.spec
+        fits = [partial(fit, entry.frame, spec, entry.names, entry.rate) for entry in entries]
+        for entry, fitted in zip(entries, self.workers.start_all(fits, spec.size), strict=True):
             self._opened_at = now
             try:
-                frame = fit(entry.frame, end.policy.spec, entry.names, entry.rate)
-                size = size_of(entry.frame, end.policy.spec)
-                end.open(entry.seq, frame, entry.captured_at, entry.name, size)
+                end.open(entry.seq, fitted(), entry.captured_at, entry.name, size_of(entry.frame, spec))
             except InputError as error:
                 self._settle({entry.seq: str(error)})
             except EncodingError:

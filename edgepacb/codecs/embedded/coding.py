@@ -67,10 +67,11 @@ class EmbeddedEncoder(Encoder):
         else:
             self.values, analysed = self._own_values, True
         encoding = Encoding(self.values, self._log, self._stream)
+        cap = max(cap, self._sent, (header_bits + 7) // 8)  # part of a header decodes to nothing
         length, sigma2 = kernels.encode(
             plan.trees, plan.transform, workspace.scratch, self.state, encoding,
             as_bytes(self._frame, plan.sample_type), analysed, header_bits, self._levels, plan.scales,
-            plan.ratio * self.weight, float(max_sigma2), max(cap, self._sent),
+            plan.ratio * self.weight, float(max_sigma2), cap,
         )  # fmt: skip
         plan.idle_workspaces.append(workspace)
         if length == NOWHERE:

@@ -13,7 +13,7 @@ import msgpack
 
 from edgepacb.errors import InputError
 from edgepacb.frames.placement import Size
-from edgepacb.packets.packet import require_one_round
+from edgepacb.packets.packet import HEADER_BYTES, require_one_round
 from edgepacb.packets.policy_file import save_policy
 from edgepacb.policy import Policy, current_version
 from edgepacb.protocol.answers import Answer
@@ -130,6 +130,8 @@ class Bundle:
         scaled = ", channels scaled" if policy.spec.scales else ""
         fit = f", fitted by {policy.spec.fit}" if policy.spec.fit else ""
         caps = f"; rungs end by {', '.join(map(str, policy.caps))} bytes" if policy.caps else ""
+        if policy.hard_cap:
+            caps = f"; no packet is over {policy.hard_cap + HEADER_BYTES:,} bytes"
         return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; σ² targets{unit} {rungs}{caps}"
 
     def save(self, path: str | os.PathLike[str]) -> None:

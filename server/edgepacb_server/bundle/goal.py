@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import asdict, dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, Self, TypeAlias
 
 from edgepacb.codecs import CODEC_NAMES, VIDEO_CODECS
 from edgepacb.errors import UsageError
+from edgepacb.packets.packet import HEADER_BYTES
 from edgepacb.policy import MAX_RUNGS
 
 Method: TypeAlias = Literal["measured", "pac-bayes"]
 METHODS: tuple[Method, ...] = ("measured", "pac-bayes")
 
 _LEAST_ETA = 1e-7
-_LATER_FIELDS = ("video", "byte_rungs")
+_MOST_BYTES = 1 << 30
+_LATER_FIELDS = ("video", "byte_rungs", "max_bytes")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Goal:
     audit_rate: float = 0.01
     video: bool = False  # the frames come from one camera, in time order
     byte_rungs: bool = False  # rungs end at numbers of bytes, not at σ² targets
+    max_bytes: int | None = None  # of a packet, header included; it implies one round of the embedded code
 
     def __post_init__(self) -> None:
         shares = [("--eta", self.eta), ("--delta", self.delta), *(("--protect", eta) for eta in self.protect.values())]
@@ -48,6 +51,8 @@ class Goal:
             raise UsageError(f"--method {self.method} is for independent frames; leave it out, or --video")
         if self.max_rounds not in range(1, MAX_RUNGS + 1):
             raise UsageError(f"--max-rounds is {self.max_rounds!r}; give a whole number from 1 to {MAX_RUNGS}")
+        if self.max_bytes is not None:
+            self._suit_packets(self.max_bytes)
         refines = self.max_rounds > 1 and self.method == "measured" and not self.video
         if self.byte_rungs and not (refines and self.codec in (None, "embedded")):
             raise UsageError(
@@ -61,6 +66,21 @@ class Goal:
         for name in ("eta", "delta", "round_cost", "audit_rate"):  # numpy's numbers cannot be packed
             object.__setattr__(self, name, float(getattr(self, name)))
         object.__setattr__(self, "max_rounds", int(self.max_rounds))
+
+    def _suit_packets(self, max_bytes: int) -> None:
+        if not (isinstance(max_bytes, Integral) and HEADER_BYTES < max_bytes <= _MOST_BYTES):
+            raise UsageError(
+                f"--max-bytes is {max_bytes!r}; give a whole number from {HEADER_BYTES + 1} to {_MOST_BYTES:,}, since "
+                f"a packet's header takes {HEADER_BYTES}"
+            )
+        other_code = self.video or self.byte_rungs or self.codec not in (None, "embedded") or self.method != "measured"
+        if other_code or self.max_rounds not in (1, Goal.max_rounds):
+            raise UsageError(
+                "--max-bytes cuts one round of the embedded code; leave it out, or leave out --video, --codec, "
+                "--method, --byte-rungs and --max-rounds"
+            )
+        for name, value in {"max_bytes": int(max_bytes), "max_rounds": 1, "codec": "embedded"}.items():
+            object.__setattr__(self, name, value)
 
     @property
     def limits(self) -> dict[int | None, float]:

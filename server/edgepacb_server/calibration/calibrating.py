@@ -54,6 +54,7 @@ def calibrate(
     audit_rate: float = Goal.audit_rate,
     video: bool = False,
     byte_rungs: bool = False,
+    max_bytes: int | None = None,
     group: Group | None = None,
     every: int = 1,
     thin: float = 0.0,
@@ -71,7 +72,7 @@ def calibrate(
     Where frames depend on each other, the bundle's certificate is only an `estimate`. Raises CertificationError if the
     frames or groups are too few.
     """
-    goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate, video, byte_rungs)
+    goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate, video, byte_rungs, max_bytes)
     thinning = Thinning(every, thin)
     task_options, model_options, source_options = _sorted_options(options)
     source = open_source(data, source_options)

@@ -19,6 +19,7 @@ from edgepacb_server.bundle.certificate import (
 )
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
+from edgepacb_server.calibration.cap import capped_plan, too_small
 from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
 from edgepacb_server.calibration.groups import Picks
 from edgepacb_server.calibration.split import Split, require_frames, split, unsplit
@@ -62,7 +63,11 @@ def examine(
         plan, paper = paper_plan(whole, parts.tuning, goal)
     else:
         plan, paper = tune(parts.tuning, goal, parts.budgets, relative), None
+    if goal.max_bytes:
+        plan = capped_plan(plan, goal.max_bytes, costly=whole.costly)
     chosen, curve = _cheapest(plan, parts, goal.round_cost)
+    if goal.max_bytes and chosen is None:
+        raise too_small(plan[0], parts, goal)
 
     exact_length = float(parts.tested[: 100 if whole.costly else 1000].exact_lengths().mean())
     free_to_choose = goal.codec is None and paper is None
@@ -102,7 +107,7 @@ def _cheapest(plan: list[Stage], parts: Split, round_cost: float) -> tuple[Setti
 
 
 def _lossless(parts: Split, goal: Goal) -> Setting:
-    """The exact frame cannot flip, so it needs no test. This is why something always certifies."""
+    """The exact frame cannot flip, so it needs no test. This is why, with no cap, something always certifies."""
     tested = parts.tested
     bundle = Bundle.exact(tested.predictor, goal)
     endings = Endings(tested.answers, tested.exact_lengths(), np.ones(len(tested), np.int64))

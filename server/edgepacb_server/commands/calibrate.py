@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     assert certificate is not None
     if args.json:
         described = {"id": bundle.id, "codec": policy.codec_name, "ladder": policy.ladder, "relative": policy.relative}
-        described |= {"caps": policy.caps, "grain": bundle.stop.grain}
+        described |= {"caps": policy.caps, "grain": bundle.stop.grain, "max_bytes": bundle.goal.max_bytes}
         ledger = {name: getattr(certificate, name) if certificate.under_ledger else None for name in _LEDGER_KEYS}
         print(json.dumps(asdict(certificate) | {"mean_traffic": certificate.mean_traffic} | ledger | described))
     else:

@@ -41,6 +41,7 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
     add("--codec", choices=CODEC_NAMES, help="use this codec (default: the best)")
     add("--byte-rungs", action="store_true", default=None, help="end rungs at fixed sizes; needs sensors of protocol 2")
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
+    add("--max-bytes", type=int, metavar="N", help="one packet a frame, and none longer than this, header included")
     add(
         "--round-cost",
         type=float,
@@ -105,6 +106,8 @@ def by_class(pairs: list[tuple[Any, float]] | None, flag: str) -> dict[Any, floa
 def cold_start(model: str, args: argparse.Namespace) -> Bundle:
     """A bundle that carries the goal, made with no data."""
     goal, options = goal_of(args), task_options(args)
+    if goal.max_bytes:
+        raise UsageError("a cold start begins with exact frames, which --max-bytes forbids; use `edgepacb calibrate`")
     loaded = load_model(model, model_options(args), values=task_class(options) is Value)
     predictor = Predictor.of(loaded, loaded.spec_for(None), options=options)
     return first_bundle(predictor, with_protection(goal, predictor, by_class(args.protect, "--protect")))

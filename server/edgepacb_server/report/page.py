@@ -10,13 +10,13 @@ import jinja2
 import numpy as np
 
 from edgepacb.frames import Frame
-from edgepacb.policy import carried_sigma2, sigma_code
+from edgepacb.policy import sigma_code
 from edgepacb.protocol.answers import Answer, Box
 from edgepacb.result import Result, in_words
 from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
 from edgepacb_server.bundle.certificate import Certificate, amount, percent
-from edgepacb_server.bundle.grain import with_grain
+from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.inference.evidence import Evidence
 from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpeg
 from edgepacb_server.inference.subset import Subset
@@ -105,13 +105,14 @@ def _figures(evidence: Evidence, row: int) -> Iterator[Figure]:
     bundle, tested, endings, _ = evidence
     predictor, original = bundle.predictor, np.array(tested.frames[tested.positions[row]])
     yield Figure(original, original, predictor.served(tested.answers[row], None))
-    decoder, length = bundle.policy.codec.decoder(), 0
+    arriving = OpenFrame(Receiver(bundle.policy))
     for rung, piece in enumerate(bundle.policy.pieces(original)):
-        frame, length = decoder.feed(piece.payload, piece.exact), length + len(piece.payload)
-        seen = with_grain(frame, bundle.stop.grain, carried_sigma2(sigma_code(piece.sigma2)))
-        [answer] = predictor.decide(seen[np.newaxis]).answers
+        arriving.receive(piece.payload, sigma_code(piece.sigma2), piece.exact)
+        answer = bundle.judge([arriving])[0].answer
         flipped, unsent = predictor.task.flipped(answer, tested.answers[row]), rung >= endings.rounds[row]
-        yield Figure(frame, original, predictor.served(answer, None), length, flipped, unsent)
+        yield Figure(arriving.frame, original, predictor.served(answer, None), arriving.code_length, flipped, unsent)
+        if arriving.complete:
+            return
 
 
 def _pair(evidence: Evidence, row: int, figures: list[Figure]) -> tuple[Figure, Figure]:

@@ -1,0 +1,27 @@
+"""Write a packet for each frame to a file, for `edgepacb decode`. It needs no server and no network."""
+
+import argparse
+from pathlib import Path
+
+from edgepacb.cli import process
+from edgepacb.sources import open_source
+from edgepacb.sources.options import add_source_arguments, source_options
+from edgepacb.storage.files import check_outputs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("policy", metavar="POLICY", help="a file from `edgepacb export`")
+    add("source", metavar="SOURCE", help="a folder, an array or CSV file, a video, a camera, or - for standard input")
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help="the file to write")
+    add("--append", action="store_true", help="add to the file, and keep the packets that it holds")
+    process.add_threads_argument(parser)
+    add_source_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_outputs([args.output], [args.policy, args.source])
+    process.stay_small()
+    from edgepacb.cli.source_encoder import SourceEncoder
+
+    return SourceEncoder(args, open_source(args.source, source_options(args))).run()

@@ -1,0 +1,84 @@
+"""The work of the `encode` command, apart from the command so that --help does not load numba."""
+
+import argparse
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import chain
+from pathlib import Path
+
+from edgepacb.errors import InputError
+from edgepacb.frames import FloatScale, as_frame
+from edgepacb.frames.fitting import fit
+from edgepacb.frames.placement import size_of
+from edgepacb.packets.encoder import PacketEncoder
+from edgepacb.packets.packet_file import PacketFileWriter, StoredPacket
+from edgepacb.sensor.entry import checked_name, checked_time
+from edgepacb.sources import Item, Source
+from edgepacb.system.workers import Workers
+from edgepacb.text import printable
+
+logger = logging.getLogger(__name__)
+
+
+class SourceEncoder:
+    """Reads one source into a file of packets, until it ends or SIGTERM comes. Text stands for a frame that failed."""
+
+    def __init__(self, args: argparse.Namespace, source: Source) -> None:
+        self._source, self._output, self._append = source, args.output, args.append
+        self._encoder, self._workers = PacketEncoder(args.policy), Workers(args.threads)
+        self._spec = self._encoder.policy.spec
+        self._failed = 0
+        self._written_at: float | None = None  # a file's frames that have no time of their own take the file's
+        with suppress(OSError):
+            if Path(args.source).is_file() and not (source.live or args.watch):
+                self._written_at = Path(args.source).stat().st_mtime
+
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, lambda *_: self._source.close())
+        packets = size = 0
+        with closing(self._workers), closing(self._source):
+            records = self._successes(self._workers.map(self._code, self._read(), self._spec.size))
+            if first := next(records, None):  # until then, an older file of that name is left alone
+                with PacketFileWriter(self._output, append=self._append) as writer:
+                    for record in chain([first], records):
+                        writer.write(record)
+                        packets, size = packets + 1, size + len(record.packet)
+                logger.info("wrote %s packets of %.1f bytes each to %s", f"{packets:,}", size / packets, self._output)
+        if self._source.skipped or self._failed:
+            logger.warning("%d skipped by the source, %d failed", self._source.skipped, self._failed)
+        return int(bool(self._failed))
+
+    def _read(self) -> Iterator[Item | str]:
+        """The part of a frame's way that depends on the order or the time of reading."""
+        floats = FloatScale()
+        for item in self._source:
+            try:
+                frame = floats.pin(as_frame(item.frame))
+                at = checked_time(self._written_at if item.captured_at is None else item.captured_at)
+                yield item._replace(frame=frame.copy(), captured_at=at)  # a camera may reuse its buffer
+            except InputError as error:
+                yield _failure(item, error)
+
+    def _code(self, item: Item | str) -> StoredPacket | str:
+        if isinstance(item, str):
+            return item
+        try:
+            name, size = checked_name(item.name), size_of(item.frame, self._spec)
+            packet = self._encoder.code(fit(item.frame, self._spec, item.names, item.rate)).packet
+        except InputError as error:
+            return _failure(item, error)
+        return StoredPacket(item.index, round((item.captured_at or 0) * 1000), name, size, packet)
+
+    def _successes(self, outcomes: Iterator[StoredPacket | str]) -> Iterator[StoredPacket]:
+        for outcome in outcomes:
+            if isinstance(outcome, str):
+                self._failed += 1
+                logger.warning("%s", outcome)
+            else:
+                yield outcome
+
+
+def _failure(item: Item, error: InputError) -> str:
+    return printable(f"frame {item.index}{f' ({item.name})' if item.name else ''} has no packet: {error}")
