@@ -161,11 +161,12 @@ def _as_picture(peer: Peer, dtype: type[np.unsignedinteger]) -> Peer:
     def picture(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         middles, most = (frame.min(axis=0) / 2 + frame.max(axis=0) / 2).round(), np.iinfo(dtype).max
         step = max(np.abs(frame - middles).max() / (most // 2), 1)
-        return np.ascontiguousarray(np.rint((frame - middles) / step).T + most // 2, dtype), middles, step
+        rows = np.atleast_2d(np.rint((frame - middles) / step).T)
+        return np.ascontiguousarray(rows + most // 2, dtype), middles, step
 
     def read(file: bytes, frame: np.ndarray) -> np.ndarray:
         original, middles, step = picture(frame)
-        return (peer.read(file, original).T - float(np.iinfo(dtype).max // 2)) * step + middles
+        return (peer.read(file, original).T.reshape(frame.shape) - float(np.iinfo(dtype).max // 2)) * step + middles
 
     return peer._replace(write=lambda frame, setting: peer.write(picture(frame)[0], setting), read=read)
 

@@ -40,13 +40,14 @@ _Opener: TypeAlias = Callable[[], AbstractContextManager[tuple[IO[bytes], _Array
 
 
 def read_npy(path: Path) -> tuple[Stack, None]:
+    """Mapping shows at once that the file is whole. Then it is read, so that frames that have passed take no memory."""
     with _open_npy(path) as (file, header):
-        order: Any = "F" if header.fortran_order else "C"
-        return Stack.of(np.memmap(file, header.dtype, "r", file.tell(), header.shape, order)), None
+        mapped = np.memmap(file, header.dtype, "r", file.tell(), header.shape, "F" if header.fortran_order else "C")
+    return Stack.of(mapped) if header.fortran_order else _stream(partial(_open_npy, path), path), None
 
 
 def read_long_npy(path: Path, rate: int | None) -> Recording:
-    """An array of (samples[, channels]). It is read and not mapped, so that what has passed takes no memory."""
+    """An array of (samples[, channels]). One that was cut short gives the samples before the cut."""
     with _open_npy(path) as (_, header):
         stack = read_npy(path)[0] if header.fortran_order else _stream(partial(_open_npy, path), path)
     if len(stack.shape) not in (1, 2) or min(stack.shape) < 1 or math.prod(stack.shape[1:]) > MAX_WINDOW_CHANNELS:
