@@ -4,13 +4,12 @@ export ORT_DISABLE_TELEMETRY := 1
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 # Data for `make bench`; see docs/performance.md. Without it, the benchmarks use samples that pip installs.
-CODEC_DATA := $(if $(DIGITS),--digits $(DIGITS)/stream.npz) $(if $(PHOTOS),--photos $(PHOTOS)/stream) \
-	$(if $(MOTION),--motion $(MOTION))
+FRAMES := $(if $(DIGITS),--digits $(DIGITS)/stream.npz) $(if $(PHOTOS),--photos $(PHOTOS)/stream)
 CASES := $(if $(DIGITS),--digits-model $(DIGITS_MODEL) --digits-calibrate $(DIGITS)/calibrate.npz \
 	--digits-stream $(DIGITS)/stream.npz) $(if $(PHOTOS),--photos-model $(PHOTOS_MODEL) \
 	--photos-calibrate $(PHOTOS)/calibrate --photos-stream $(PHOTOS)/stream)
 
-.PHONY: demo test lint test-fleet bench bench-latency bench-field clean
+.PHONY: demo test lint test-fleet bench bench-video bench-signals bench-latency bench-field clean
 
 demo: .venv/.product
 	$(BIN)/edgepacb demo
@@ -31,10 +30,22 @@ test-fleet: .venv/.tools .venv-mlserver/.ready .venv-detr/.ready
 
 bench: .venv/.tools
 	@mkdir -p build
-	$(ONE_THREAD) $(BIN)/python -m bench.codecs $(CODEC_DATA) --plot build/codecs.png
+	$(ONE_THREAD) $(BIN)/python -m bench.codecs $(FRAMES) $(if $(MOTION),--motion $(MOTION)) --plot build/codecs.png
+	$(ONE_THREAD) $(BIN)/python -m bench.served $(FRAMES) $(if $(AGAINST),--against $(AGAINST))
+	$(ONE_THREAD) $(BIN)/python -m bench.packets $(FRAMES)
 	$(BIN)/python -m bench.certified $(CASES)
 	$(BIN)/python -m bench.vibration
 	$(ONE_THREAD) $(BIN)/python -m bench.transport $(CASES)
+
+# These two have no stand-in data.
+bench-video: .venv/.tools
+	$(BIN)/python -m bench.tasks --detector $(DETECTOR) --clips $(CLIPS)/plaza-calibrate.mkv $(CLIPS)/plaza-stream.mkv
+	$(BIN)/python -m bench.video $(DETECTOR) $(CLIPS)
+
+bench-signals: export PYTHONPATH := $(SIGNALS)
+bench-signals: .venv/.tools
+	$(BIN)/python -m bench.tasks --ecg-models signal_models --ecg $(SIGNALS)/ecg-calibrate.npz $(SIGNALS)/ecg-stream.npz
+	$(BIN)/python -m bench.audio signal_models:digit $(SIGNALS)/speech-calibrate $(SIGNALS)/speech-stream --window 6144
 
 # Each run is saved, and compared with the one before.
 bench-latency: .venv/.tools
@@ -43,6 +54,7 @@ bench-latency: .venv/.tools
 
 bench-field: .venv/.tools
 	$(ONE_THREAD) $(BIN)/python -m bench.field $(CASES)
+	$(ONE_THREAD) $(BIN)/python -m bench.ledger $(CASES)
 
 clean:
 	rm -rf .venv .venv-* .*_cache .hypothesis
