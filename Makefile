@@ -45,7 +45,8 @@ bench-video: .venv/.tools
 bench-signals: export PYTHONPATH := $(SIGNALS)
 bench-signals: .venv/.tools
 	$(BIN)/python -m bench.tasks --ecg-models signal_models --ecg $(SIGNALS)/ecg-calibrate.npz $(SIGNALS)/ecg-stream.npz
-	$(BIN)/python -m bench.audio signal_models:digit $(SIGNALS)/speech-calibrate $(SIGNALS)/speech-stream --window 6144
+	$(BIN)/python -m bench.audio signal_models:digit $(SIGNALS)/speech-calibrate $(SIGNALS)/speech-stream --window 6144 \
+		--features signal_models:log_mel signal_models:digit_from_features
 
 # Each run is saved, and compared with the one before.
 bench-latency: .venv/.tools
