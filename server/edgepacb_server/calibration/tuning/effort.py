@@ -31,4 +31,4 @@ class Effort(NamedTuple):
             return cls(tuning, targets=10, start_at=budget / 4)
         count = min(len(tuning), max(_LEAST_SURVEYED, round(_SURVEYED_FLIPS / budget)))
         spread = np.linspace(0, len(tuning), count, endpoint=False, dtype=np.int64)  # neighbours may be alike
-        return cls(tuning[spread], targets=8, start_at=budget / 8, call_cost=0.04)  # fewer frames forecast less well
+        return cls(tuning[spread], targets=10, start_at=budget / 8, call_cost=0.02)  # fewer frames forecast less well
