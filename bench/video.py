@@ -92,7 +92,10 @@ def payloads(scenes: Scenes) -> None:
         )
         tried = [(peer, _coarsest(peer, tuning, eta), "calibrated") for peer in _PEERS]
         for peer, crf, how in tried + [(("h265", "420"), known_crf, "fixed")] * bool(known_crf):
-            length, flips = _through(peer, crf, stream) if crf else (np.nan, np.nan)
+            if crf is None:
+                row(f"{' '.join(peer)} | no CRF is fine enough | |")
+                continue
+            length, flips = _through(peer, crf, stream)
             row(f"{' '.join(peer)}, {how} CRF {crf} | {length:,.0f} | {flips / len(frames):.1%} |")
 
 
@@ -117,8 +120,9 @@ def quiet(scenes: Scenes) -> None:
     print(f"Audits: {audits['audits']} came; {expected:.1f} B a frame are expected ({expected * _DAY:.1f} MB a day).")
     originals = evaluate(bundle, frames).original_answers[EMPTY_FRAMES:]
     first = next(at for at, found in enumerate(originals) if found)
-    served = next(each.index for each in later if each.detections)
+    served = next(each.index for each in later[first:] if each.detections)
     print(f"The person is in the originals from frame {EMPTY_FRAMES + first}, and served from {EMPTY_FRAMES + served}.")
+    print(f"Earlier frames with an invented box: {sum(bool(each.detections) for each in (*empty, *later[:first]))}.")
 
 
 def processor(scenes: Scenes) -> None:

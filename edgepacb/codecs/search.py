@@ -10,7 +10,8 @@ import numpy as np
 
 from edgepacb.codecs import noise
 from edgepacb.codecs.base import Codec, Decoder, Encoder, Piece
-from edgepacb.codecs.exact import EXACT_VERSION, decode_exact, encode_exact, max_payload
+from edgepacb.codecs.exact import EXACT_VERSION, encode_exact, max_payload
+from edgepacb.codecs.latest import LatestDecoder
 from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.probes import probe_picture
@@ -105,7 +106,7 @@ class ImageCodec(Codec):
         return _Search(self, frame)
 
     def decoder(self) -> Decoder:
-        return _Latest(self)
+        return LatestDecoder(self.spec, self.frame)
 
     def picture(self, frame: Frame) -> tuple[bytes, Frame]:
         """What starts each payload for `frame`, and the picture to compress."""
@@ -187,18 +188,3 @@ class _Search(Encoder):
                 sigma2 = np.inf
             self._tried[setting] = Piece(payload, sigma2, exact=False)
         return self._tried[setting].sigma2
-
-
-class _Latest(Decoder):
-    """A decoder that shows the latest file, since each replaces the one before."""
-
-    def __init__(self, codec: ImageCodec) -> None:
-        self._codec = codec
-        self._frame: Frame | None = None
-
-    def feed(self, payload: bytes, exact: bool) -> Frame:
-        if exact:
-            self._frame = decode_exact(payload, self._codec.spec)
-        elif payload or self._frame is None:
-            self._frame = self._codec.frame(payload)
-        return self._frame.copy()

@@ -10,7 +10,8 @@ import numpy as np
 
 from edgepacb.codecs import noise
 from edgepacb.codecs.base import Codec, Decoder, Encoder, Piece
-from edgepacb.codecs.exact import EXACT_VERSION, decode_exact, encode_exact
+from edgepacb.codecs.exact import EXACT_VERSION, encode_exact
+from edgepacb.codecs.latest import LatestDecoder
 from edgepacb.codecs.opus import payload as payloads
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
@@ -68,7 +69,7 @@ class Opus(Codec):
         return _OpusEncoder(self, frame)
 
     def decoder(self) -> Decoder:
-        return _OpusDecoder(self)
+        return LatestDecoder(self.spec, self.read)
 
     def write(self, frame: Frame, bits_a_second: int) -> bytes:
         """The payload of the frame, less the zeros at its end."""
@@ -120,21 +121,6 @@ class _OpusEncoder(Encoder):
                 return Piece(payload, self._sigma2, exact=False)
         self._sent_rate, self._sigma2 = math.inf, 0.0
         return Piece(self._exact, 0.0, exact=True)
-
-
-class _OpusDecoder(Decoder):
-    """A decoder that gives the sound of the latest piece."""
-
-    def __init__(self, codec: Opus) -> None:
-        self._codec = codec
-        self._frame: Frame | None = None
-
-    def feed(self, payload: bytes, exact: bool) -> Frame:
-        if exact:
-            self._frame = decode_exact(payload, self._codec.spec)
-        elif payload or self._frame is None:
-            self._frame = self._codec.read(payload)
-        return self._frame.copy()
 
 
 def _require_pyav() -> None:
