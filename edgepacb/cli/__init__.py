@@ -3,7 +3,6 @@
 import argparse
 import io
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -11,6 +10,7 @@ from importlib import metadata
 from edgepacb.cli import commands
 from edgepacb.cli.settings import parse_with_settings
 from edgepacb.errors import EdgepacbError, UsageError
+from edgepacb.system.logs import discard_output
 
 _INTERRUPTED = 130
 
@@ -29,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = argparse.ArgumentParser(f"edgepacb {name}", description=command.__doc__, allow_abbrev=False)
         command.add_arguments(parser)
         return int(command.run(parse_with_settings(parser, name, arguments[1:])))
-    except BrokenPipeError:  # as under `| head`; the interpreter's last flush must not complain either
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        discard_output()
         return 1
     except (EdgepacbError, OSError) as error:
         print(f"edgepacb {name}: error: {error}", file=sys.stderr)

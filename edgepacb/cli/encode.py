@@ -1,9 +1,8 @@
 """Write a packet for each frame to a file, for `edgepacb decode`. It needs no server and no network."""
 
 import argparse
-from pathlib import Path
 
-from edgepacb.cli import process
+from edgepacb.cli import process, values
 from edgepacb.sources import open_source
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb.storage.files import check_outputs
@@ -13,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("policy", metavar="POLICY", help="a file from `edgepacb export`")
     add("source", metavar="SOURCE", help="a folder, an array or CSV file, a video, a camera, or - for standard input")
-    add("-o", "--output", required=True, type=Path, metavar="FILE", help="the file to write")
+    add("-o", "--output", required=True, type=values.file, metavar="FILE", help="the file to write")
     add("--append", action="store_true", help="add to the file, and keep the packets that it holds")
     process.add_threads_argument(parser)
     add_source_arguments(parser)

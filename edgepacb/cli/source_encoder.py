@@ -13,19 +13,23 @@ from edgepacb.frames import FloatScale, as_frame
 from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import size_of
 from edgepacb.packets.encoder import PacketEncoder
-from edgepacb.packets.packet_file import PacketFileWriter, StoredPacket
+from edgepacb.packets.packet_file import PacketFileWriter, StoredPacket, check_target
 from edgepacb.sensor.entry import checked_name, checked_time
 from edgepacb.sources import Item, Source
+from edgepacb.system.logs import ThrottledLog
 from edgepacb.system.workers import Workers
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
+
+_FAILURES_NAMED = 20  # after these, one is logged now and then
 
 
 class SourceEncoder:
     """Reads one source into a file of packets, until it ends or SIGTERM comes. Text stands for a frame that failed."""
 
     def __init__(self, args: argparse.Namespace, source: Source) -> None:
+        check_target(args.output, append=args.append)
         self._source, self._output, self._append = source, args.output, args.append
         self._encoder, self._workers = PacketEncoder(args.policy), Workers(args.threads)
         self._spec = self._encoder.policy.spec
@@ -72,10 +76,11 @@ class SourceEncoder:
         return StoredPacket(item.index, round((item.captured_at or 0) * 1000), name, size, packet)
 
     def _successes(self, outcomes: Iterator[StoredPacket | str]) -> Iterator[StoredPacket]:
+        throttled = ThrottledLog(logger)
         for outcome in outcomes:
             if isinstance(outcome, str):
                 self._failed += 1
-                logger.warning("%s", outcome)
+                (logger.warning if self._failed <= _FAILURES_NAMED else throttled.warn)(outcome)
             else:
                 yield outcome
 

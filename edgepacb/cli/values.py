@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+from pathlib import Path
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt]?)(i?)b?", re.IGNORECASE)
 
@@ -15,6 +16,12 @@ def size(text: str) -> int:
     ):
         return value
     raise argparse.ArgumentTypeError(f"{text!r} is not a size; write it like 500MB or 2GiB")
+
+
+def file(text: str) -> Path:
+    if text == "-":
+        raise argparse.ArgumentTypeError("- does not stand for a pipe here; name a file")
+    return Path(text)
 
 
 def seconds(text: str) -> float:

@@ -66,6 +66,8 @@ def _fit_sound(sound: Frame, rate: int, spec: FrameSpec) -> Frame:
 def _fit_window(window: Frame, spec: FrameSpec) -> Frame:
     if window.squeeze().shape != tuple(side for side in spec.shape if side > 1):
         mend = "transpose it" if window.shape[::-1] == spec.shape else "give windows of that length and those channels"
+        if window.ndim == 1 and window.size == spec.channels:
+            mend = f"it looks like one row of a table, so give --window {spec.shape[0]}"
         raise InputError(f"a frame of shape {window.shape} is no {spec}, and windows are never resampled; {mend}")
     return keep_values(window.reshape(spec.shape), spec.dtype)
 

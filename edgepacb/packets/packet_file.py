@@ -19,7 +19,7 @@ from edgepacb.errors import InputError, StorageError
 from edgepacb.frames import MAX_SAMPLES
 from edgepacb.frames.placement import Size
 from edgepacb.protocol.messages import MAX_SEQ, MAX_TEXT, MAX_TIME_MS
-from edgepacb.storage.files import sync_folder
+from edgepacb.storage.files import spare_other_kinds, sync_folder
 
 _VERSION = 1
 _TITLE = b"edgepacb packets %d\n" % _VERSION
@@ -107,6 +107,16 @@ class PacketFileWriter:
 
     def _explained(self, error: OSError) -> StorageError:
         return StorageError(f"cannot write {self._path}: {error.strerror}. Check the folder and its free space")
+
+
+def check_target(path: Path, *, append: bool) -> None:
+    """Refuse a file that writing packets would spoil. One whose title a power cut tore, or left as zeros, will do."""
+    spare_other_kinds(path, "packets")
+    if append and path.is_file():
+        with path.open("rb") as file:
+            start = file.read(len(_TITLE)).rstrip(b"\0")
+        if not _TITLE.startswith(start):
+            next(read_packets(path), None)
 
 
 def read_packets(path: Path) -> Iterator[StoredPacket | Damage]:

@@ -5,12 +5,13 @@ from pathlib import Path
 from edgepacb.errors import InputError
 from edgepacb.packets.packet import require_one_round
 from edgepacb.policy import Policy
-from edgepacb.storage.files import FileFormat
+from edgepacb.storage.files import FileFormat, spare_other_kinds
 
 POLICY_FILE = FileFormat("policy", 1)
 
 
 def save_policy(path: Path, policy: Policy) -> None:
+    spare_other_kinds(path, POLICY_FILE.name)
     POLICY_FILE.save(path, {"policy": policy.pack()})
 
 

@@ -249,7 +249,7 @@ class Agent:
                     raise rejection.with_traceback(None)
                 left = max(began, self._queue.settled_at) + timeout - time.monotonic()
                 if left <= 0 or self._queue.closed:
-                    cause = self._sender.trouble or "the server is slow or the link is; allow a longer timeout"
+                    cause = self._sender.trouble or self._sender.silence
                     raise AgentTimeoutError(f"no label for {timeout:g} s: {cause}" if left <= 0 else "the agent closed")
                 self._sender.hurry(hurry)
                 try:

@@ -43,6 +43,8 @@ class MqttSender(Sender):
     One way, they leave once the broker has taken them for a subscriber, and their results hold no answer.
     """
 
+    silence = "no server answers; check the topic of `edgepacb serve --mqtt`, and the broker's ACL"
+
     def __init__(self, queue: FrameQueue, broker: Broker, encoder: PacketEncoder, name: str, *, one_way: bool) -> None:
         super().__init__(queue, broker.url)
         self._broker, self._encoder, self._one_way = broker, encoder, one_way
@@ -81,7 +83,7 @@ class MqttSender(Sender):
             self._unanswered.excuse(time.monotonic())
         self._unanswered.probe_if_silent(time.monotonic())
         if self._unanswered.silent and not self.trouble:
-            self._set_trouble(f"{self._url}: no server answers; check `edgepacb serve --mqtt`, and the broker's ACL")
+            self._set_trouble(f"{self._url}: {self.silence}")
 
     def _publish(self, link: BrokerConnection) -> bool:
         """One message, if one is due. While another is on its way, only a full one is: it costs more than a digit."""

@@ -23,6 +23,8 @@ TICK = 0.5  # the longest that the loop sleeps
 class Sender(threading.Thread, ABC):
     """The sending thread. It holds no frame between connections: the queue gives again whatever got no answer."""
 
+    silence = "the server is slow or the link is; allow a longer timeout"  # the likely cause, if no other is known
+
     def __init__(self, queue: FrameQueue, url: str) -> None:
         super().__init__(name="edgepacb-sender", daemon=True)
         self.trouble = ""  # why frames are not moving, in words

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import msgpack
 from edgepacb.errors import InputError, UsageError
 
 _DIGEST_BYTES = 32
+_TITLE = re.compile(rb"edgepacb ([a-z-]+) \d")
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
@@ -40,6 +42,15 @@ def check_outputs(outputs: list[Path], inputs: list[str | None]) -> None:
         if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise InputError(f"cannot write {path}; name a file in a folder that exists and can be written")
         taken.append(os.path.realpath(path))
+
+
+def spare_other_kinds(path: Path, kind: str) -> None:
+    """Refuse to replace another kind of edgepacb's files. Without its bundle, for one, no packet can be answered."""
+    if path.is_file():
+        with path.open("rb") as file:
+            title = _TITLE.match(file.read(64))
+        if title and (found := title[1].decode()) != kind:
+            raise UsageError(f"{path} holds edgepacb's {found}, which this would destroy; give another name")
 
 
 def sync_folder(folder: Path) -> None:

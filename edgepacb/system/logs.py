@@ -1,7 +1,9 @@
-"""A log for warnings that recur."""
+"""A log for warnings that recur, and output that no one reads any more."""
 
 import logging
 import math
+import os
+import sys
 import time
 
 from edgepacb.text import printable
@@ -23,3 +25,8 @@ class ThrottledLog:
             return
         self._logger.warning("%s%s", printable(text), f" (after {self._unsaid:,} unlogged)" if self._unsaid else "")
         self._said_at, self._unsaid = now, 0
+
+
+def discard_output() -> None:
+    """For when the reader of standard output has gone, so that not even the interpreter's last flush complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

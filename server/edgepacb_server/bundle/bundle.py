@@ -6,10 +6,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Self
 
 import msgpack
+import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.frames.placement import Size
@@ -90,18 +92,18 @@ class Bundle:
         final = confidence >= self.stop.tau
         return list(map(Verdict, decided.answers, final.tolist(), confidence.tolist(), log_odds.tolist()))
 
-    def answer(self, packet: bytes, *, size: Size | None = None) -> Result:
+    def answer(self, packet: bytes, *, size: Sequence[int] | None = None) -> Result:
         """The answer to a packet from `edgepacb.Encoder`. A damaged one, or another policy's, raises DecodeError.
 
-        A packet does not say how large its image was. Boxes are in the pixels of an image of `size`, (height, width),
-        or without it in those of the model's input.
+        A packet does not say how large its image was. Boxes are in the pixels of an image of `size`, (height, width)
+        or its whole shape, and without that in those of the model's input.
         """
         self.require_packets()
         if not isinstance(packet, bytes | bytearray | memoryview):
             raise InputError(f"a packet is bytes, not a {type(packet).__name__}; decode any hex or base64 first")
         frame = OpenFrame.of_packet(self.policy, bytes(packet))
         [verdict] = self.judge([frame])
-        return self.packet_result(frame, self.predictor.served(verdict.answer, size), 0, None, time.time())
+        return self.packet_result(frame, self.predictor.served(verdict.answer, _sides(size)), 0, None, time.time())
 
     def packet_result(self, frame: OpenFrame, served: Answer, index: int, name: str | None, at: float) -> Result:
         """An estimate is not `certified` here, since no ledger stands behind a packet."""
@@ -174,3 +176,11 @@ class Bundle:
         elif self.certificate.model_digest != self.predictor.model.digest:
             raise ModelError(f"the model in {path} is not the one that was calibrated; calibrate again")
         self.predictor.verify()
+
+
+def _sides(shape: Sequence[int] | None) -> Size | None:
+    if shape is None:
+        return None
+    if np.shape(shape) not in ((2,), (3,)) or not all(isinstance(side, Integral) and side > 0 for side in shape):
+        raise InputError(f"size is {shape!r}; give the image's (height, width) in whole pixels")
+    return int(shape[0]), int(shape[1])

@@ -59,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(certificate.summary())
         print(f"Policy: {bundle.describe_policy()}.")
+        if bundle.goal.max_bytes:
+            print("Packets get no audits and no ledger. What is said of those here holds only on a live link.")
         print(f"Wrote {args.output} (bundle {bundle.id})" + (f" and {args.report}." if args.report else "."))
     return 0
 

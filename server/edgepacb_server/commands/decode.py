@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgpack
 
+from edgepacb.cli import values
 from edgepacb.errors import DecodeError, InputError
 from edgepacb.packets.packet import OtherPolicyError
 from edgepacb.packets.packet_file import Damage, StoredPacket, read_packets
@@ -19,6 +20,7 @@ from edgepacb.protocol.messages import STREAM_ID_BYTES
 from edgepacb.result import json_line, text_line
 from edgepacb.sources.base import unicode_name
 from edgepacb.storage.files import check_outputs
+from edgepacb.system.logs import discard_output
 from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.receiving import OpenFrame
@@ -42,7 +44,7 @@ class _Answered(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("bundle", metavar="BUNDLE", help="the one that the sensor's policy was exported from")
-    add("file", metavar="FILE", type=Path, help="a file from `edgepacb encode`")
+    add("file", metavar="FILE", type=values.file, help="a file from `edgepacb encode`")
     add("--json", action="store_true", help="print a line of JSON for each frame")
     add("--results", type=Path, metavar="FILE", help="also record each frame, once, in this SQLite file")
     add("--name", help="the sensor's name in the results; default: the file's")
@@ -59,9 +61,14 @@ def run(args: argparse.Namespace) -> int:
         store = args.results and stack.enter_context(closing(ResultStore(args.results)))
         for batch in reader.batches():
             if store:
-                store.record(bundle, [_row(bundle, unicode_name(args.name or args.file.name), *e) for e in batch], [])
-            for (position, captured_ms, name, *_), frame, answer in batch:
-                print(end=line(bundle.packet_result(frame, answer, position, name, captured_ms / 1000)))
+                store.record(bundle, [_row(bundle, args, *each) for each in batch], [])
+            try:
+                for (position, captured_ms, name, *_), frame, answer in batch:
+                    print(end=line(bundle.packet_result(frame, answer, position, name, captured_ms / 1000)))
+            except BrokenPipeError:  # as under `| head`, which must not cut the results short
+                if not store:
+                    raise
+                discard_output()
     logger.info("%s frames answered", f"{reader.answered:,}")
     if reader.strangers:
         raise InputError(
@@ -109,10 +116,11 @@ class _FileAnswers:
         logger.warning("%s", printable(f"{record.name or f'frame {record.position}'} has no answer: {reason}"))
 
 
-def _row(bundle: Bundle, sensor: str, record: StoredPacket, frame: OpenFrame, answer: Answer) -> ResultRow:
-    """The stream is a hash of the record, so a file that has grown, or is decoded again, adds only what is new."""
+def _row(bundle: Bundle, args: argparse.Namespace, record: StoredPacket, frame: OpenFrame, answer: Answer) -> ResultRow:
+    """The stream is a hash of the record, so a file that has grown, or was copied or joined, adds only what is new."""
     stream = hashlib.sha256(msgpack.packb(record)).digest()[:STREAM_ID_BYTES]
-    identity, in_force = Identity(f"file:{sensor}", stream, record.position), "certificate"
+    identity, in_force = Identity(f"file:{unicode_name(args.name or '')}", stream, record.position), "certificate"
     if bundle.estimate or not bundle.certificate:
         in_force = "none" if bundle.estimate else "exact"
-    return answered_row(bundle, in_force, identity, sensor, record.name, record.captured_ms / 1000, frame, answer)
+    about = unicode_name(args.name or args.file.name), record.name, record.captured_ms / 1000
+    return answered_row(bundle, in_force, identity, *about, frame, answer)

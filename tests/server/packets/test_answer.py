@@ -28,6 +28,15 @@ def test_packets_get_the_answers_of_evaluate(task, nets):
     assert all(each.certified and each.rounds == 1 for each in results)
 
 
+def test_a_size_may_be_a_list_or_a_whole_shape(nets):
+    bundle, packet = Bundle.load(nets / "detect.bundle"), Encoder(nets / "detect.policy").encode(STREAM[0] | 128)
+    one, *others = (bundle.answer(packet, size=size).detections for size in ((24, 16), [24, 16], (24, 16, 3)))
+    assert others == [one, one] != [bundle.answer(packet).detections] * 2
+    for size in ((0, 0), 24, (2.5, 4), "24"):
+        with pytest.raises(EdgepacbError, match="height, width"):
+            bundle.answer(packet, size=size)
+
+
 def test_the_model_sees_the_same_grain_as_in_evaluate(nets, tmp_path):
     """A value shows any change in the frame."""
     bundle = replace(Bundle.load(nets / "tolerance.bundle"), stop=StopRule(grain=0.7))

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+import sys
 from dataclasses import asdict
 
 import numpy as np
@@ -12,7 +14,10 @@ from PIL import Image
 
 from edgepacb import Agent, Encoder
 from edgepacb.cli import main, process
+from edgepacb.frames import FrameSpec
 from edgepacb.packets.packet_file import read_packets
+from edgepacb.packets.policy_file import save_policy
+from edgepacb.policy import Policy, current_version
 from edgepacb_server import Bundle, calibrate, evaluate
 from tests import toy
 from tests.live import rows, serving
@@ -63,6 +68,38 @@ def test_a_file_that_grows_is_recorded_once(nets, run):
         os.utime("stream.npy", (0, 1))  # so that the next run's frames are later ones
         assert run("decode", nets / "classify.bundle", "out", "--results", "results.db", "--name", "buoy")[0] == 0
     assert [(row["sensor"], row["guarantee"]) for row in rows("results.db")] == [("file:buoy", "certificate")] * 45
+
+
+def test_a_copy_of_a_file_adds_no_rows_and_a_closed_pipe_loses_none(nets, run, tmp_path):
+    np.save("many.npy", toy.frames(3000, seed=3))
+    run("encode", nets / "classify.policy", "many.npy", "-o", "out")
+    command = [sys.executable, "-m", "edgepacb", "decode", nets / "classify.bundle", "out", "--results", "results.db"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(ROOT)}) as decode:
+        decode.stdout.close()
+    assert len(rows("results.db")) == 3000
+    run("decode", nets / "classify.bundle", shutil.copy("out", "copy"), "--results", "results.db")
+    assert len(rows("results.db")) == 3000
+
+
+def test_other_files_are_neither_replaced_nor_appended_to(nets, run, tmp_path):
+    policy, bundle = nets / "classify.policy", shutil.copy(nets / "alarm.bundle", "bundle")
+    (tmp_path / "table").write_text("a,b\n1,2\n")
+    (tmp_path / "torn").write_bytes(b"edgep\0\0")
+    assert run("encode", policy, "stream.npy", "-o", bundle)[0] == 2
+    assert run("export", nets / "classify.bundle", "-o", bundle)[0] == 2
+    assert run("encode", policy, "stream.npy", "-o", "table", "--append")[0] == 1
+    assert (tmp_path / "table").read_text() == "a,b\n1,2\n"
+    assert (tmp_path / bundle).read_bytes() == (nets / "alarm.bundle").read_bytes()
+    assert [run("encode", policy, "stream.npy", "-o", "torn", "--append")[0] for _ in range(2)] == [0, 0]
+    assert len(run("decode", nets / "classify.bundle", "torn", "--json")[1]) == 80
+
+
+def test_a_table_without_a_window_is_told_so_in_a_few_lines(run, tmp_path, caplog):
+    policy = Policy(FrameSpec((32, 2), "int16", "window"), "embedded", (1.0,), current_version("embedded"))
+    save_policy(tmp_path / "policy", policy)
+    (tmp_path / "table.csv").write_text("x,y\n" + "1,2\n" * 500)
+    assert run("encode", "policy", "table.csv", "-o", "out")[0] == 1
+    assert 0 < caplog.text.count("give --window 32") < 30
 
 
 def test_damage_and_another_policys_packets_fail_the_command_but_not_the_rest(nets, run, tmp_path, caplog):
