@@ -91,11 +91,11 @@ def test_a_frozen_spool_opens_whole_and_takes_more(version, tmp_path):
 def test_a_frame_whose_encoder_raises_is_tried_twice(toy_bundle, monkeypatch, failures):
     real, tries = Policy.pieces, []
 
-    def pieces(policy, frame):
+    def pieces(policy, frame, *stream):
         if np.array_equal(frame, FRAMES[1]) and len(tries) < failures:
             tries.append(1)
             raise MemoryError
-        yield from real(policy, frame)
+        yield from real(policy, frame, *stream)
 
     with serving(toy_bundle) as live, Agent(live.url, timeout=3) as agent:
         monkeypatch.setattr(Policy, "pieces", pieces)
