@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
+from typing import TypeAlias
 
 from edgepacb.errors import InputError
-from edgepacb.frames import FloatScale, as_frame
+from edgepacb.frames import FloatScale, Frame, as_frame
 from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import size_of
 from edgepacb.packets.encoder import PacketEncoder
@@ -21,6 +22,8 @@ from edgepacb.system.workers import Workers
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
+
+_Read: TypeAlias = tuple[Item, Frame, int]  # with its frame in plain form, and its time in milliseconds
 
 _FAILURES_NAMED = 20  # after these, one is logged now and then
 
@@ -54,26 +57,25 @@ class SourceEncoder:
             logger.warning("%d skipped by the source, %d failed", self._source.skipped, self._failed)
         return int(bool(self._failed))
 
-    def _read(self) -> Iterator[Item | str]:
+    def _read(self) -> Iterator[_Read | str]:
         """The part of a frame's way that depends on the order or the time of reading."""
         floats = FloatScale()
         for item in self._source:
             try:
-                frame = floats.pin(as_frame(item.frame))
                 at = checked_time(self._written_at if item.captured_at is None else item.captured_at)
-                yield item._replace(frame=frame.copy(), captured_at=at)  # a camera may reuse its buffer
+                yield item, floats.pin(as_frame(item.frame)), round(at * 1000)
             except InputError as error:
                 yield _failure(item, error)
 
-    def _code(self, item: Item | str) -> StoredPacket | str:
-        if isinstance(item, str):
-            return item
+    def _code(self, read: _Read | str) -> StoredPacket | str:
+        if isinstance(read, str):
+            return read
+        item, frame, captured_ms = read
         try:
-            name, size = checked_name(item.name), size_of(item.frame, self._spec)
-            packet = self._encoder.code(fit(item.frame, self._spec, item.names, item.rate)).packet
+            packet = self._encoder.code(fit(frame, self._spec, item.names, item.rate)).packet
+            return StoredPacket(item.index, captured_ms, checked_name(item.name), size_of(frame, self._spec), packet)
         except InputError as error:
             return _failure(item, error)
-        return StoredPacket(item.index, round((item.captured_at or 0) * 1000), name, size, packet)
 
     def _successes(self, outcomes: Iterator[StoredPacket | str]) -> Iterator[StoredPacket]:
         throttled = ThrottledLog(logger)

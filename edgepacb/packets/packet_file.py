@@ -52,7 +52,7 @@ class PacketFileWriter:
     """A file of packets, open for writing. Each record is on disk within about a second."""
 
     def __init__(self, path: Path, *, append: bool = False) -> None:
-        self._path, self._unsynced = path, False
+        self._path, self._unsynced, self._packer = path, False, msgpack.Packer()
         self._closing, self._failure = threading.Event(), list[OSError]()
         try:
             self._file = path.open("ab" if append else "wb")
@@ -65,7 +65,7 @@ class PacketFileWriter:
         self._syncer.start()
 
     def write(self, record: StoredPacket) -> None:
-        body: bytes = msgpack.packb(record)
+        body: bytes = self._packer.pack(record)
         escaped = (body + checksum(body)).replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_EDGE, _ESCAPED_EDGE)
         try:
             if self._failure:
