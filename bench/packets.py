@@ -25,8 +25,8 @@ from edgepacb.policy import Policy, current_version
 from edgepacb_server import calibrate
 from tests.processes import Process, Serve
 
-_PASSES = 15
-_LONGER = 6  # the frames of the long source, in those of the short one
+_PASSES = 9
+_LONGER = 3  # the frames of the long source, in those of the short one
 _CORES = len(os.sched_getaffinity(0))
 
 
@@ -78,13 +78,13 @@ def main() -> None:
     data.add_data_arguments(parser)
     args = parser.parse_args()
     logging.disable(logging.INFO)
-    print("| | Frames a second | ÷ `compress` | Peak MB | On six times the frames |\n|---|--:|--:|--:|--:|")
+    print("| | Frames a second | ÷ `compress` | Peak MB | On three times the frames |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
-        folder, photos = Path(name), data.photos(args.photos, 400)
+        folder, photos = Path(name), np.concatenate([data.photos(args.photos, 400)] * 3)
         measure("Digits", np.concatenate([data.digits(args.digits, 5000)] * 2), 300.0, folder)
         measure("Photos", photos, 40.0, folder)
         calibrate(roughest_band, photos[:200], eta=0.2).save(folder / "bundle")
-        measure_agent(photos, folder / "bundle")
+        measure_agent(photos[:400], folder / "bundle")
 
 
 if __name__ == "__main__":

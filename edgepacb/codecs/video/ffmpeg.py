@@ -4,6 +4,7 @@ from fractions import Fraction
 from typing import Literal, cast
 
 import av
+import numpy as np
 from av.codec.codec import UnknownCodecError
 
 from edgepacb.codecs.video.formats import VideoFormat
@@ -73,7 +74,18 @@ class PacketReader:
         found = [(picture.height, picture.width, picture.format.name) for picture in pictures]
         if found != [(layout.height, layout.width, layout.pixel_format)]:
             raise DecodeError(f"the video packet does not hold exactly one picture of a {layout.spec}")
-        return pictures[0].to_ndarray()
+        return _samples(pictures[0])
+
+
+def _samples(picture: av.VideoFrame) -> Frame:
+    """One plane after another, in one copy. PyAV's `to_ndarray` takes several, which cost as much as decoding."""
+    planes, at = picture.planes, 0
+    samples = np.empty(sum(plane.height * plane.width for plane in planes), np.uint8)
+    for plane in planes:
+        rows = np.asarray(plane, np.uint8).reshape(plane.height, plane.line_size)[:, : plane.width]
+        samples[at : at + rows.size].reshape(rows.shape)[:] = rows
+        at += rows.size
+    return samples
 
 
 def _context(name: str, mode: Literal["r", "w"]) -> av.VideoCodecContext:
