@@ -78,21 +78,21 @@ def test_candidates_are_those_of_its_own_post_processing(export, tmp_path):
 
 def test_it_calibrates_and_serves_with_no_wrapper(export, tmp_path):
     """A small size and a large η keep the calls few."""
-    portrait, corners = photograph(), np.random.default_rng(0).integers(150, size=(14, 2))
+    portrait, corners = photograph(), np.random.default_rng(0).integers(150, size=(34, 2))
     frames = np.array([portrait[top : top + 450, left : left + 360] for top, left in corners])
-    np.save(tmp_path / "sample.npy", frames[:10])
-    np.save(tmp_path / "live.npy", frames[10:])
-    bundle, options = tmp_path / "bundle", ("--shape", "160,128", "--eta", 0.3, "--max-rounds", 3)
+    np.save(tmp_path / "sample.npy", frames[:30])
+    np.save(tmp_path / "live.npy", frames[30:])
+    bundle, options = tmp_path / "bundle", ("--shape", "160,128,3", "--eta", 0.4)
     with Process("calibrate", export, tmp_path / "sample.npy", *options, "-o", bundle) as calibration:
         assert calibration.wait(900) == 0, calibration.log
     with Serve(bundle, "--slack", "off") as server:
         results = stream(tmp_path / "live.npy", server.url)
-    expected = evaluate(bundle, frames[10:])
+    expected = evaluate(bundle, frames[30:])
     assert [each["detections"] for each in results] == json.loads(json.dumps(expected.answers, default=asdict))
-    assert expected.mean_code_length < 160 * 128 / 2
+    assert expected.mean_code_length < 160 * 128  # a third of the raw bytes, which no exact frame reaches
 
     paths = [tmp_path / f"{number}.npy" for number in range(len(results))]
-    for path, frame in zip(paths, frames[10:], strict=True):
+    for path, frame in zip(paths, frames[30:], strict=True):
         np.save(path, frame)
     run("python", "-c", REFERENCE, MODEL, json.dumps({"size": {"height": 160, "width": 128}}), *paths)
     for path, found in zip(paths, expected.original_answers, strict=True):

@@ -78,9 +78,11 @@ class InputShape:
         for layout in self._layouts:
             if layout.takes(shape):
                 return layout
+        mend = "Give --shape to resize images; windows are never resampled, so cut them to the model's size"
+        if len(shape) == 2 and any(layout.takes((*shape, _RGB)) for layout in self._layouts):
+            mend = f"That shape is grey; for colour, give --shape {shape[0]},{shape[1]},{_RGB}"
         raise ModelError(
-            f"the model's input is {self}, which does not take frames of shape {'×'.join(map(str, shape))}. "
-            "Give --shape to resize images; windows are never resampled, so cut them to the model's size"
+            f"the model's input is {self}, which does not take frames of shape {'×'.join(map(str, shape))}. {mend}"
         )
 
     def frame_for(self, sample: FrameSpec | None, shape: Shape | None) -> tuple[Shape, Kind]:
