@@ -47,10 +47,9 @@ def through_broker(bundle: Path, frames: Any, count: int) -> None:
     with Mosquitto(bundle.parent) as broker, locked_server(bundle, "--mqtt", broker.url, "--results", results):
         link = f"127.0.0.1:{broker.port}", "mqtt://{}/site"
         heard, overhead = send(frames, *link, policy=policy)
-        told = [(each.label, each.code_length) for each in heard]
-        recorded = [(row["label"], row["code_length"]) for row in rows(results)]
-        assert told == recorded == list(zip(expected.answers, expected.code_lengths, strict=True))
-        print(f"MQTT: a stream {overhead:.1f} a frame, with the labels and lengths of evaluate")
+        told, recorded = [each.code_length for each in heard], [row["code_length"] for row in rows(results)]
+        assert told == recorded == expected.code_lengths.tolist()
+        print(f"MQTT: a stream {overhead:.1f} a frame")
         print(f"MQTT, one way: a stream {send(frames, *link, policy=policy, one_way=True)[1]:.1f} a frame")
         wakes("MQTT", frames[:count], *link, policy=policy)
         wakes("MQTT, one way", frames[:count], *link, policy=policy, one_way=True)

@@ -6,8 +6,6 @@ Beside it stand the standard codecs, each at one fixed setting that passes the s
 
 import argparse
 import json
-import os
-import sys
 import tempfile
 import time
 from bisect import bisect_left
@@ -53,11 +51,10 @@ class TaskCase(NamedTuple):
 
 def streamed(case: TaskCase, path: Path) -> str:
     """edgepacb's row, from a bundle made at `path`. The agent must get the answers and bytes of `evaluate`."""
-    env = {"PYTHONPATH": os.pathsep.join(sys.path)}  # where the model's module is
     arguments = case.model, case.calibration, *case.options.split(), "--eta", case.eta, "-o", path
-    with Process("calibrate", *arguments, env=env) as calibration:
+    with Process("calibrate", *arguments) as calibration:
         assert calibration.wait(_HOUR) == 0, calibration.log
-    with Serve(path, "--slack", "off", env=env) as server:
+    with Serve(path, "--slack", "off") as server:
         with Process("agent", case.stream, "--server", server.url, "--json") as agent:
             assert agent.wait(_HOUR) == 0, agent.log
             results = agent.lines

@@ -34,7 +34,8 @@ class Process:
     def __init__(self, *arguments, env=None, python=sys.executable, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = Path(self._folder.name, "out"), Path(self._folder.name, "err")
-        environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+        folders = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, "PYTHONPATH": folders, **(env or {})}
         command = [python, "-m", "edgepacb", *map(str, arguments)]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.popen = subprocess.Popen(command, stdout=out, stderr=err, env=environment, **options)
