@@ -1,10 +1,14 @@
 import shutil
+import signal
 
 import pytest
 
 from edgepacb.net import keys
 from edgepacb_server import calibrate
 from tests import toy
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

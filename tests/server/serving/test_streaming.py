@@ -90,6 +90,7 @@ def test_cut_links_lose_and_repeat_nothing(toy_bundle, tmp_path):
 @pytest.mark.parametrize("frame_follows", [True, False])
 def test_a_connection_that_a_nat_forgot_is_replaced(toy_bundle, monkeypatch, frame_follows):
     monkeypatch.setattr("edgepacb.sensor.zmq_sender.PATIENCE", 0.6)
+    monkeypatch.setattr(liveness, "SLOWEST_LINK", 1e6)  # or the patience for a policy may still stand
     monkeypatch.setattr(liveness, "KEEPALIVE", 1000 if frame_follows else 0.2)
     with serving(toy_bundle) as live, Relay(live.url) as relay, Agent(relay.url) as agent:
         agent.classify(FRAMES[0])
