@@ -1,8 +1,11 @@
-"""What the benchmarks of real processes share: a server with keys."""
+"""What the benchmarks of real processes share: a server with keys, and the peak of a process's memory."""
 
+import re
 import shutil
+import subprocess
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,3 +38,15 @@ def locked_server(bundle: Path, *arguments: object) -> Iterator[Locked]:
         shutil.copy(keys.generate(folder / "sensor")[1], folder / "allowed")
     with Serve(bundle, "--key", folder / "server.key", "--allow", folder / "allowed", *arguments) as process:
         yield Locked(process, process.url, {"key": folder / "sensor.key", "server_key": folder / "server.pub"})
+
+
+def peak_megabytes(process: subprocess.Popen) -> float:
+    """The kernel's own high-water mark, read until the process ends."""
+    peak = 0
+    while process.poll() is None:
+        with suppress(OSError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
+        time.sleep(0.05)
+    assert process.returncode == 0
+    return peak * 1024 / 1e6

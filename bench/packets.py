@@ -18,6 +18,7 @@ import numpy as np
 
 from bench import data
 from bench.cases import roughest_band
+from bench.links import peak_megabytes
 from edgepacb import cli, compress
 from edgepacb.frames import FrameSpec
 from edgepacb.packets.policy_file import save_policy
@@ -30,19 +31,13 @@ _LONGER = 3  # the frames of the long source, in those of the short one
 _CORES = len(os.sched_getaffinity(0))
 
 
-def _peak_megabytes(*arguments: object) -> float:
-    peak = 0
-    with Process(*arguments) as process:
-        while process.popen.poll() is None:
-            lines = Path(f"/proc/{process.popen.pid}/status").read_text().splitlines()
-            peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))])
-            time.sleep(0.02)
-        assert process.wait() == 0, process.log
-    return peak * 1024 / 1e6
-
-
 def _peaks(count: int, *arguments: object) -> str:
-    return " | ".join(f"{_peak_megabytes(*arguments, '--limit', each):.0f}" for each in (count, _LONGER * count))
+    peaks = []
+    for frames in (count, _LONGER * count):
+        with Process(*arguments, "--limit", frames) as process:
+            peaks.append(f"{peak_megabytes(process.popen):.0f}")
+            assert process.wait() == 0, process.log
+    return " | ".join(peaks)
 
 
 def _seconds(work: Callable[[], object]) -> float:

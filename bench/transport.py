@@ -1,7 +1,6 @@
 """Real agents and servers: bytes on the wire, frames a second beside imagezmq, and the agent's memory and start."""
 
 import argparse
-import re
 import statistics
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from PIL import Image
 
 from bench import data
 from bench.cases import Case, add_case_arguments, digit_case, photo_case
-from bench.links import Locked, locked_server
+from bench.links import Locked, locked_server, peak_megabytes
 from edgepacb import Agent
 from edgepacb_server import calibrate, evaluate
 from tests.processes import Process, eventually, free_port
@@ -167,21 +166,9 @@ def print_footprint(folder: Path, photos: Case) -> None:
             with Process("agent", source, "--server", url, "--json", *server.flags) as agent:
                 eventually(lambda: agent.lines)
                 first = time.perf_counter() - began
-                peak = _peak_megabytes(agent.popen)
+                peak = peak_megabytes(agent.popen)
                 size = statistics.fmean(line["code_length"] for line in agent.lines)
         print(f"| {name} | {peak:.0f} | {first:.2f} | {size:,.0f} |")
-
-
-def _peak_megabytes(process: subprocess.Popen) -> float:
-    """The kernel's own high-water mark, read until the process ends."""
-    peak = 0
-    while process.poll() is None:
-        with suppress(OSError):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
-        time.sleep(0.05)
-    assert process.returncode == 0
-    return peak * 1024 / 1e6
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def read_npy(path: Path) -> tuple[Stack, None]:
 
 
 def read_long_npy(path: Path, rate: int | None) -> Recording:
-    """An array of (samples[, channels]). One that was cut short gives the samples before the cut."""
+    """An array of (samples[, channels]). Unlike `read_npy`, it finds a file cut short only on getting there."""
     with _open_npy(path) as (_, header):
         stack = read_npy(path)[0] if header.fortran_order else _stream(partial(_open_npy, path), path)
     if len(stack.shape) not in (1, 2) or min(stack.shape) < 1 or math.prod(stack.shape[1:]) > MAX_WINDOW_CHANNELS:

@@ -28,5 +28,6 @@ def test_status_loads_neither(toy_bundle):
 def test_the_package_loads_each_on_first_use():
     assert not slow_imports("-c", "import edgepacb; edgepacb.Result, edgepacb.FrameError")
     assert slow_imports("-c", "from edgepacb import compress") == {"numba"}
-    assert all(getattr(edgepacb, name).__name__.endswith(name) and name in dir(edgepacb) for name in edgepacb.__all__)
+    own_names = {name: name for name in edgepacb.__all__} | {"Encoder": "PacketEncoder"}
+    assert all(getattr(edgepacb, name).__name__ == own and name in dir(edgepacb) for name, own in own_names.items())
     assert not hasattr(edgepacb, "Agnet")
