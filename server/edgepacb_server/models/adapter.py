@@ -13,11 +13,11 @@ from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Head, Model, Scores
-from edgepacb_server.models.decoding import decode, fingerprints, likely_units
-from edgepacb_server.models.heads import Hints, Outputs, head_of, recognise
+from edgepacb_server.models.detectors.decoding import decode, fingerprints, likely_units
+from edgepacb_server.models.detectors.heads import Hints, Outputs, head_of, recognise
+from edgepacb_server.models.detectors.returns import as_array
+from edgepacb_server.models.inputs.preprocessing import Preprocessor
 from edgepacb_server.models.options import HEADS, ModelOptions
-from edgepacb_server.models.preprocessing import Preprocessor
-from edgepacb_server.models.returns import as_array
 from edgepacb_server.models.traits import Traits
 
 # A network's activations are many times its input, so both limits are modest.

@@ -10,11 +10,11 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Model
-from edgepacb_server.models.estimator import EstimatorModel, cuts_margins, is_estimator
+from edgepacb_server.models.inputs.preprocessing import Preprocessor
 from edgepacb_server.models.options import ModelOptions
-from edgepacb_server.models.preprocessing import Preprocessor
-from edgepacb_server.models.python import CallableModel, import_object
-from edgepacb_server.models.remote import RemoteModel
+from edgepacb_server.models.python.estimator import EstimatorModel, cuts_margins, is_estimator
+from edgepacb_server.models.python.objects import CallableModel, import_object
+from edgepacb_server.models.remote.model import RemoteModel
 from edgepacb_server.models.traits import Traits
 
 _NO_OPTIONS = ModelOptions()
@@ -59,7 +59,7 @@ def unpack_model(packed: dict[str, Any]) -> Model:
     traits = Traits.unpack(packed.get("traits", {}))
     match packed:
         case {"type": "onnx", "name": str(name), "content": bytes(content), "options": dict(options)}:
-            from edgepacb_server.models.onnx import OnnxModel, OnnxSession
+            from edgepacb_server.models.onnx.model import OnnxModel, OnnxSession
 
             session = OnnxSession(content, name, exact_int8=traits.exact_int8)
             return OnnxModel(session, ModelOptions.unpack(options), traits)
@@ -95,7 +95,7 @@ def _load_file(path: Path, options: ModelOptions, traits: Traits) -> Model:
         raise ModelError(f"the model {path} {state}; give {_KINDS}")
     if suffix != ".onnx" and not head.startswith(b"\x08"):  # an ONNX file opens with the tag of its version
         raise ModelError(f"{path} is no model that edgepacb knows; give {_KINDS}")
-    from edgepacb_server.models.onnx_file import load_onnx
+    from edgepacb_server.models.onnx.file import load_onnx
 
     return load_onnx(path, options, traits)
 

@@ -8,7 +8,7 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import ModelOptions, load_model, unpack_model
-from edgepacb_server.models.http_client import AUTHORIZATION_VARIABLE, MAX_ANSWER_BYTES
+from edgepacb_server.models.remote.http_client import AUTHORIZATION_VARIABLE, MAX_ANSWER_BYTES
 from tests.server.models.graphs import random_frames, repacked
 from tests.server.models.inference_server import InferenceServer
 

@@ -15,9 +15,9 @@ from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, describe
 from edgepacb_server.models.base import ScoreKind
-from edgepacb_server.models.onnx_graph import class_values, image_size, listed_names, maker, metadata
+from edgepacb_server.models.inputs.signature import Inputs, TensorInfo, choose_output
+from edgepacb_server.models.onnx.graph import class_values, image_size, listed_names, maker, metadata
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
-from edgepacb_server.models.signature import Inputs, TensorInfo, choose_output
 from edgepacb_server.models.traits import Traits
 
 logger = logging.getLogger(__name__)

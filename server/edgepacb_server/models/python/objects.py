@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter, describe
+from edgepacb_server.models.detectors.returns import by_frame, named_outputs
+from edgepacb_server.models.inputs.preprocessing import Preprocessor
+from edgepacb_server.models.inputs.signature import TensorInfo
 from edgepacb_server.models.options import HEAD_OPTIONS, ModelOptions
-from edgepacb_server.models.preprocessing import Preprocessor
-from edgepacb_server.models.returns import by_frame, named_outputs
-from edgepacb_server.models.signature import TensorInfo
 from edgepacb_server.models.traits import Traits
 
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from edgepacb.frames import Frame
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import Adapter
-from edgepacb_server.models.detr import with_detr_preprocessing
-from edgepacb_server.models.heads import Hints, recognise
-from edgepacb_server.models.http_client import HttpClient
+from edgepacb_server.models.detectors.heads import Hints, recognise
+from edgepacb_server.models.inputs.processor import with_detr_preprocessing
+from edgepacb_server.models.inputs.signature import Inputs, TensorInfo, choose_output
 from edgepacb_server.models.options import ModelOptions
-from edgepacb_server.models.signature import Inputs, TensorInfo, choose_output
-from edgepacb_server.models.tensors import TYPES, read_answer, write_request
+from edgepacb_server.models.remote.http_client import HttpClient
+from edgepacb_server.models.remote.tensors import TYPES, read_answer, write_request
 from edgepacb_server.models.traits import Traits
 
 _DEFAULT_TIMEOUT = 30.0

@@ -10,12 +10,12 @@ from onnx import external_data_helper
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import describe
-from edgepacb_server.models.detr import read_config, with_detr_preprocessing
-from edgepacb_server.models.heads import Hints, recognise
-from edgepacb_server.models.onnx import OnnxModel, OnnxSession
-from edgepacb_server.models.onnx_graph import listed_names, metadata, operators, scales_its_input
+from edgepacb_server.models.detectors.heads import Hints, recognise
+from edgepacb_server.models.inputs.preprocessing import PREPROCESSING_OPTIONS
+from edgepacb_server.models.inputs.processor import read_config, with_detr_preprocessing
+from edgepacb_server.models.onnx.graph import listed_names, metadata, operators, scales_its_input
+from edgepacb_server.models.onnx.model import OnnxModel, OnnxSession
 from edgepacb_server.models.options import HEAD_OPTIONS, ModelOptions
-from edgepacb_server.models.preprocessing import PREPROCESSING_OPTIONS
 from edgepacb_server.models.traits import Traits
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.layouts import Dims, Shape
+from edgepacb_server.models.inputs.layouts import Dims, Shape
+from edgepacb_server.models.inputs.preprocessing import Preprocessor
 from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
-from edgepacb_server.models.preprocessing import Preprocessor
 from edgepacb_server.models.traits import Traits
 
 SCORE_NAMES = ("logits", "probabilities", "predict_proba", "scores")

@@ -15,9 +15,9 @@ from edgepacb.frames import Frame
 from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Scores
+from edgepacb_server.models.inputs.preprocessing import PREPROCESSING_OPTIONS, Preprocessor
 from edgepacb_server.models.options import ModelOptions
-from edgepacb_server.models.preprocessing import PREPROCESSING_OPTIONS, Preprocessor
-from edgepacb_server.models.python import PythonModel
+from edgepacb_server.models.python.objects import PythonModel
 from edgepacb_server.models.traits import Traits
 
 logger = logging.getLogger(__name__)

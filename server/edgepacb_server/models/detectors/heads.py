@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from edgepacb.errors import UsageError
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import Head
+from edgepacb_server.models.inputs.signature import SCORE_NAMES, TensorInfo, listing
 from edgepacb_server.models.options import HEADS, ModelOptions
-from edgepacb_server.models.signature import SCORE_NAMES, TensorInfo, listing
 from edgepacb_server.models.traits import HeadFormat
 
 Outputs: TypeAlias = Mapping[str, TensorInfo]

@@ -13,7 +13,7 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import DTYPES, Frame, FrameSpec, Kind
 from edgepacb.frames.pixels import resize
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.layouts import Dims, InputLayout, InputShape, Shape
+from edgepacb_server.models.inputs.layouts import Dims, InputLayout, InputShape, Shape
 from edgepacb_server.models.options import ModelOptions
 
 logger = logging.getLogger(__name__)

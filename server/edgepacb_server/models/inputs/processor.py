@@ -7,8 +7,8 @@ from typing import Any
 
 from edgepacb.errors import UsageError
 from edgepacb_server.errors import ModelError
+from edgepacb_server.models.inputs.signature import TensorInfo
 from edgepacb_server.models.options import ModelOptions
-from edgepacb_server.models.signature import TensorInfo
 from edgepacb_server.models.traits import Traits
 
 _PROCESSOR = "preprocessor_config.json"

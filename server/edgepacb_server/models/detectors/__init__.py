@@ -1,0 +1,1 @@
+"""What a detector gives: recognising its head, and decoding its boxes."""

@@ -1,0 +1,1 @@
+"""Models that are Python objects: functions and estimators."""
