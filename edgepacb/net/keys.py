@@ -32,8 +32,8 @@ def generate(stem: Path) -> tuple[Path, Path]:
         if path.exists():
             raise InputError(f"{path} exists already; choose another name, or remove it first")
     pair = KeyPair(*zmq.curve_keypair())
-    write_atomically(secret_path, b"edgepacb secret-key 1 %s\n" % pair.secret, mode=0o600)
-    write_atomically(public_path, b"edgepacb public-key 1 %s\n" % pair.public)
+    write_atomically(secret_path, b"edgepacb secret-key 1 %s\n" % pair.secret)
+    write_atomically(public_path, b"edgepacb public-key 1 %s\n" % pair.public, mode=0o644)
     return secret_path, public_path
 
 

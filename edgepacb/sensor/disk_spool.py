@@ -15,7 +15,7 @@ from edgepacb.protocol.messages import MAX_TIME_MS, STREAM_ID_BYTES
 from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin, charge
 from edgepacb.sensor.spool import Spool
 from edgepacb.storage.archive import Archive
-from edgepacb.storage.database import Database, Schema
+from edgepacb.storage.database import Database, Schema, run_script
 
 MAX_BOOKMARKS = 1_000_000
 
@@ -32,7 +32,7 @@ _SCHEMA = Schema(
     """,
     exclusive=True,
     reserve=2 << 20,
-    upgrades=("ALTER TABLE frames ADD COLUMN checksum INTEGER",),  # the rows of version 1 stay without one
+    migrate=lambda sql, found: run_script(sql, "ALTER TABLE frames ADD COLUMN checksum INTEGER"),
 )
 _ROW = "SELECT seq, stream, position, name, captured_at, layout, samples, checksum FROM frames WHERE seq = ?"
 

@@ -24,7 +24,7 @@ class Archive:
         self._limit = limit
         self._rotate = rotate
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             found = [(path.stat(), path.name) for path in folder.iterdir() if _OURS.fullmatch(path.name)]
         except OSError as error:
             raise StorageError(f"cannot keep frames in {folder}: {error.strerror}. Choose another folder") from None

@@ -1,12 +1,13 @@
 """SQLite files that are versioned, and whose commits survive a power cut."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from edgepacb.errors import StorageError
+from edgepacb.storage.files import private
 
 _MENDS = {
     sqlite3.SQLITE_FULL: "Free some disk space",
@@ -27,7 +28,17 @@ class Schema(NamedTuple):
     # Bytes set aside for a rollback journal, or 0 for a write-ahead log. The log commits faster, but has to grow even
     # to delete, so a file that must empty itself on a full disk cannot have one.
     reserve: int = 0
-    upgrades: tuple[str, ...] = ()  # the script from each version to the next; only the file's owner runs them
+    # Brings a file of the given earlier version to this one, in the transaction that raises the version.
+    migrate: Callable[[sqlite3.Connection, int], None] = lambda sql, found: None
+
+
+def run_script(sql: sqlite3.Connection, script: str) -> None:
+    """Run several statements in the open transaction, which `executescript` would commit first."""
+    statement = ""
+    for part in script.split(";"):
+        if sqlite3.complete_statement(statement := f"{statement}{part};"):
+            sql.execute(statement)
+            statement = ""
 
 
 class Database:
@@ -37,6 +48,9 @@ class Database:
         self.path = path
         self._schema = schema
         self._create = create
+        if create:
+            with suppress(OSError):  # SQLite gives its logs the file's permissions, and explains a bad path
+                path.resolve().touch(0o600, exist_ok=False)
         try:
             uri = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
             self._connection = sqlite3.connect(uri, timeout=1.0, check_same_thread=False, uri=True)
@@ -79,7 +93,7 @@ class Database:
         self._connection.close()
 
     def _prepare(self, sql: sqlite3.Connection) -> None:
-        name, letters, version, tables, exclusive, reserve, upgrades = self._schema
+        name, letters, version, tables, exclusive, reserve, migrate = self._schema
         application_id = int.from_bytes(letters)
         if exclusive:
             sql.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -97,11 +111,13 @@ class Database:
                 f"BEGIN; {tables}; PRAGMA application_id = {application_id}; PRAGMA user_version = {version}; COMMIT"
             )
             self.checkpoint()
-        elif self._create:
-            for reached, script in enumerate(upgrades[found - 1 :], found + 1):
-                sql.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {reached}; COMMIT")
+        elif self._create and found < version:
+            sql.execute("BEGIN IMMEDIATE")
+            migrate(sql, found)
+            sql.execute(f"PRAGMA user_version = {version}")
+            sql.commit()
         if reserve:
-            with suppress(OSError), Path(f"{self.path}-journal").open("ab") as journal:
+            with suppress(OSError), open(f"{self.path}-journal", "ab", opener=private) as journal:
                 journal.write(bytes(max(0, reserve - journal.tell())))
 
     def _identity(self) -> tuple[int, int] | None:

@@ -17,7 +17,12 @@ _DIGEST_BYTES = 32
 _TITLE = re.compile(rb"edgepacb ([a-z-]+) \d")
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+def private(name: str, flags: int) -> int:
+    """An opener for `open`, whose new files only their owner can read: they may hold people's pictures."""
+    return os.open(name, flags, 0o600)
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     """After a crash, `path` holds its old content or the new one, whole."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from edgepacb.errors import InputError, StorageError
-from edgepacb.storage.database import Database, Schema
+from edgepacb.storage.database import Database, Schema, run_script
 from edgepacb.storage.files import write_atomically
 from edgepacb_server.serving.guarantee.drift import DriftTest
 from edgepacb_server.serving.sessions.session import Identity
@@ -42,7 +42,7 @@ _SCHEMA = Schema(
     {_LEDGER_TABLES}
     """,
     exclusive=True,
-    upgrades=(_LEDGER_TABLES,),
+    migrate=lambda sql, found: run_script(sql, _LEDGER_TABLES),
 )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from edgepacb.errors import InputError
 from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.result import Detection, Label
-from edgepacb.storage.database import Database, Schema
+from edgepacb.storage.database import Database, Schema, run_script
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.sessions.session import PendingAudit
 
@@ -61,7 +61,7 @@ SCHEMA = Schema(
     {_VIEWS}
     """,
     exclusive=False,
-    upgrades=(_TO_VERSION_2,),
+    migrate=lambda sql, found: run_script(sql, _TO_VERSION_2),
 )
 _IDENTITY = "sensor = ? AND stream = ? AND seq = ?"
 
