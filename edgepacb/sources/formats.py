@@ -28,16 +28,10 @@ SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".ai
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_HEAD_BYTES = 1 << 16
+_HEAD_BYTES = 16
 _IDX_MAGIC = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]")
 _IMAGE_MAGIC = re.compile(rb"\x89PNG|\xff\xd8\xff|\xff\x4f\xff\x51|\0\0\0\x0cjP  |\0\0\0.ftypavi[fs]", re.DOTALL)
 _SOUND_MAGIC = re.compile(rb"(RIF[FX]|RF64)....WAVE|FORM....AIF[FC]|fLaC[\0\x80]|ID3[\2-\4]|\.snd\0|caff\0", re.DOTALL)
-_TEXT_HEADED_MAGIC = (b"%PDF-", b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT")
-# With the share of ASCII that each must exceed. Almost any bytes decode in all but the first.
-_TEXT_ENCODINGS = {"utf-8": 0.0} | dict.fromkeys(("latin-1", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"), 0.2)
-_NO_TEXT = re.compile(r"[\0-\x08\x0e-\x19\ufffd]")
-_PADDING = re.compile(r"\0{16,}")  # as a logger leaves in its file when the power fails
-_ASCII = re.compile(r"[ -~\t\r\n]")
 
 
 def format_of(path: Path) -> Format:
@@ -68,11 +62,9 @@ def format_of(path: Path) -> Format:
         raise InputError(f"{path} is a big-endian WAV, which edgepacb does not read; save it as plain WAV or FLAC")
     if suffix in SOUND_SUFFIXES or _SOUND_MAGIC.match(head):
         return "sound"
-    if not head.startswith(_TEXT_HEADED_MAGIC) and _is_text(head):
-        return "table"
     if suffix in UNREAD_IMAGE_SUFFIXES:
         raise InputError(f"{path} is a picture in a format that edgepacb does not read; save it as PNG or JPEG")
-    raise InputError(f"{path} is in no format that edgepacb reads; give images, video, sound, CSV, .npy, .npz or IDX")
+    return "table"
 
 
 def require_pyav(extra: Literal["video", "audio"]) -> None:
@@ -86,15 +78,6 @@ def open_unzipped(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         zipped = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
     return cast("IO[bytes]", gzip.open(path)) if zipped else path.open("rb")
-
-
-def _is_text(head: bytes) -> bool:
-    """Whether, in some encoding, there is some ASCII, as a table's numbers are, and next to nothing that is no text."""
-    for encoding, least_ascii in _TEXT_ENCODINGS.items():
-        text = _PADDING.sub("", head.decode(encoding, errors="replace"))
-        if len(_NO_TEXT.findall(text)) <= len(text) // 50 and len(_ASCII.findall(text)) > least_ascii * len(text):
-            return True
-    return False
 
 
 def _head(path: Path) -> bytes:

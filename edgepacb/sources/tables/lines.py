@@ -2,36 +2,30 @@
 
 import codecs
 import io
-import math
 import os
 import re
 import select
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from edgepacb.errors import InputError
 from edgepacb.sources.formats import open_unzipped
-from edgepacb.text import ENCODINGS, encoding_of
+from edgepacb.text import encoding_of
 
 MAX_LINE = 1 << 22  # characters
 MAX_LINES_IN_CELL = 10
-BINARY = "it holds binary data, not a table; give CSV in UTF-8, and unpack an archive first"
+BINARY = "it holds binary data in no format that edgepacb reads; give images, video, sound, CSV, .npy, .npz or IDX"
 
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.1
-_FILE_ENCODING = partial(encoding_of, among=(*ENCODINGS, "latin_1", "utf_16_le", "utf_16_be"))
-# A serial line may begin with any noise. Latin-1 takes it, where UTF-16 with no mark would garble all that follows.
-_PIPE_ENCODING = partial(encoding_of, among=(*ENCODINGS, "latin_1"), most_mess=math.inf)
+# No part of the text: the zeros that a logger leaves when its power fails, and a serial line's framing and noise.
+_STRAY_BYTES = re.compile(rb"\0{4,}|[\x01-\x08\x0e-\x1f]")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CONTROL = re.compile("[\0-\x08\x0e-\x19\x1c-\x1f\ue000-\uf8ff]")
-_SIGNATURE = re.compile(  # of formats that may hold lines of text
-    rb"RIFF....(WAVE|AVI |WEBP)|PK\x03\x04|\x1f\x8b|SQLite format 3|%PDF-|PAR1|.NUMPY|.HDF\r|.{257}ustar[\0 ]",
-    re.DOTALL,
-)
 _OPENS_CELL = re.compile(r'(^|[,;\t|] *)"[^"]*(""[^"]*)*$')
 
 
@@ -44,10 +38,9 @@ class Line(NamedTuple):
 
 def read_lines(path: Path | None, title: str, closed: Callable[[], bool]) -> Iterator[Line | None]:
     """The lines at `path`, or of standard input. None says that a pipe is quiet for the moment."""
-    is_file = path is not None and path.is_file()
-    chunks = _file_chunks(path) if path and is_file else _pipe_chunks(path, closed)
+    chunks = _file_chunks(path) if path and path.is_file() else _pipe_chunks(path, closed)
     try:
-        yield from _join_quoted(_split(_decode(chunks, _FILE_ENCODING if is_file else _PIPE_ENCODING)))
+        yield from _join_quoted(_split(_decode(chunks)))
     except InputError as error:
         raise InputError(f"cannot read {title}: {error}") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -79,20 +72,17 @@ def _pipe_chunks(pipe: Path | None, closed: Callable[[], bool]) -> Iterator[byte
             yield chunk or b""
 
 
-def _decode(chunks: Iterator[bytes], encoding: Callable[[bytes], str]) -> Iterator[str]:
-    head = b""
-    for chunk in chunks:
+def _decode(chunks: Iterator[bytes]) -> Iterator[str]:
+    head, encoding = b"", encoding_of(b"")
+    for chunk in filter(None, chunks):
         head += chunk
-        if b"\n" in head or b"\r" in head or len(head) >= _CHUNK:
+        encoding = encoding_of(_STRAY_BYTES.sub(lambda stray: b" " * len(stray[0]), head))
+        if (encoding and (b"\n" in head or b"\r" in head)) or len(head) >= _CHUNK:
             break
-    if _SIGNATURE.match(head):
+    if not encoding:
         raise InputError(BINARY)
-    sample = head.replace(bytes(8), b"")  # loggers pad their files with zeros
-    while len(sample) > 4 and sample[-1] > 0x7F:  # it may end within a character
-        sample = sample[:-4]
-    decoder = codecs.getincrementaldecoder(encoding(sample))("replace")
-    yield decoder.decode(head).removeprefix("\ufeff")
-    yield from map(decoder.decode, chunks)
+    decoder = codecs.getincrementaldecoder(encoding.replace("ascii", "utf-8"))  # later rows may have accents
+    yield from map(decoder("replace").decode, chain([head], chunks))
 
 
 def _split(texts: Iterator[str]) -> Iterator[Line | None]:

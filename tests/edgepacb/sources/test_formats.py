@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgepacb.errors import InputError
-from edgepacb.sources.formats import format_of
+from edgepacb.sources import open_source
 
 RANDOM = np.random.default_rng(0)
 LOUD = RANDOM.integers(-9000, 9000, 4000, dtype="<i2")
@@ -47,11 +47,11 @@ TEXT = {
 @pytest.mark.parametrize("name", BINARY)
 def test_a_binary_file_is_never_a_table(tmp_path, name):
     (tmp_path / name).write_bytes(BINARY[name])
-    with pytest.raises(InputError, match="is sound" if ".wav" in name else "no format"):
-        format_of(tmp_path / name)
+    with pytest.raises(InputError, match="is sound" if ".wav" in name else "no format|no rows of numbers"):
+        list(open_source(tmp_path / name))
 
 
 @pytest.mark.parametrize("name", TEXT)
 def test_text_is_a_table(tmp_path, name):
     (tmp_path / name).write_bytes(TEXT[name])
-    assert format_of(tmp_path / name) == "table"
+    assert next(iter(open_source(tmp_path / name))).frame[0] in (0.5, 1)

@@ -128,6 +128,7 @@ def test_a_late_label_in_another_encoding_is_reported(table, caplog):
     content = "x,label\n" + f"1,{'a' * 5000}\n" * 220 + "2,café\n"
     assert values(table(content.encode("cp1252")))[-1] == [2]
     assert "line 222" in caplog.text
+    assert list(table(content))[-1].label == "café"
 
 
 def test_it_says_which_columns_it_took(table, caplog):
