@@ -21,6 +21,10 @@ class StorageError(EdgepacbError):
     """A spool, results file or folder cannot be opened or written."""
 
 
+class DiskFullError(StorageError):
+    """The disk has no room. Unlike any other trouble with it, this ends when something is deleted."""
+
+
 class ProtocolError(EdgepacbError):
     """The peer broke the protocol. Our own misuse of a state machine is a bug, and is never this."""
 

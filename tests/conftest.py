@@ -11,6 +11,11 @@ from tests import toy
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def _own_state_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture(scope="session")
 def _toy_bundle_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("toy") / "toy.bundle"

@@ -130,7 +130,7 @@ def test_mistakes_get_a_mend_and_a_status(arguments, status, words, capsys):
 
 
 def test_the_sensor_imports_nothing_of_the_server():
-    script = "import sys, edgepacb.cli.source_agent; print(*{name.split('.')[0] for name in sys.modules})"
+    script = "import sys, edgepacb.cli.feed_agent; print(*{name.split('.')[0] for name in sys.modules})"
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "edgepacb" in imported
     assert not {"edgepacb_server", "sklearn", "onnxruntime", "av"} & set(imported)

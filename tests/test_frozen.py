@@ -11,7 +11,7 @@ from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
 from edgepacb.protocol.answers import Answer
-from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.spool import Spool
 from edgepacb_server import calibrate
 from edgepacb_server.bounds.ledger import Promise
 from edgepacb_server.serving.guarantee.accounts import AccountKey, Accounts
@@ -30,8 +30,8 @@ def frozen(tmp_path):
 
 
 def test_a_spool(frozen):
-    with closing(DiskSpool(frozen / "spool-1")) as spool:
-        image, window = spool.take(9)
+    with closing(Spool(frozen / "spool-1")) as spool:
+        image, window = spool.read()
         assert (spool.next_seq, spool.has_taken(("a file", 7)), spool.has_taken(("a file", 8))) == (2, True, False)
     assert image[:5] == (0, b"frozen 1", 7, "gate.png", 1700000000.25)
     assert (image.frame.dtype, image.frame.shape, image.frame.tobytes()) == ("uint8", (8, 8), bytes(range(64)))

@@ -1,49 +1,53 @@
-"""Stream frames to a server, and print each one's answer. It reconnects for ever unless given --timeout."""
+"""Send the frames of one or more sources to a server, and print each one's answer. It reconnects by itself."""
 
 import argparse
 from pathlib import Path
 
-from edgepacb.cli import process, values
-from edgepacb.errors import UsageError
+from edgepacb.cli import process, settings, values
+from edgepacb.cli.feeds import plan_feeds
 from edgepacb.net.endpoints import DEFAULT_SERVER
-from edgepacb.sources import open_source
-from edgepacb.sources.options import add_source_arguments, source_options
+from edgepacb.sources.options import add_source_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources = "a camera, a video, a folder, an array or CSV file, or - for standard input; each is one feed"
+    settings.add_named(parser, "source", "feeds", sources)
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder, an array or CSV file, a video, a camera, or - for standard input")
     add("--server", default=DEFAULT_SERVER, metavar="URL", help="default: %(default)s; or mqtt://HOST:PORT/TOPIC")
-    add("--policy", type=Path, metavar="FILE", help="from `edgepacb export`; MQTT needs it")
-    add("--one-way", action="store_true", help="over MQTT, expect no reply, and trust the broker with each frame")
+    add("--feed", metavar="NAME", help="what the results call this source; default: a short name from it")
+    add("--model", metavar="NAME", help="which of the server's models answers, if it has several")
+    add("--json", action="store_true", help="print a line of JSON for each frame")
+
+    add = parser.add_argument_group("reaching the server").add_argument
     add("--key", type=Path, metavar="FILE", help="this sensor's .key file")
     add("--server-key", type=Path, metavar="FILE", help="the server's .pub file")
     add("--name", help="what a server without keys calls this sensor; default: the host's name")
-    add("--spool", type=Path, metavar="DIR", help="keep frames on disk until the server has recorded their answers")
-    add("--spool-limit", type=values.size, metavar="SIZE", help="default: 1GiB on disk, 64MiB in memory")
+    add("--timeout", type=values.seconds, metavar="SECONDS", help="give up after this long without an answer")
+    add("--policy", type=Path, metavar="FILE", help="MQTT: the file from `edgepacb export`")
+    add("--one-way", action="store_true", help="MQTT: expect no reply, and trust the broker with each frame")
+
+    add = parser.add_argument_group("keeping frames through outages").add_argument
+    add("--spool", metavar="DIR|off", help="where frames wait; default: a state folder for cameras, else memory")
+    add("--spool-limit", type=values.size, metavar="SIZE", help="of each feed; default: 1GiB on disk, 64MiB in memory")
     add(
         "--spool-after",
         type=values.seconds,
-        default=0.0,
         metavar="SECONDS",
-        help="write a frame only once it has waited this long for its answer; a crash loses those not yet written",
+        help="write a frame only once it has waited this long for its answer; default: 5 for cameras, else 0",
     )
     add("--when-full", choices=("wait", "drop"), help="default: cameras drop their oldest frame, and the rest wait")
+
+    add = parser.add_argument_group("keeping originals").add_argument
     add("--keep", action="append", default=[], metavar="CLASS", help="keep this class's originals; may be repeated")
     add("--keep-dir", type=Path, metavar="DIR", help="where to keep them")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
-    add("--timeout", type=values.seconds, metavar="SECONDS", help="give up after this long without an answer")
-    add("--json", action="store_true", help="print a line of JSON for each frame")
     process.add_threads_argument(parser)
     add_source_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if bool(args.keep) != bool(args.keep_dir):
-        raise UsageError("--keep and --keep-dir go together; name the classes and the folder")
-    if args.keep and args.one_way:
-        raise UsageError("with --one-way the agent hears no labels, so it cannot --keep a class; drop one of the two")
     process.stay_small()
-    from edgepacb.cli.source_agent import SourceAgent
+    feeds = plan_feeds(args)
+    from edgepacb.cli.feed_agent import run_feeds
 
-    return SourceAgent(args, open_source(args.source, source_options(args))).run()
+    return run_feeds(feeds)

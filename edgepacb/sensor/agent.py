@@ -25,9 +25,7 @@ from edgepacb.frames.spec import checked_rate
 from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.result import Result
 from edgepacb.sensor.connection import Credentials
-from edgepacb.sensor.delayed_spool import DelayedSpool
-from edgepacb.sensor.disk_spool import DiskSpool
-from edgepacb.sensor.entry import Entry, Origin, charge, checked_name, checked_time
+from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin, checked_name, checked_time
 from edgepacb.sensor.exiting import at_exit
 from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
 from edgepacb.sensor.spool import Spool
@@ -62,6 +60,8 @@ class Agent:
     >>> with Agent("tcp://127.0.0.1:5555") as agent:  # doctest: +SKIP
     ...     print(agent.classify(frame).label)
 
+    feed: the name of this source of frames, in the server's results; the sensor's own name by default.
+    model: which of the server's models answers, if it has several.
     key, server_key: the sensor's .key file and the server's .pub file, from `edgepacb keygen`.
     policy: the file from `edgepacb export`, for a `server` that is a broker: mqtt://HOST:1883/TOPIC.
     one_way: through a broker, expect no reply. A frame is done once the broker has it, and its result has no answer.
@@ -83,6 +83,8 @@ class Agent:
         self,
         server: str = DEFAULT_SERVER,
         *,
+        feed: str | None = None,
+        model: str | None = None,
         key: _Path = None,
         server_key: _Path = None,
         policy: _Path = None,
@@ -107,20 +109,19 @@ class Agent:
             raise UsageError(f"cannot spool after {spool_after} s; give a number of seconds from 0 up, and a spool")
         key, server_key, policy, spool = (None if p is None else Path(p) for p in (key, server_key, policy, spool))
         name = checked_name(name) or socket.gethostname()
+        feed, model = checked_name(feed) or "", checked_name(model) or ""
         make_sender = choose_sender(server, name, Credentials.read(key, server_key), policy, spool, one_way=one_way)
         self._timeout, self._bgr, self._on_result = timeout, bgr, on_result
         self._gathers = spool is not None or when_full == "drop"  # only the spool's limit holds a source back
         self._positions, self._floats = itertools.count(), FloatScale()
         self._pid, workers = os.getpid(), Workers(threads)
-        store = Spool(spool_limit)
-        if spool:
-            store = DelayedSpool(spool, spool_limit, spool_after) if spool_after else DiskSpool(spool, spool_limit)
-        if store.waiting:
-            logger.info("%d frames from an earlier run are in the spool, and go first", store.waiting)
+        store = Spool(spool, spool_limit, spool_after)
+        if store.count:
+            logger.info("%d frames from an earlier run are in the spool", store.count)
         self._queue = FrameQueue(store, when_full, self._hear, self._flush)
         self._lock = self._queue.changed
         self._sender = make_sender(self._queue)
-        self._sender.workers = workers
+        self._sender.workers, self._sender.feed, self._sender.model = workers, feed, model
         self._sender.start()
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 
@@ -231,7 +232,7 @@ class Agent:
 
     def _pace(self, frame: Frame, ahead: Callable[[], int], *, patient: bool = False) -> None:
         """Hold a source that is too many frames `ahead` until it is half as many, so threads seldom trade places."""
-        most = _UNREAD_OUTCOMES if self._gathers else max(1, _READ_AHEAD // charge(frame))
+        most = _UNREAD_OUTCOMES if self._gathers else max(1, _READ_AHEAD // (frame.nbytes + ENTRY_OVERHEAD))
         if ahead() > most:
             self._wait(lambda: ahead() <= max(1, most // 2) or self._ending, patient=patient)
 

@@ -27,9 +27,9 @@ class Entry(NamedTuple):
     damaged: bool = False  # on disk; `frame` is then the bytes that are left of it
     rate: int | None = None  # samples a second, if it is sound
 
-
-def charge(frame: Frame) -> int:
-    return frame.nbytes + ENTRY_OVERHEAD
+    @property
+    def charge(self) -> int:
+        return self.frame.nbytes + ENTRY_OVERHEAD
 
 
 def checked_name(name: object) -> str | None:

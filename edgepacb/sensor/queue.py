@@ -1,17 +1,17 @@
 """The queue of accepted frames, from `put` until each has its outcome. It knows nothing of how they are sent."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias, TypeVar
 
-from edgepacb.errors import EdgepacbError, FrameDroppedError, FrameError, StorageError
+from edgepacb.errors import DiskFullError, EdgepacbError, FrameDroppedError, FrameError, StorageError
 from edgepacb.protocol.sensor import Receipt
 from edgepacb.result import Result
-from edgepacb.sensor.disk_spool import DiskFullError
-from edgepacb.sensor.entry import Entry, Origin, charge
+from edgepacb.sensor.entry import Entry, Origin
 from edgepacb.sensor.spool import Spool
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import printable
@@ -39,7 +39,7 @@ class FrameQueue:
         self, spool: Spool, when_full: WhenFull, hear: Callable[[Entry, Outcome], None], flush: Callable[[], None]
     ) -> None:
         self.spool = spool
-        self.unsettled = spool.waiting
+        self.unsettled = spool.count
         self.settled_at = 0.0
         self.dropped = 0
         self.closed = False  # once this is set, no frame goes in or out
@@ -47,6 +47,7 @@ class FrameQueue:
         self.changed = threading.Condition()  # guards all of this, the spool too
         self._when_full, self._hear, self._flush = when_full, hear, flush
         self._waiters: dict[int, tuple[int, str | None, Tell]] = {}  # by seq: a frame's position, name and callback
+        self._cursor, self._untaken = -1, spool.count  # the last seq that was taken, and how many come after it
         self._taken: deque[Entry] = deque()  # out of the spool and not yet settled, oldest first
         self._held = 0  # their charge
         self._unsent: deque[Entry] = deque()  # those of them that this connection has yet to get
@@ -58,7 +59,7 @@ class FrameQueue:
     @property
     def waiting(self) -> int:
         """The frames that this connection has yet to get."""
-        return self.spool.waiting + len(self._unsent)
+        return self._untaken + len(self._unsent)
 
     @property
     def next_stream(self) -> bytes:
@@ -77,6 +78,7 @@ class FrameQueue:
                     tell(_dropped(entry.position, entry.name))
                 return True
         self.unsettled += 1
+        self._untaken += 1
         if tell:
             self._waiters[entry.seq] = entry.position, entry.name, tell
         if self._wanted:
@@ -93,9 +95,9 @@ class FrameQueue:
         with self.changed:
             if self.closed:
                 return []
-            fresh = self.spool.take(count - len(self._unsent), _HELD_BYTES - self._held)
-            self._wanted = not self.spool.waiting
-        self._held += sum(charge(entry.frame) for entry in fresh)
+            fresh = self._read(count - len(self._unsent), _HELD_BYTES - self._held)
+            self._wanted = not self._untaken
+        self._held += sum(entry.charge for entry in fresh)
         self._taken += fresh
         self._unsent += (entry for entry in fresh if not entry.damaged)
         if damaged := {entry.seq: "its copy in the spool is damaged" for entry in fresh if entry.damaged}:
@@ -113,7 +115,7 @@ class FrameQueue:
         with self._settling:
             while self._taken and self._taken[0].seq in self._early and not self.closed:
                 entry = self._taken.popleft()
-                self._held -= charge(entry.frame)
+                self._held -= entry.charge
                 settled += 1
                 if self._announce(entry, self._early.pop(entry.seq)):
                     leaving.append(entry)
@@ -155,8 +157,19 @@ class FrameQueue:
         for position, name, tell in waiters.values():
             call_back(tell, failure(position, name, reason))
 
+    def _read(self, count: int, size: float = math.inf) -> list[Entry]:
+        """The oldest not yet taken: at most `count`, and no more once their charge has reached `size`."""
+        entries: list[Entry] = []
+        unread = self.spool.read(self._cursor)
+        while len(entries) < min(count, self._untaken) and size > 0 and (entry := next(unread, None)):
+            entries.append(entry)
+            size -= entry.charge
+        self._cursor = entries[-1].seq if entries else self._cursor
+        self._untaken -= len(entries)
+        return entries
+
     def _append(self, entry: Entry, origin: Origin | None) -> bool:
-        if not self.spool.fits(entry.frame):
+        if not self.spool.fits(entry):
             if self.unsettled:
                 return False
             raise StorageError("the spool is full of frames that got no label; empty its `failed` folder, and restart")
@@ -173,15 +186,11 @@ class FrameQueue:
         """Count one frame as dropped: the oldest not yet sent. False means the newcomer, as no other can go."""
         self.dropped += 1
         self._drops.warn(f"the spool is full, so frames are dropped, oldest first: {self.dropped:,} so far")
-        try:
-            entry = self.spool.drop_oldest()
-        except StorageError as error:
-            self._disk_trouble.warn(str(error))
-            return False
-        if entry:
+        oldest = self._read(1)
+        for entry in oldest:
             self.unsettled -= 1
             self._tell(entry, _dropped(entry.position, entry.name))
-        return entry is not None
+        return bool(oldest) and self._delete(oldest)
 
     def _announce(self, entry: Entry, answer: Receipt | str) -> bool:
         """Whether the frame may then leave the spool. One with no label must be set aside first."""
@@ -212,11 +221,16 @@ class FrameQueue:
         with self.changed:
             self.unsettled -= settled
             self.settled_at = time.monotonic()
-            try:
-                self.spool.remove(leaving)
-            except StorageError as error:
-                self._disk_trouble.warn(str(error))
+            self._delete(leaving)
             self.changed.notify_all()
+
+    def _delete(self, entries: list[Entry]) -> bool:
+        try:
+            self.spool.remove(entries)
+        except StorageError as error:
+            self._disk_trouble.warn(str(error))
+            return False
+        return True
 
 
 def call_back(callback: Callable[[_T], object], outcome: _T) -> None:

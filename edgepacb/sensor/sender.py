@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 
 from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError
@@ -30,8 +30,9 @@ class Sender(threading.Thread, ABC):
         self.trouble = ""  # why frames are not moving, in words
         self.rejection: EdgepacbError | None = None  # set while trying again is unlikely to help
         self.connected = False
-        self.on_turn: Callable[[], None] = lambda: None  # called each time the loop goes round, connected or not
+        self.turned_at = time.monotonic()  # when the loop last went round, connected or not
         self.workers = Workers(1)  # which fit and code its frames; the agent gives it more
+        self.feed = self.model = ""  # names for the server; empty ones leave the choice to it
         self._queue, self._url = queue, url
         self._stopping = threading.Event()
         self._backoff = Backoff()
@@ -66,7 +67,7 @@ class Sender(threading.Thread, ABC):
 
     def _turn(self) -> None:
         self._queue.tick()
-        self.on_turn()
+        self.turned_at = time.monotonic()
 
     def _settle(self, answers: Mapping[int, Receipt | str]) -> None:
         if answers:

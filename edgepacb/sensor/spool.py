@@ -1,92 +1,115 @@
-"""The spool, where accepted frames wait for their labels. No spool locks; the queue does."""
+"""The spool, where accepted frames wait for their answers. It does not lock; the queue does."""
 
+import logging
 import math
 import secrets
-from collections import deque
+import time
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from edgepacb.frames import Frame
+from edgepacb.errors import StorageError
 from edgepacb.protocol.messages import STREAM_ID_BYTES
-from edgepacb.sensor.entry import Entry, Origin, charge
+from edgepacb.sensor.entry import Entry, Origin
+from edgepacb.sensor.spool_file import SpoolFile
+
+logger = logging.getLogger(__name__)
 
 DISK_LIMIT = 1 << 30
 MEMORY_LIMIT = 64 << 20
 
+_MOST_UNWRITTEN = 32 << 20
+_BOOKMARK_SECONDS = 60.0
+
 
 class Spool:
-    """A spool in memory. Its entries are taken oldest first, and count towards its limit until they are removed."""
+    """Entries in the order of their seqs: the older ones in a folder, if there is one, and the newest in memory.
 
-    durable = False
+    An entry is written once it has waited `delay` seconds, so one that is answered sooner never wears the disk. All
+    that is unwritten goes in one transaction, so no bookmark is ever ahead of a frame that is not on disk.
+    """
 
-    def __init__(self, limit: int | None = None) -> None:
-        self.limit = limit or (DISK_LIMIT if self.durable else MEMORY_LIMIT)
+    def __init__(self, folder: Path | None = None, limit: int | None = None, delay: float = 0.0) -> None:
+        self.durable = folder is not None
+        self.limit = limit or (DISK_LIMIT if folder else MEMORY_LIMIT)
         # Each run draws its own stream id, so that a copied or restored spool never reuses an identity.
         self.stream = secrets.token_bytes(STREAM_ID_BYTES)
-        self.next_seq = 0
-        self.waiting = 0  # entries not yet taken
-        self.size = 0  # the charge of all entries held
-        self._entries: deque[Entry] = deque()
+        self._file = SpoolFile(folder, self.limit) if folder else None
+        self.count = self._file.found if self._file else 0
+        self.next_seq = self._file.next_seq if self._file else 0
+        self._delay = delay if folder else math.inf
+        self._unwritten: OrderedDict[int, tuple[Entry, float]] = OrderedDict()  # by seq, each with when it is due
+        self._unwritten_size = 0
+        self._bookmarks: dict[str, int] = {}
+        self._bookmarks_due = math.inf
+        self.lost = 0  # frames that could not be written as it closed
 
-    def fits(self, frame: Frame) -> bool:
+    def fits(self, entry: Entry) -> bool:
         """An empty spool takes any frame, so that one larger than the limit still gets through."""
-        return not self.size or self.size + charge(frame) <= self.limit
+        size = self._unwritten_size + (self._file.size if self._file else 0)
+        return not self.count or size + entry.charge <= self.limit
 
-    def append(self, entry: Entry, origin: Origin | None) -> None:
-        self._write(entry, origin)
+    def append(self, entry: Entry, origin: Origin | None = None) -> None:
+        if self._file and not self._delay:
+            self._file.add([entry], dict([origin] if origin else []))
+        else:
+            self.write_overdue()
+            now = time.monotonic()
+            self._unwritten[entry.seq] = entry, now + self._delay
+            self._unwritten_size += entry.charge
+            if origin and self._file:
+                self._bookmarks[origin[0]] = origin[1]
+                self._bookmarks_due = min(self._bookmarks_due, now + _BOOKMARK_SECONDS)
         self.next_seq = entry.seq + 1
-        self.waiting += 1
-        self.size += charge(entry.frame)
+        self.count += 1
 
-    def take(self, count: int, size: float = math.inf) -> list[Entry]:
-        """The oldest that wait: at most `count`, and no more once their charge has reached `size`."""
-        entries: list[Entry] = []
-        if self.waiting and count > 0 and size > 0:
-            for entry in self._waiting_entries():
-                entries.append(entry)
-                size -= charge(entry.frame)
-                if len(entries) == count or size <= 0:
-                    break
-            self._pass(entries)
-            self.waiting -= len(entries)
-        return entries
-
-    def drop_oldest(self) -> Entry | None:
-        """Take and remove the oldest that waits. If that raises, it still waits."""
-        entry = next(self._waiting_entries(), None)
-        if entry:
-            self._delete([entry.seq])
-            self._pass([entry])
-            self.waiting -= 1
-            self.size -= charge(entry.frame)
-        return entry
+    def read(self, after: int = -1) -> Iterator[Entry]:
+        """The entries with higher seqs, oldest first. Change nothing while reading."""
+        first_unwritten = next(iter(self._unwritten), self.next_seq)
+        if self._file and after + 1 < first_unwritten:
+            yield from self._file.read(after)
+        for seq in range(max(after + 1, first_unwritten), self.next_seq):
+            if held := self._unwritten.get(seq):
+                yield held[0]
 
     def remove(self, entries: Sequence[Entry]) -> None:
-        """They were taken before."""
-        self.size -= sum(charge(entry.frame) for entry in entries)
+        """If this raises, they count as gone, and are deleted with the next ones or sent again by the next run."""
+        self.count -= len(entries)
+        written = []
+        for entry in entries:
+            if self._unwritten.pop(entry.seq, None):
+                self._unwritten_size -= entry.charge
+            else:
+                written.append(entry)
+        if self._file and written:
+            self._file.delete(written)
 
     def set_aside(self, entry: Entry) -> None:
-        """Keep a frame that got no label, if this spool has somewhere to keep it."""
+        """Keep a frame that got no answer, if there is a folder to keep it in."""
+        if self._file:
+            self._file.set_aside(entry)
 
     def has_taken(self, origin: Origin) -> bool:
         """Whether this or an earlier run accepted the frame at `origin`."""
-        return False
+        return self._bookmarks.get(origin[0], -1) >= origin[1] or bool(self._file and self._file.has_taken(origin))
 
     def write_overdue(self) -> None:
-        """Called often, for a spool that puts off its writing."""
+        _, due = next(iter(self._unwritten.values()), (None, math.inf))
+        if time.monotonic() >= min(due, self._bookmarks_due) or self._unwritten_size > _MOST_UNWRITTEN:
+            self.write()
+
+    def write(self) -> None:
+        if self._file and (self._unwritten or self._bookmarks):
+            self._file.add([entry for entry, _ in self._unwritten.values()], self._bookmarks)
+            self._unwritten, self._unwritten_size = OrderedDict(), 0
+            self._bookmarks, self._bookmarks_due = {}, math.inf
 
     def close(self) -> None:
-        self._entries.clear()
-
-    def _write(self, entry: Entry, origin: Origin | None) -> None:
-        self._entries.append(entry)
-
-    def _waiting_entries(self) -> Iterator[Entry]:
-        return iter(self._entries)
-
-    def _pass(self, entries: list[Entry]) -> None:
-        """These, the oldest that waited, wait no longer."""
-        for _ in entries:
-            self._entries.popleft()
-
-    def _delete(self, seqs: list[int]) -> None:
-        """What was taken is held by its taker alone."""
+        try:
+            self.write()
+        except StorageError as error:
+            logger.error("the newest %d frames are lost: %s", len(self._unwritten), error)
+            self.lost = len(self._unwritten)
+        if self._file:
+            self._file.close()
+        self._file, self._unwritten = None, OrderedDict()

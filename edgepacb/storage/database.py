@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edgepacb.errors import StorageError
+from edgepacb.errors import DiskFullError, StorageError
 from edgepacb.storage.files import private
 
 _MENDS = {
@@ -130,4 +130,5 @@ class Database:
     def _explain(self, error: sqlite3.Error) -> StorageError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         mend = _MENDS.get(code, "Check that its folder exists, is writable and has free space")
-        return StorageError(f"cannot use the {self._schema.name} {self.path}: {error}. {mend}")
+        kind = DiskFullError if code == sqlite3.SQLITE_FULL else StorageError
+        return kind(f"cannot use the {self._schema.name} {self.path}: {error}. {mend}")

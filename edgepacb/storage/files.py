@@ -11,7 +11,7 @@ from typing import Any
 
 import msgpack
 
-from edgepacb.errors import InputError, UsageError
+from edgepacb.errors import InputError, StorageError, UsageError
 
 _DIGEST_BYTES = 32
 _TITLE = re.compile(rb"edgepacb ([a-z-]+) \d")
@@ -20,6 +20,19 @@ _TITLE = re.compile(rb"edgepacb ([a-z-]+) \d")
 def private(name: str, flags: int) -> int:
     """An opener for `open`, whose new files only their owner can read: they may hold people's pictures."""
     return os.open(name, flags, 0o600)
+
+
+def state_folder() -> Path:
+    """Where this user's agents keep what no option places."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "edgepacb")
+
+
+def private_folder(folder: Path) -> None:
+    """Make it for its owner alone, unless it exists."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"cannot make the folder {folder}: {error.strerror}. Choose a writable one") from None
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:

@@ -1,13 +1,20 @@
-"""Readiness and the watchdog, by systemd's notification socket. Outside systemd these do nothing."""
+"""Readiness, the watchdog and credentials, as systemd offers them. Outside systemd these do nothing."""
 
 import contextlib
 import os
 import socket
 import time
+from pathlib import Path
 
 
 def supervised() -> bool:
     return "NOTIFY_SOCKET" in os.environ
+
+
+def credential(name: str) -> Path | None:
+    """The file that the unit's LoadCredential gives under this name, if there is one."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Path(folder, name) if folder and Path(folder, name).exists() else None
 
 
 def notify(state: str) -> None:

@@ -30,7 +30,7 @@ def parse(tmp_path, text, *arguments):
 
 def test_a_file_can_give_every_kind_of_option(tmp_path):
     args = parse(tmp_path, FILE)
-    assert (args.source, args.spool_limit, args.timeout) == ("frames.npz", 2 << 30, 5.0)
+    assert (args.source, args.spool_limit, args.timeout) == (["frames.npz"], 2 << 30, 5.0)
     assert (args.keep, args.json, args.bgr) == (["fire", "3"], True, False)
 
 
@@ -38,7 +38,7 @@ def test_the_command_line_beats_the_environment_which_beats_the_file(tmp_path, m
     for option, value in {"SERVER": "from-env:1", "NAME": "from env", "JSON": "no"}.items():
         monkeypatch.setenv(f"EDGEPACB_AGENT_{option}", value)
     args = parse(tmp_path, FILE, "other.npz", "--name", "typed", "--keep", "smoke")
-    assert (args.source, args.name, args.keep) == ("other.npz", "typed", ["smoke"])
+    assert (args.source, args.name, args.keep) == (["other.npz"], "typed", ["smoke"])
     assert (args.server, args.json) == ("from-env:1", False)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from edgepacb import Agent
-from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.spool import Spool
 from tests import toy
 from tests.live import serving
 from tests.processes import free_port
@@ -32,8 +32,8 @@ def test_no_callback_runs_after_close_and_each_frame_is_heard_or_kept(toy_bundle
         agent.close()
         at_close = list(heard)
         agent._sender.join(60)
-    with closing(DiskSpool(tmp_path / "spool")) as spool:
-        kept = [entry.position for entry in spool.take(99)]
+    with closing(Spool(tmp_path / "spool")) as spool:
+        kept = [entry.position for entry in spool.read()]
     assert heard == at_close
     assert kept and heard + kept == list(range(len(FRAMES)))
 

@@ -17,7 +17,7 @@ from edgepacb.errors import StorageError
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
-from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.spool import Spool
 from tests import toy
 from tests.live import rows, serving
 from tests.processes import ROOT, eventually, free_port
@@ -79,8 +79,8 @@ def test_a_frozen_spool_opens_whole_and_takes_more(version, tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "frozen" / f"spool-{version}", tmp_path / "spool")
     with offline(spool=folder) as agent:
         agent.submit(FRAMES[0])
-    with closing(DiskSpool(folder)) as spool:
-        image, window, new = spool.take(9)
+    with closing(Spool(folder)) as spool:
+        image, window, new = spool.read()
         assert spool.has_taken(("a file", 7))
     assert (image.name, image.frame.tobytes(), window.names) == ("gate.png", bytes(range(64)), ("x", "y"))
     assert np.array_equal(new.frame, FRAMES[0])

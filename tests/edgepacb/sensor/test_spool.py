@@ -6,14 +6,14 @@ import pytest
 
 from edgepacb import Agent, AgentTimeoutError, FrameError
 from edgepacb.errors import StorageError
-from edgepacb.sensor.delayed_spool import DelayedSpool
-from edgepacb.sensor.disk_spool import DiskSpool
-from edgepacb.sensor.entry import Entry, charge
+from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry
 from edgepacb.sensor.queue import FrameQueue
+from edgepacb.sensor.spool import Spool
 from edgepacb.storage.archive import Archive
 from tests.processes import free_port
 
 FRAME = np.arange(6, dtype=np.int16).reshape(2, 3)
+CHARGE = FRAME.nbytes + ENTRY_OVERHEAD
 
 
 def offline(**options):
@@ -29,18 +29,18 @@ def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
     for frame in frames:
         with offline(spool=tmp_path) as agent:
             agent.submit(frame, name="n", captured_at=1.5)
-    with closing(DiskSpool(tmp_path)) as spool:
-        entries = spool.take(10)
+    with closing(Spool(tmp_path)) as spool:
+        entries = list(spool.read())
     assert [(entry.seq, entry.name, entry.captured_at) for entry in entries] == [(seq, "n", 1.5) for seq in range(3)]
     assert all(np.array_equal(entry.frame, frame) for entry, frame in zip(entries, frames, strict=True))
     assert len({entry.stream for entry in entries} | {spool.stream}) == 4
 
 
 def test_a_backlog_is_read_a_few_megabytes_at_a_time(tmp_path):
-    with closing(DiskSpool(tmp_path)) as spool:
-        for _ in range(5):
-            spool.append(entry(spool, FRAME), None)
-        assert [len(spool.take(9, size)) for size in (0, 1, 2 * charge(FRAME), 10**9)] == [0, 1, 2, 2]
+    with closing(FrameQueue(spool := Spool(tmp_path), "wait", print, print)) as queue:
+        for _ in range(3):
+            queue.put(entry(spool, np.zeros(9 << 20, np.uint8)))
+        assert [len(queue.take(9, spool.stream)) for _ in range(2)] == [2, 0]
 
 
 def test_a_deleted_spool_accepts_nothing(tmp_path):
@@ -51,22 +51,22 @@ def test_a_deleted_spool_accepts_nothing(tmp_path):
 
 
 def test_two_agents_cannot_share_a_spool(tmp_path):
-    DiskSpool(tmp_path).close()
-    with closing(DiskSpool(tmp_path)), pytest.raises(StorageError, match="Another process"):
-        DiskSpool(tmp_path)
+    Spool(tmp_path).close()
+    with closing(Spool(tmp_path)), pytest.raises(StorageError, match="Another process"):
+        Spool(tmp_path)
 
 
 def test_a_spool_from_a_later_release_is_not_touched(tmp_path):
-    DiskSpool(tmp_path).close()
+    Spool(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "spool.db")) as sql:
         sql.execute("PRAGMA user_version = 99")
     with pytest.raises(StorageError, match="upgrade"):
-        DiskSpool(tmp_path)
+        Spool(tmp_path)
 
 
 @pytest.mark.parametrize("durable", [False, True])
 def test_at_the_limit_a_live_source_drops_its_oldest(tmp_path, durable):
-    with offline(spool=tmp_path if durable else None, spool_limit=3 * charge(FRAME), when_full="drop") as agent:
+    with offline(spool=tmp_path if durable else None, spool_limit=3 * CHARGE, when_full="drop") as agent:
         futures = [agent.submit(FRAME) for _ in range(5)]
         assert [future.done() for future in futures] == [True, True, False, False, False]
         assert agent._queue.dropped == 2
@@ -75,7 +75,7 @@ def test_at_the_limit_a_live_source_drops_its_oldest(tmp_path, durable):
 
 
 def test_at_the_limit_any_other_source_waits():
-    with offline(spool_limit=charge(FRAME)) as agent:
+    with offline(spool_limit=CHARGE) as agent:
         future = agent.submit(FRAME)
         with pytest.raises(AgentTimeoutError):
             agent.submit(FRAME)
@@ -84,9 +84,9 @@ def test_at_the_limit_any_other_source_waits():
 
 def test_a_full_disk_accepts_nothing_that_it_cannot_keep(tmp_path, caplog):
     large = np.zeros(100_000, np.uint8)
-    spool = DiskSpool(tmp_path)
+    spool = Spool(tmp_path)
     with closing(FrameQueue(spool, "wait", print, print)) as queue:
-        spool._database._connection.execute("PRAGMA max_page_count = 1")  # as SQLite meets a full disk
+        spool._file._database._connection.execute("PRAGMA max_page_count = 1")  # as SQLite meets a full disk
         with pytest.raises(StorageError, match="Free some disk space"):
             queue.put(entry(spool, large))
         assert queue.put(entry(spool, FRAME), ("file", 0))
@@ -106,16 +106,16 @@ def test_an_archive_keeps_its_limit_across_runs_and_deletes_only_its_own(tmp_pat
 
 
 def test_a_delayed_spool_gives_each_frame_once_wherever_it_is_when_written(tmp_path):
-    with closing(DelayedSpool(tmp_path, None, 60)) as spool:
+    with closing(Spool(tmp_path, None, 60)) as spool:
         for position in range(3):
             spool.append(entry(spool, FRAME), ("file", position))
-        labelled, in_flight = spool.take(2)
+        labelled, in_flight, _ = spool.read()
         spool.remove([labelled])
-        spool._write_all()
+        spool.write()
         spool.append(entry(spool, FRAME), ("file", 3))
-        assert [each.seq for each in spool.take(9)] == [2, 3]
+        assert [each.seq for each in spool.read(1)] == [2, 3]
         assert [spool.has_taken(("file", position)) for position in (3, 4)] == [True, False]
         spool.remove([in_flight])
-    with closing(DiskSpool(tmp_path)) as spool:
-        assert [each.seq for each in spool.take(9)] == [2, 3]
+    with closing(Spool(tmp_path)) as spool:
+        assert [each.seq for each in spool.read()] == [2, 3]
         assert [spool.has_taken(("file", position)) for position in (3, 4)] == [True, False]

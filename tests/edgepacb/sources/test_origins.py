@@ -9,8 +9,8 @@ import pytest
 
 from edgepacb.cli import main
 from edgepacb.errors import InputError
-from edgepacb.sensor.disk_spool import DiskSpool
 from edgepacb.sensor.entry import Entry
+from edgepacb.sensor.spool import Spool
 from edgepacb.sources import SourceOptions, open_source
 from tests import toy
 from tests.live import serving
@@ -18,7 +18,7 @@ from tests.live import serving
 
 @pytest.fixture
 def spool(tmp_path):
-    with closing(DiskSpool(tmp_path / "spool")) as opened:
+    with closing(Spool(tmp_path / "spool")) as opened:
         yield opened
 
 
@@ -76,7 +76,7 @@ def test_a_bookmark_of_version_0_1_holds_unless_classes_are_chosen(spool, labell
 
 def test_a_file_that_has_grown_is_resumed_with_few_bookmarks(tmp_path):
     path, rows = tmp_path / "a.csv", 0
-    with closing(DiskSpool(tmp_path / "spool")) as spool:
+    with closing(Spool(tmp_path / "spool")) as spool:
         for length in (3, 600, 600, 601):
             write(path, range(length))
             assert send(spool, path) == list(range(rows, length))

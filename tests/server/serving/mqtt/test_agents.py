@@ -13,7 +13,7 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.answers import Answer, Class
 from edgepacb.protocol.brokered import Receipts, decode_frames, encode_receipts
 from edgepacb.result import as_json
-from edgepacb.sensor.disk_spool import DiskSpool
+from edgepacb.sensor.spool import Spool
 from edgepacb_server import evaluate
 from tests import toy
 from tests.live import rows, serving
@@ -78,8 +78,8 @@ def test_one_way_frames_stay_until_the_broker_keeps_them_for_a_server(net, broke
         for frame in FRAMES[:100]:
             agent.submit(frame)
         eventually(lambda: "no one has subscribed" in agent._sender.trouble)
-    with closing(DiskSpool(tmp_path / "spool")) as spool:
-        assert spool.waiting == 100
+    with closing(Spool(tmp_path / "spool")) as spool:
+        assert spool.count == 100
     with serving(net.bundle, *options):
         pass
     with Agent(broker.url, policy=net.policy, one_way=True, spool=tmp_path / "spool") as agent:

@@ -1,8 +1,8 @@
-"""The spool on disk, and the format of its rows."""
+"""The spool's file, and the format of its rows."""
 
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ import numpy as np
 
 from edgepacb.errors import StorageError
 from edgepacb.protocol.messages import MAX_TIME_MS, STREAM_ID_BYTES
-from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin, charge
-from edgepacb.sensor.spool import Spool
+from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin
 from edgepacb.storage.archive import Archive
 from edgepacb.storage.database import Database, Schema, run_script
+from edgepacb.storage.files import private_folder
 
 MAX_BOOKMARKS = 1_000_000
 
@@ -37,39 +37,50 @@ _SCHEMA = Schema(
 _ROW = "SELECT seq, stream, position, name, captured_at, layout, samples, checksum FROM frames WHERE seq = ?"
 
 
-class DiskFullError(StorageError):
-    """The spool's disk has no room. Unlike any other trouble with it, this ends when frames leave."""
+class SpoolFile:
+    """A spool's frames in SQLite. A frame and its source's bookmark share a transaction, so a restart misses none."""
 
-
-class DiskSpool(Spool):
-    """A spool in SQLite. A frame and its source's bookmark share a transaction, so a restart skips just those taken."""
-
-    durable = True
-
-    def __init__(self, folder: Path, limit: int | None = None) -> None:
-        super().__init__(limit)
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise StorageError(f"cannot make the spool {folder}: {error.strerror}. Choose a writable folder") from None
+    def __init__(self, folder: Path, limit: int) -> None:
+        private_folder(folder)
         self._database = Database(folder / "spool.db", _SCHEMA)
-        self._failed = Archive(folder / "failed", self.limit, rotate=False)
-        self._taken_seq = -1
-        self._undeleted: list[int] = []
-        self._open = True
+        self._failed = Archive(folder / "failed", limit, rotate=False)
+        self._undeleted: list[tuple[int]] = []
         with self._database.transaction() as sql:
             sql.text_factory = bytes  # so that a damaged name is a wrong checksum, and no error
-            self.waiting, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
-            (self.next_seq,) = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()
-        self.size = int(samples) + ENTRY_OVERHEAD * self.waiting
+            found, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
+            self.next_seq: int = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()[0]
+        self.found: int = found  # frames that earlier runs left
+        self.size = int(samples) + ENTRY_OVERHEAD * self.found
 
-    def remove(self, entries: Sequence[Entry]) -> None:
-        """What cannot be deleted now goes with the next removal, or is sent again by the next run."""
-        self.size -= sum(charge(entry.frame) for entry in entries)
-        self._undeleted += [entry.seq for entry in entries]
-        if self._open:
-            self._delete(self._undeleted)
-            self._undeleted.clear()
+    def add(self, entries: Sequence[Entry], bookmarks: Mapping[str, int]) -> None:
+        if not self._database.in_place:
+            raise StorageError(f"the spool {self._database.path} was deleted or moved; restart the agent")
+        with self._database.transaction() as sql:
+            sql.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_pack, entries))
+            for origin in bookmarks.items():
+                newest = sql.execute("REPLACE INTO bookmarks VALUES (?, ?)", _bookmark(*origin)).lastrowid or 0
+                sql.execute("DELETE FROM bookmarks WHERE rowid <= ?", (newest - MAX_BOOKMARKS,))
+        self.size += sum(entry.charge for entry in entries)
+
+    def read(self, seq: int) -> Iterator[Entry]:
+        """The entries after this one."""
+        while True:
+            with self._database.transaction() as sql:
+                (seq,) = sql.execute("SELECT min(seq) FROM frames WHERE seq > ?", (seq,)).fetchone()
+                if seq is None:
+                    return
+                try:
+                    entry = _unpack(*sql.execute(_ROW, (seq,)).fetchone())
+                except sqlite3.Error:
+                    entry = _damaged(seq, 0, b"")
+            yield entry
+
+    def delete(self, entries: Sequence[Entry]) -> None:
+        self.size -= sum(entry.charge for entry in entries)
+        self._undeleted += [(entry.seq,) for entry in entries]
+        with self._database.transaction() as sql:
+            sql.executemany("DELETE FROM frames WHERE seq = ?", self._undeleted)
+        self._undeleted.clear()
 
     def set_aside(self, entry: Entry) -> None:
         if not entry.frame.size:
@@ -82,46 +93,7 @@ class DiskSpool(Spool):
             return sql.execute(query, _bookmark(*origin)).fetchone() is not None
 
     def close(self) -> None:
-        self._open = False
         self._database.close()
-
-    def _write(self, entry: Entry, origin: Origin | None) -> None:
-        self._commit([entry], dict([origin] if origin else []))
-
-    def _commit(self, entries: Iterable[Entry], bookmarks: Mapping[str, int]) -> None:
-        if not self._database.in_place:
-            raise StorageError(f"the spool {self._database.path} was deleted or moved; restart the agent")
-        with self._database.transaction() as sql:
-            try:
-                sql.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_pack, entries))
-                for origin in bookmarks.items():
-                    newest = sql.execute("REPLACE INTO bookmarks VALUES (?, ?)", _bookmark(*origin)).lastrowid or 0
-                    sql.execute("DELETE FROM bookmarks WHERE rowid <= ?", (newest - MAX_BOOKMARKS,))
-                sql.commit()
-            except sqlite3.Error as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
-                    raise
-                raise DiskFullError(f"the disk of {self._database.path} is full. Free some disk space") from None
-
-    def _waiting_entries(self) -> Iterator[Entry]:
-        seq = self._taken_seq
-        while True:
-            with self._database.transaction() as sql:
-                (seq,) = sql.execute("SELECT min(seq) FROM frames WHERE seq > ?", (seq,)).fetchone()
-                if seq is None:
-                    return
-                try:
-                    entry = _unpack(*sql.execute(_ROW, (seq,)).fetchone())
-                except sqlite3.Error:
-                    entry = _damaged(seq, 0, b"")
-            yield entry
-
-    def _pass(self, entries: list[Entry]) -> None:
-        self._taken_seq = entries[-1].seq
-
-    def _delete(self, seqs: list[int]) -> None:
-        with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM frames WHERE seq = ?", [(seq,) for seq in seqs])
 
 
 def _pack(entry: Entry) -> tuple[Any, ...]:
