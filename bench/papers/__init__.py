@@ -1,1 +1,1 @@
-"""The two papers' experiments, one command each: `python -m bench.papers.NAME`. docs/papers.md has the results."""
+"""The two papers' experiments, each run as `python -m bench.papers.NAME`. docs/reference/papers.md has results."""

@@ -1,4 +1,4 @@
-"""The exact frame: a checksummed, lossless encoding. docs/code-format.md defines it."""
+"""The exact frame: a checksummed, lossless encoding. docs/reference/code-format.md defines it."""
 
 import zlib
 from typing import Any

@@ -1,4 +1,7 @@
-"""The embedded code: every prefix decodes, so choosing d_c is choosing where to cut. docs/code-format.md defines it."""
+"""The embedded code: every prefix decodes, so choosing d_c is choosing where to cut.
+
+docs/reference/code-format.md defines it.
+"""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,6 @@
 """The video codecs: an FFmpeg stream gives each frame a base, and the embedded code refines it.
 
-docs/code-format.md defines them. PyAV is imported only once one of them is set up.
+docs/reference/code-format.md defines them. PyAV is imported only once one of them is set up.
 """
 
 import copy

@@ -9,7 +9,7 @@ Throughout, samples are independent and identically distributed, losses lie in [
 is KL(posterior ‖ prior) for a prior that was chosen without the `m` samples. A bound holds with probability at least
 1 − `delta` over those samples, and is clipped at 1. An argument out of range raises `InputError`, a `ValueError`.
 
-Where a paper prints a form that does not hold, the function here is the one that does; docs/papers.md has the errata.
+Where a paper prints a form that does not hold, the function here does; docs/reference/papers.md has the errata.
 """
 
 from edgepacb_server.bounds.complexity import catoni, catoni_grid, dropout, occam, occam_finite_precision, occam_sparse

@@ -1,4 +1,4 @@
-"""Slow, obvious decoders, written from docs/code-format.md alone. They are the oracle for the kernels and the page."""
+"""Slow, obvious decoders, written from docs/reference/code-format.md alone. They check the kernels and the page."""
 
 import math
 import zlib

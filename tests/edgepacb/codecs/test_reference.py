@@ -1,4 +1,4 @@
-"""The kernels against the slow decoders that were written from docs/code-format.md."""
+"""The kernels against the slow decoders that were written from docs/reference/code-format.md."""
 
 import pytest
 from hypothesis import given
