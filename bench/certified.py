@@ -29,7 +29,6 @@ _PSNRS = (*range(12, 24), 26, 29, 32, 34, *range(36, 51), 55, 60)
 _DISTANCES = (25, 20, 15, 10, 6, 4, 3, 2, 1.5, 1.2, 1, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 _EDGEPACB = {
     "edgepacb": {},
-    "edgepacb, `--byte-rungs`": {"byte_rungs": True},
     "edgepacb, `--round-cost 0`": {"round_cost": 0},
     "edgepacb, `--max-rounds 2`": {"max_rounds": 2},
     "edgepacb, `--max-rounds 1`": {"max_rounds": 1},
@@ -115,7 +114,7 @@ def main() -> None:
     if args.only != "photos":
         print_table("Digits", digit_case(args), list(_EDGEPACB))
     if args.only != "digits":  # beside a photo's bytes the cost of a round is nothing, and calibration is slow
-        print_table("Photos", photo_case(args), list(_EDGEPACB)[:2])
+        print_table("Photos", photo_case(args), list(_EDGEPACB)[:1])
 
 
 if __name__ == "__main__":

@@ -96,15 +96,11 @@ def main() -> None:
     predictor = Predictor.of(load_model(fit_pipeline()), SPEC, frames)
     protected = Goal(args.eta, protect=predictor.classes.by_column({"fault": args.protect}, "--protect"))
     whole = Subset.whole(predictor, frames)
-    chosen = examine(whole, protected).bundle
-    other = examine(whole, protected, relative=not chosen.policy.relative).bundle
-    kinds = {True: "relative targets", False: "absolute targets"}
     bundles = {
-        f"{kinds[other.policy.relative]}, faults protected": other,
-        f"{kinds[chosen.policy.relative]}, faults protected (calibration's choice)": chosen,
-        "faults not protected": examine(whole, Goal(args.eta)).bundle,
+        "faults protected by default": examine(whole, Goal(args.eta)).bundle,
+        f"faults protected at {args.protect:.0%}": examine(whole, protected).bundle,
     }
-    print(f"Simulated vibration, {SPEC}: η = {args.eta:.0%}, and {args.protect:.0%} among faults where protected.\n")
+    print(f"Simulated vibration, {SPEC}: η = {args.eta:.0%}.\n")
     print("| | Payload bytes | ÷ lossless | Rounds | Flips | Faults lost |\n|---|--:|--:|--:|--:|--:|")
     print("\n".join(_rows(bundles, stream)))
 

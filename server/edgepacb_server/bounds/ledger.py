@@ -126,3 +126,8 @@ def default_slack(eta: float, delta: float, mean_code_length: float, mean_exact_
         return audit_share(eta, delta, slack) * mean_exact_length <= _AUDIT_BUDGET * mean_code_length
 
     return LEAST_DEFAULT_SLACK + bisect_left(range(LEAST_DEFAULT_SLACK, MAX_SLACK), True, key=affordable)
+
+
+def slack_for_rate(eta: float, delta: float, rate: float) -> int:
+    """The smallest slack at which a full ledger audits at most this share of frames."""
+    return 1 + bisect_left(range(1, MAX_SLACK), True, key=lambda slack: audit_share(eta, delta, slack) <= rate)

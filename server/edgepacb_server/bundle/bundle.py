@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgpack
 import numpy as np
@@ -24,13 +24,18 @@ from edgepacb.storage.files import FileFormat
 from edgepacb_server.bounds.ledger import LEAST_DEFAULT_SLACK
 from edgepacb_server.bundle.certificate import Certificate
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.bundle.migration import migrate
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.receiving import OpenFrame, Verdict, assess
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.bundle.video import describe_video, tighter
 from edgepacb_server.errors import ModelError
 
-BUNDLE_FILE = FileFormat("bundle", 2)
+BUNDLE_FILE = FileFormat("bundle", 3)
+
+# Fields that count towards a bundle's id only once they are set, so that adding one renames no stored bundle.
+_UNSET: dict[str, object] = {"grain": 0.0, "skipped": 0, "task": "classify", "flip": ""}
+_UNSET |= {"estimate": False, "video": False, "groups": 0, "frame_rate": 0.0, "audit_rate": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +53,6 @@ class Bundle:
         """Sends every frame losslessly, which needs no calibration."""
         policy = Policy(predictor.spec, "embedded", (0.0,), current_version("embedded"))
         return cls(predictor, policy, StopRule(), goal, None)
-
-    @property
-    def classifier(self) -> Predictor:
-        """The name that `predictor` had in the first release."""
-        return self.predictor
 
     @property
     def protocol(self) -> int:
@@ -80,8 +80,8 @@ class Bundle:
 
     @cached_property
     def id(self) -> str:
-        certificate = self.certificate and self.certificate.pack()
-        content = [self.predictor.identity(), self.policy.pack(), self.stop.pack(), certificate]
+        certificate = self.certificate and _set_fields(self.certificate.pack())
+        content = [self.predictor.identity(), self.policy.pack(), _set_fields(self.stop.pack()), certificate]
         return hashlib.sha256(msgpack.packb(content)).hexdigest()[:12]
 
     def judge(self, open_frames: Sequence[OpenFrame]) -> list[Verdict]:
@@ -138,7 +138,7 @@ class Bundle:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         fields = {
-            "classifier": self.predictor.pack(),
+            "predictor": self.predictor.pack(),
             "policy": self.policy.pack(),
             "stop": self.stop.pack(),
             "goal": self.goal.pack(),
@@ -149,10 +149,11 @@ class Bundle:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Open a bundle, and check that its certificate still describes what would run."""
-        fields = BUNDLE_FILE.load(Path(path))
+        stored = BUNDLE_FILE.load(Path(path))
         try:
+            fields = migrate(stored)
             bundle = cls(
-                Predictor.unpack(fields["classifier"]),
+                Predictor.unpack(fields["predictor"]),
                 Policy.unpack(fields["policy"]),
                 StopRule.unpack(fields["stop"]),
                 Goal.unpack(fields["goal"]),
@@ -176,6 +177,10 @@ class Bundle:
         elif self.certificate.model_digest != self.predictor.model.digest:
             raise ModelError(f"the model in {path} is not the one that was calibrated; calibrate again")
         self.predictor.verify()
+
+
+def _set_fields(packed: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in packed.items() if (name, value) not in _UNSET.items()}
 
 
 def _sides(shape: Sequence[int] | None) -> Size | None:

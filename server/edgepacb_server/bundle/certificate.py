@@ -1,11 +1,13 @@
 """What calibration proved, and what it assumed."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from typing import Any, Self
 
 from edgepacb.text import printable
-from edgepacb_server.bounds.ledger import audit_share, default_slack
+from edgepacb_server.bounds.ledger import audit_share, default_slack, slack_for_rate
 
 ASSUMPTIONS = (
     "The calibration frames were drawn independently, and later frames come from the same mix of sensors and scenes.",
@@ -24,10 +26,9 @@ ESTIMATE_ASSUMPTIONS = (
     "The ledger's promise holds only while a server keeps it, for sensors that send their true frames when audited.",
     "That promise is for all frames together, and not for any one class, even a protected one.",
 )
-_LATER_FIELDS: dict[str, object] = {"skipped": 0, "task": "classify", "flip": ""}
-_LATER_FIELDS |= {"estimate": False, "video": False, "groups": 0, "frame_rate": 0.0}
 _DAY = 86_400  # seconds
 _LONG_RUN = 1_000_000  # frames, in place of a day's where their rate is unknown
+_CLASS_LINES = 3  # more classes than this at one η share a line
 _LITTLE_SAVED = 0.8  # of the lossless bytes
 
 
@@ -97,7 +98,8 @@ class Certificate:
     estimate: bool = False  # the frames were dependent, so nothing is proved, and `bound` is 1
     video: bool = False  # the policy sends a stream of video
     groups: int = 0  # with `--group`, how many; each gave one tested frame, or tuned
-    frame_rate: float = 0.0  # a second, where that is known and a ledger will run
+    frame_rate: float = 0.0  # a second, where the frames were a stream with times
+    audit_rate: float | None = None  # if one was asked for
 
     @property
     def mean_traffic(self) -> float:
@@ -107,6 +109,8 @@ class Certificate:
     @property
     def slack(self) -> int:
         """The B that a ledger takes by default."""
+        if self.audit_rate:
+            return slack_for_rate(self.eta, self.delta, self.audit_rate)
         return default_slack(self.eta, self.delta, self.mean_code_length, self.mean_exact_length)
 
     @property
@@ -117,7 +121,7 @@ class Certificate:
     @property
     def audit_share(self) -> float:
         """Of frames, under a full ledger with the default slack."""
-        return audit_share(self.eta, self.delta, self.slack)
+        return 0.0 if self.exact or self.audit_rate == 0 else audit_share(self.eta, self.delta, self.slack)
 
     def summary(self) -> str:
         """The certificate in plain words, a line for each statement."""
@@ -125,7 +129,7 @@ class Certificate:
 
     def statements(self) -> list[str]:
         found = self._estimates() if self.estimate else self._claims()
-        return found + (self._enforced() if self.under_ledger else []) + self._costs()
+        return found + (self._enforced() if self.audit_share else []) + self._costs()
 
     def _claims(self) -> list[str]:
         answer = "label" if self.task == "classify" else "answer"
@@ -143,9 +147,9 @@ class Certificate:
         protected = "with {0} lose it" if self.task in ("labels", "detect") else "labelled {0} flip"
         weighted = ", counting each group once" if self.groups else ""
         lines += [
-            f"Protected: at most {percent(each.eta)} of the frames {protected.format(each.class_name)}{weighted} "
-            f"({each.flips:,} of {each.frames:,} did), at the same confidence."
-            for each in self.protected
+            f"Protected: at most {percent(worst.eta)} of the frames {protected.format(names)}{weighted} "
+            f"({worst.flips:,} of {worst.frames:,} did{which}), at the same confidence."
+            for names, worst, which in self._by_class()
         ]
         if rate := self.error_rate:
             labels = "the mean group's labels" if self.groups else "labels"
@@ -175,11 +179,21 @@ class Certificate:
             f"confidence is claimed.{reused}",
             *([self.flip] if self.flip else []),
             *(
-                f"Estimate for {each.class_name}: {each.flips:,} of its {each.frames:,} frames lost it, against a goal "
-                f"of {percent(each.eta)}. The server does not enforce that goal."
-                for each in self.protected
+                f"Estimate for {names}: {worst.flips:,} of its {worst.frames:,} frames lost it{which}, against a goal "
+                f"of {percent(worst.eta)}. The server does not enforce that goal."
+                for names, worst, which in self._by_class()
             ),
         ]
+
+    def _by_class(self) -> Iterator[tuple[str, Protection, str]]:
+        """For each line about protected classes: their names, the one that lost most, and words that say which."""
+        for _, run in groupby(self.protected, lambda each: each.eta):
+            if len(alike := list(run)) <= _CLASS_LINES:
+                yield from ((each.class_name, each, "") for each in alike)
+            else:
+                worst = max(alike, key=lambda each: each.flips / each.frames)
+                names = ", ".join(each.class_name for each in alike)
+                yield f"any one of {names}", worst, f" for {worst.class_name}, the worst"
 
     def _enforced(self) -> list[str]:
         slack, rate = self.slack, self.frame_rate
@@ -221,8 +235,8 @@ class Certificate:
         return [assumed] * (not self.estimate) + [f"Warning: {warning}" for warning in self.warnings]
 
     def pack(self) -> dict[str, Any]:
-        """Plain values for msgpack or JSON. Later fields are left out while unused, so that older ids stay."""
-        return {name: value for name, value in asdict(self).items() if (name, value) not in _LATER_FIELDS.items()}
+        """Plain values for msgpack or JSON."""
+        return asdict(self)
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:

@@ -15,7 +15,7 @@ METHODS: tuple[Method, ...] = ("measured", "pac-bayes")
 
 _LEAST_ETA = 1e-7
 _MOST_BYTES = 1 << 30
-_LATER_FIELDS = ("video", "byte_rungs", "max_bytes")
+_OPTIONAL = ("video", "max_bytes")
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,13 @@ class Goal:
 
     eta: float
     delta: float = 0.05
-    protect: dict[int, float] = field(default_factory=dict)  # column → η among the frames of that class
+    protect: dict[int, float] = field(default_factory=dict)  # column → η among that class's frames, as asked
     method: Method = "measured"
     codec: str | None = None  # None leaves the choice to calibration
     max_rounds: int = 8
     round_cost: float = 16.0  # the payload bytes that saving one round is worth
-    audit_rate: float = 0.01
+    audit_rate: float | None = None  # None leaves it to the ledger's default slack
     video: bool = False  # the frames come from one camera, in time order
-    byte_rungs: bool = False  # rungs end at numbers of bytes, not at σ² targets
     max_bytes: int | None = None  # of a packet, header included; it implies one round of the embedded code
 
     def __post_init__(self) -> None:
@@ -53,18 +52,13 @@ class Goal:
             raise UsageError(f"--max-rounds is {self.max_rounds!r}; give a whole number from 1 to {MAX_RUNGS}")
         if self.max_bytes is not None:
             self._suit_packets(self.max_bytes)
-        refines = self.max_rounds > 1 and self.method == "measured" and not self.video
-        if self.byte_rungs and not (refines and self.codec in (None, "embedded")):
-            raise UsageError(
-                "--byte-rungs refines the embedded code over several rounds; leave it out, or leave out --video, "
-                "--codec, --method and --max-rounds 1"
-            )
         if not (isinstance(self.round_cost, Real) and 0 <= self.round_cost < math.inf):
             raise UsageError(f"--round-cost is {self.round_cost!r}; give a number of bytes, 0 or more")
-        if not (isinstance(self.audit_rate, Real) and 0 <= self.audit_rate <= 1):
+        if not (self.audit_rate is None or (isinstance(self.audit_rate, Real) and 0 <= self.audit_rate <= 1)):
             raise UsageError(f"--audit-rate is {self.audit_rate!r}; give a share from 0 to 1")
         for name in ("eta", "delta", "round_cost", "audit_rate"):  # numpy's numbers cannot be packed
-            object.__setattr__(self, name, float(getattr(self, name)))
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, float(value))
         object.__setattr__(self, "max_rounds", int(self.max_rounds))
 
     def _suit_packets(self, max_bytes: int) -> None:
@@ -73,11 +67,11 @@ class Goal:
                 f"--max-bytes is {max_bytes!r}; give a whole number from {HEADER_BYTES + 1} to {_MOST_BYTES:,}, since "
                 f"a packet's header takes {HEADER_BYTES}"
             )
-        other_code = self.video or self.byte_rungs or self.codec not in (None, "embedded") or self.method != "measured"
+        other_code = self.video or self.codec not in (None, "embedded") or self.method != "measured"
         if other_code or self.max_rounds not in (1, Goal.max_rounds):
             raise UsageError(
                 "--max-bytes cuts one round of the embedded code; leave it out, or leave out --video, --codec, "
-                "--method, --byte-rungs and --max-rounds"
+                "--method and --max-rounds"
             )
         for name, value in {"max_bytes": int(max_bytes), "max_rounds": 1, "codec": "embedded"}.items():
             object.__setattr__(self, name, value)
@@ -88,8 +82,8 @@ class Goal:
         return {None: self.eta, **{column: self.protect[column] for column in sorted(self.protect)}}
 
     def pack(self) -> dict[str, Any]:
-        """Later fields are left out while unused, since a server finds its saved state by these values."""
-        used = {name: value for name, value in asdict(self).items() if value or name not in _LATER_FIELDS}
+        """Optional fields are left out while unset, since a server finds its saved state by these values."""
+        used = {name: value for name, value in asdict(self).items() if value or name not in _OPTIONAL}
         return used | {"protect": sorted(self.protect.items())}
 
     @classmethod

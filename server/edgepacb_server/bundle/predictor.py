@@ -104,7 +104,7 @@ class Predictor:
         return {
             "model": self.model.pack(),
             "spec": self.spec.pack(),
-            "decision": self.task.pack(),
+            "task": self.task.pack(),
             "class_names": list(self.classes.names),
             "probes": self.probes.astype(self.probes.dtype.newbyteorder("<")).tobytes(),
             "probe_scores": self.probe_scores.tolist(),
@@ -114,13 +114,13 @@ class Predictor:
     def unpack(cls, packed: dict[str, Any]) -> Self:
         model, spec = unpack_model(packed["model"]), FrameSpec.unpack(packed["spec"])
         probes = np.frombuffer(packed["probes"], np.dtype(spec.dtype).newbyteorder("<")).astype(spec.dtype)
-        task, scores = unpack_task(packed["decision"]), np.array(packed["probe_scores"])
+        task, scores = unpack_task(packed["task"]), np.array(packed["probe_scores"])
         classes = Classes.of(model, packed["class_names"], None, own_values=task.name != "value")
         return cls(model, spec, task, classes, probes.reshape(-1, *spec.shape), scores)
 
 
 def _with_fit(spec: FrameSpec, model: Model, options: TaskOptions) -> FrameSpec:
-    """A stretched frame with no boxes to place is one that every sensor can make, so its spec names no fit."""
+    """`spec` with the way that images are fitted to it. It names none for a stretch with no boxes to place."""
     if options.fit and spec.kind != "image":
         raise UsageError("--fit is for images, and windows are never resampled; leave it out")
     if model.head:

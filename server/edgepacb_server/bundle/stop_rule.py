@@ -89,8 +89,7 @@ class StopRule:
         return self.log_odds(signs) + self.log_cost(signs)
 
     def pack(self) -> dict[str, Any]:
-        """Grain is left out while unused, since a bundle's id is a hash of these values."""
-        return {name: value for name, value in asdict(self).items() if value or name != "grain"}
+        return asdict(self)
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:

@@ -1,5 +1,6 @@
 """The exact binomial test that every certificate rests on, and the sample sizes that it implies."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from edgepacb_server.arrays import Flags
 from edgepacb_server.bounds import clopper_pearson_upper
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.calibration.protection import class_eta, protected_by_default
 from edgepacb_server.inference.subset import Subset
 
 
@@ -36,6 +38,7 @@ class Constraint(NamedTuple):
     eta: float
     members: Flags
     allowed: int
+    proves: bool = True  # without enough frames, it only keeps the test from passing a setting that loses them
 
     @property
     def frames(self) -> int:
@@ -43,12 +46,19 @@ class Constraint(NamedTuple):
 
 
 def constraints(goal: Goal, tested: Subset, typical: Flags | None = None) -> list[Constraint]:
-    """The overall constraint, then each protected class's. Only `typical` frames count towards the overall one."""
+    """The overall constraint, then each class's. Only `typical` frames count towards the overall one."""
     everyone = np.ones(len(tested), bool) if typical is None else typical
     found = []
     for column, eta in goal.limits.items():
         members = everyone if column is None else tested.members(column)
         found.append(Constraint(column, eta, members, allowed_flips(int(members.sum()), eta, goal.delta)))
+    eta = class_eta(goal)
+    for column in protected_by_default(tested, goal):
+        members = tested.members(column)
+        count = int(members.sum())
+        allowed = allowed_flips(count, eta, goal.delta)
+        unproved = min(math.ceil(eta * count), count - 1)
+        found.append(Constraint(column, eta, members, allowed if allowed >= 0 else unproved, proves=allowed >= 0))
     return found
 
 

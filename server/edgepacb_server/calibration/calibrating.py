@@ -51,9 +51,8 @@ def calibrate(
     codec: str | None = None,
     max_rounds: int = Goal.max_rounds,
     round_cost: float = Goal.round_cost,
-    audit_rate: float = Goal.audit_rate,
+    audit_rate: float | None = None,
     video: bool = False,
-    byte_rungs: bool = False,
     max_bytes: int | None = None,
     group: Group | None = None,
     every: int = 1,
@@ -72,7 +71,7 @@ def calibrate(
     Where frames depend on each other, the bundle's certificate is only an `estimate`. Raises CertificationError if the
     frames or groups are too few.
     """
-    goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate, video, byte_rungs, max_bytes)
+    goal = Goal(eta, delta, {}, method, codec, max_rounds, round_cost, audit_rate, video, max_bytes)
     thinning = Thinning(every, thin)
     task_options, model_options, source_options = _sorted_options(options)
     source = open_source(data, source_options)
@@ -173,16 +172,16 @@ def _dependence(whole: Subset, grouping: Grouping | None, overlapping: bool) -> 
 
 def _with_facts(bundle: Bundle, skipped: int, rate: float) -> Bundle:
     """What only the source could tell."""
-    certificate = bundle.certificate
-    assert certificate is not None
-    if certificate.under_ledger:
+    assert bundle.certificate is not None
+    certificate = replace(bundle.certificate, skipped=skipped)
+    if certificate.estimate or certificate.video:  # independent frames are sparser than the stream will be
         certificate = replace(certificate, frame_rate=rate)
     if skipped:
         warning = (
             f"{skipped:,} unreadable files, rows or frames were skipped. The bound does not cover frames like them, "
             "so mend them if sensors will send such frames."
         )
-        certificate = replace(certificate, skipped=skipped, warnings=(*certificate.warnings, warning))
+        certificate = replace(certificate, warnings=(*certificate.warnings, warning))
     return replace(bundle, certificate=certificate)
 
 

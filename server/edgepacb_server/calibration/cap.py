@@ -47,7 +47,8 @@ def too_small(safest: Stage, parts: Split, goal: Goal) -> CertificationError:
     caps = _falling_caps(safest, parts, goal.max_bytes)
     settings = run_in_order((_capped(safest, cap) for cap in caps), parts.tested, parts.constraints)
     passed = list(takewhile(lambda setting: setting.point.passed, settings))
-    failure = f"η = {percent(goal.eta)} cannot be certified with packets of at most {goal.max_bytes:,} bytes"
+    limits = f"η = {percent(goal.eta)}" + ", with the limits on each class," * (len(parts.constraints) > 1)
+    failure = f"{limits} cannot be certified with packets of at most {goal.max_bytes:,} bytes"
     if not passed:
         return CertificationError(
             f"{failure}, nor under any other cap: only exact frames keep this model's answers. Calibrate with "

@@ -27,7 +27,7 @@ from edgepacb_server.calibration.tuning.ladder import TAUS
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
 from edgepacb_server.calibration.tuning.video import cautious_start, video_plan
-from edgepacb_server.calibration.vacuity import rarity_warnings, require_variety
+from edgepacb_server.calibration.vacuity import coverage_warnings, require_variety
 from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
 from edgepacb_server.inference.subset import Subset
@@ -40,19 +40,12 @@ def certify(predictor: Predictor, frames: Frame, goal: Goal, *, dependence: Sequ
     return examine(Subset.whole(predictor, frames), goal, dependence=dependence).bundle
 
 
-def examine(
-    whole: Subset,
-    goal: Goal,
-    *,
-    truths: Ints | None = None,
-    dependence: Sequence[str] = (),
-    relative: bool | None = None,
-) -> Evidence:
-    """`whole` is every frame, or the `Picks` of all groups. `truths` has each calibration frame's true column.
+def examine(whole: Subset, goal: Goal, *, truths: Ints | None = None, dependence: Sequence[str] = ()) -> Evidence:
+    """A certified bundle with its evidence, or with any warning of `dependence`, an estimate.
 
-    With any warning of `dependence` the result is an estimate. `relative` holds tuning to one kind of target.
+    `whole` is every frame, or the `Picks` of all groups. `truths` has each calibration frame's true column.
     """
-    require_variety(whole)
+    require_variety(whole, goal)
     one_video = goal.video and not isinstance(whole, Picks)
     parts = unsplit(whole, goal) if one_video else split(whole, goal, in_blocks=bool(dependence))
     if goal.video and not len(parts.tuning):
@@ -62,7 +55,7 @@ def examine(
     elif goal.method == "pac-bayes":
         plan, paper = paper_plan(whole, parts.tuning, goal)
     else:
-        plan, paper = tune(parts.tuning, goal, parts.budgets, relative), None
+        plan, paper = tune(parts.tuning, goal, parts.budgets), None
     if goal.max_bytes:
         plan = capped_plan(plan, goal.max_bytes, costly=whole.costly)
     chosen, curve = _cheapest(plan, parts, goal.round_cost)
@@ -75,17 +68,16 @@ def examine(
         chosen = _lossless(parts, goal)
         exact_length = chosen.point.code_length
 
-    certificate = replace(
-        _certificate(chosen, parts, goal, exact_length), warnings=(*dependence, *rarity_warnings(whole, goal))
-    )
+    certificate = _certificate(chosen, parts, goal, exact_length)
+    uncovered = [] if certificate.exact else coverage_warnings(whole, goal, parts.constraints)
+    certificate = replace(certificate, warnings=(*dependence, *uncovered))
     if isinstance(whole, Picks):
         assumptions = GROUP_ASSUMPTIONS + (KEYFRAME_ASSUMPTION,) * certificate.video
         certificate = replace(certificate, groups=len(whole), assumptions=assumptions)
     independent = not (dependence or one_video)
     if not (independent or certificate.exact):  # exact frames cannot flip, however they depend on each other
         certificate = replace(certificate, estimate=True, bound=1.0, assumptions=ESTIMATE_ASSUMPTIONS)
-    if certificate.under_ledger:
-        certificate = replace(certificate, mean_audit_length=certificate.audit_share * exact_length)
+    certificate = replace(certificate, mean_audit_length=certificate.audit_share * exact_length)
     if paper and independent:
         lowered = not all(point.passed for point in curve)
         certificate = replace(certificate, paper=replace(paper, target=chosen.policy.ladder[0], forced_lower=lowered))
@@ -123,10 +115,9 @@ def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float)
     }
     protected = tuple(
         Protection(column, predictor.classes(column).name, eta, int(members.sum()), flips[column], allowed)
-        for column, eta, members, allowed in parts.constraints
-        if column is not None
+        for column, eta, members, allowed, proves in parts.constraints
+        if column is not None and proves
     )
-    exact = chosen.policy.ladder == (0.0,)
     return Certificate(
         eta=goal.eta,
         delta=goal.delta,
@@ -140,8 +131,9 @@ def _certificate(chosen: Setting, parts: Split, goal: Goal, exact_length: float)
         mean_code_length=chosen.point.code_length,
         mean_rounds=chosen.point.rounds,
         mean_exact_length=exact_length,
-        mean_audit_length=0.0 if exact else goal.audit_rate * exact_length,
-        exact=exact,
+        mean_audit_length=0.0,
+        audit_rate=goal.audit_rate,
+        exact=chosen.policy.ladder == (0.0,),
         model_digest=predictor.model.digest,
         policy_digest=chosen.policy.digest,
         video=chosen.policy.video,

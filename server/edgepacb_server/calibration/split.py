@@ -16,6 +16,7 @@ from edgepacb_server.bundle.certificate import percent
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.calibration.binomial import Constraint, allowed_flips, constraints, frames_needed
 from edgepacb_server.calibration.groups import Picks
+from edgepacb_server.calibration.protection import class_eta, protected_by_default
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
 
@@ -35,7 +36,7 @@ class Split:
     """The tuning frames with their budgets, and the tested frames with their constraints."""
 
     tuning: Subset
-    budgets: dict[int | None, float]  # for each constraint, the flip rate that tuning should aim at
+    budgets: dict[int | None, float]  # for each constraint that may bind, the flip rate that tuning should aim at
     tested: Subset
     constraints: list[Constraint]  # over `tested`; the first is the overall one
 
@@ -53,6 +54,11 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
         spared = _spare(len(members), count, len(rest), frames_needed(eta, goal.delta))
         withheld[members[spared:]] = True
         budgets[column] = _budget(len(members) * len(whole) // max(count, 1) - spared, eta, goal.delta)
+    for column in protected_by_default(whole[head], goal):
+        share = float(whole[head].members(column).mean())
+        budget = _budget(round(share * len(rest)), class_eta(goal), goal.delta)
+        if budget * share < budgets[None]:  # or else the overall limit is the tighter, wherever the flips fall
+            budgets[column] = budget
     tested = whole[np.concatenate([rest, head[withheld]])]
     typical = np.arange(len(tested)) < len(rest)
     tuning = whole[head[~withheld]]

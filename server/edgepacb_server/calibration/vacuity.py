@@ -4,15 +4,16 @@ import numpy as np
 
 from edgepacb_server.bundle.certificate import percent
 from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.calibration.binomial import Constraint, frames_needed
+from edgepacb_server.calibration.protection import MOST_CLASSES, class_eta, classes_in, protected_by_default
 from edgepacb_server.errors import CertificationError
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.base import as_array
 
 _TRIES = 9  # at a constant answer
-_LISTED = 5
 
 
-def require_variety(whole: Subset) -> None:
+def require_variety(whole: Subset, goal: Goal) -> None:
     """Refuse frames on which sending nothing at all would pass the test."""
     predictor = whole.predictor
     for column in predictor.task.required:
@@ -32,6 +33,11 @@ def require_variety(whole: Subset) -> None:
             "were sent. If the frames show one scene, add frames with other answers. If the model scales its own "
             f"input, give --input-divisor 1.{mistaken if predictor.task.name == 'classify' else ''}"
         )
+    if not (goal.protect or protected_by_default(whole, goal)) and (flips := _constant_flips(whole)) <= goal.eta:
+        raise CertificationError(
+            f"one constant answer would flip only {percent(flips)} of these frames, so η = {percent(goal.eta)} would "
+            "hold even if nothing were sent. Ask for an --eta well below that, or --protect the classes that matter"
+        )
 
 
 def has_one_answer(whole: Subset) -> bool:
@@ -39,33 +45,22 @@ def has_one_answer(whole: Subset) -> bool:
     return _constant_flips(whole[np.flatnonzero(whole.margins > 0)]) == 0
 
 
-def rarity_warnings(whole: Subset, goal: Goal) -> list[str]:
-    """Where η is so large that it would allow losing all that matters."""
-    task, classes = whole.predictor.task, whole.predictor.classes
-    constant = _constant_flips(whole) <= goal.eta
-    watched = set(task.required)
-    if constant or task.name == "labels":
-        watched |= {column for answer in whole.answers for column in task.groups(answer)}
-    shares = {classes(column).name: whole.members(column).mean() for column in sorted(watched - goal.protect.keys())}
-    rare = [
-        f"only {percent(share)} of the frames are labelled {name}, so η = {percent(goal.eta)} allows losing all of "
-        f"them. To bound that, add --protect {name}=0.1."
-        for name, share in shares.items()
-        if share <= goal.eta
-    ]
-    if constant and not watched:
-        return [f"one constant answer would be within η = {percent(goal.eta)} on these frames. Ask for a lower η."]
-    return rare[:_LISTED] + [f"so are {len(rare) - _LISTED} more classes."] * (len(rare) > _LISTED) + _unseen(whole)
-
-
-def _unseen(whole: Subset) -> list[str]:
-    """In a set of labels every class has a threshold, but a long list of classes is seldom seen whole."""
-    names = whole.predictor.classes.names if whole.predictor.task.name == "labels" else ()
-    seen = {column for answer in whole.answers for column in answer.classes}
-    if not (unseen := [name for column, name in enumerate(names) if column not in seen]):
+def coverage_warnings(whole: Subset, goal: Goal, limits: list[Constraint]) -> list[str]:
+    """The classes that got no bound of their own."""
+    task, classes, shown = whole.predictor.task, whole.predictor.classes, classes_in(whole)
+    if len(shown) > MOST_CLASSES:
+        return [f"the frames show {len(shown):,} classes, too many to protect each. Name any that matter in --protect."]
+    # A detector that was told its classes gives no others, and one sample seldom shows all of a long list.
+    if len(classes.names) <= MOST_CLASSES and not (task.name == "detect" and task.required):
+        shown.update(range(len(classes.names)))
+    covered = {limit.column for limit in limits if limit.proves}
+    if not (names := [classes(column).name for column in sorted(shown - covered)]):
         return []
-    listed = ", ".join(unseen[:_LISTED]) + (f" or {len(unseen) - _LISTED} more" if len(unseen) > _LISTED else "")
-    return [f"no frame is labelled {listed}, so nothing shows what compression does to one that is. Add such frames."]
+    eta = class_eta(goal)
+    return [
+        f"the sample is too small to protect {', '.join(names)}. A bound of {percent(eta)} on a class's losses takes "
+        f"{frames_needed(eta, goal.delta):,} tested frames that have it, so add such frames."
+    ]
 
 
 def _constant_flips(frames: Subset) -> float:

@@ -7,21 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from edgepacb.sources.options import add_source_arguments, source_options
-from edgepacb.storage.files import check_outputs
+from edgepacb.storage.files import check_outputs, spare_other_kinds
 from edgepacb_server.calibration import calibrate
 from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of, task_options
 from edgepacb_server.models.options import model_options
 
-_LEDGER_KEYS = ("slack", "audit_share")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL DATA --eta E -o BUNDLE [options]"
     add = parser.add_argument
     add("model", metavar="MODEL", help="an .onnx file, a file from `edgepacb train`, package.module:name, or a URL")
     add("data", metavar="DATA", help="frames that the model was not trained on; labels are optional")
+    everyday = parser.add_argument_group("everyday options")
+    add = everyday.add_argument
     add("-o", "--output", required=True, type=Path, metavar="BUNDLE", help="the file to write")
     add("--report", type=Path, metavar="FILE.html", help="also write a page that shows the evidence")
     add("--json", action="store_true", help="print the certificate as one JSON object")
+    add_goal_arguments(parser, everyday)
+
+    add = parser.add_argument_group("frames that depend on each other").add_argument
     add(
         "--group",
         type=_group,
@@ -30,7 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--thin", type=float, default=0.0, metavar="SECONDS", help="keep only frames that are this far apart in time")
     add("--every", type=int, default=1, metavar="N", help="keep only every Nth frame")
-    add_goal_arguments(parser)
     add_source_arguments(parser)
 
 
@@ -38,6 +41,9 @@ def run(args: argparse.Namespace) -> int:
     options: dict[str, Any] = asdict(goal_of(args)) | {"protect": by_class(args.protect, "--protect")}
     options.update(asdict(model_options(args)) | asdict(task_options(args)), **source_options(args).given())
     check_outputs([path for path in (args.output, args.report) if path], [args.model, args.data, args.class_names])
+    spare_other_kinds(args.output, "bundle")
+    if args.report:
+        spare_other_kinds(args.report, "report")
     bundle = calibrate(
         args.model,
         args.data,
@@ -54,8 +60,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         described = {"id": bundle.id, "codec": policy.codec_name, "ladder": policy.ladder, "relative": policy.relative}
         described |= {"caps": policy.caps, "grain": bundle.stop.grain, "max_bytes": bundle.goal.max_bytes}
-        ledger = {name: getattr(certificate, name) if certificate.under_ledger else None for name in _LEDGER_KEYS}
-        print(json.dumps(asdict(certificate) | {"mean_traffic": certificate.mean_traffic} | ledger | described))
+        derived = {name: getattr(certificate, name) for name in ("mean_traffic", "slack", "audit_share")}
+        print(json.dumps(certificate.pack() | derived | described))
     else:
         print(certificate.summary())
         print(f"Policy: {bundle.describe_policy()}.")

@@ -17,6 +17,7 @@ _TOTALS = ("frames", "flips", "mean_code_length", "mean_rounds", "longest_run")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s BUNDLE DATA [options]"
     parser.add_argument("bundle", metavar="BUNDLE", help="a file from `edgepacb calibrate`")
     parser.add_argument("data", metavar="DATA", help="frames; use others than those that it was calibrated on")
     parser.add_argument("--json", action="store_true", help="print the totals as one JSON object")
@@ -33,14 +34,14 @@ def run(args: argparse.Namespace) -> int:
         totals |= {"eta": bundle.goal.eta, "estimate": bundle.estimate}
         print(json.dumps(totals | {"protected": protected, "skipped": source.skipped}))
         return 0
-    by_frames = not (bundle.under_ledger or (bundle.certificate and bundle.certificate.groups))
+    by_frames = not (bundle.estimate or bundle.policy.video or (bundle.certificate and bundle.certificate.groups))
     testable = by_frames and not source.overlapping and "fps" not in source.takes
     print(_line("frames", bundle.goal.eta, result.frames, result.flips, testable))
     for name, eta, frames, flips in result.protected:
-        print(_line(f"frames labelled {printable(name)}", eta, frames, flips, testable))
+        print(" ", _line(f"frames labelled {printable(name)}", eta, frames, flips, testable))
     print(f"{amount(result.mean_code_length)} bytes of payload a frame, in {result.mean_rounds:.2f} rounds.")
     print(f"The longest run of flips is {result.longest_run:,}.")
-    if bundle.under_ledger:
+    if bundle.certificate and bundle.certificate.audit_share:
         print("This replay has no ledger. A server's would add audits, and more bytes while flips run above η.")
     return 0
 

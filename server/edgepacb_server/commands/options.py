@@ -21,27 +21,30 @@ from edgepacb_server.tasks.scores import SCORE_KINDS
 from edgepacb_server.tasks.value import Value
 
 
-def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
-    """An option that is not given is None, so that a command can tell."""
-    add = parser.add_argument_group("the guarantee").add_argument
+def add_goal_arguments(parser: argparse.ArgumentParser, everyday: argparse._ArgumentGroup | None = None) -> None:
+    """The options of the goal, the task and the model. One that is not given is None, so that a command can tell."""
+    add = (everyday or parser.add_argument_group("what to keep")).add_argument
     add("--eta", type=_share, metavar="E", help="the share of answers that may flip, such as 0.01")
-    add("--delta", type=_share, metavar="D", help=f"the chance that the certificate is wrong (default: {Goal.delta})")
+    add("--video", action="store_true", default=None, help="the frames come from one fixed camera, in time order")
+    add("--detect", metavar="CLASS,…", help="a detector's classes whose boxes are kept (default: all)")
+    add("--class-names", metavar="FILE", help="a file that names the model's classes")
+
+    _add_task_arguments(parser)
+    add = parser.add_argument_group("the guarantee").add_argument
     add(
         "--protect",
         type=_class_and_share,
         action="append",
         metavar="CLASS=E",
-        help="also bound the flips among frames of this class; may be repeated",
+        help="the share of this class's frames that may lose it; may be repeated (default: 0.2, or twice --eta)",
     )
+    add("--delta", type=_share, metavar="D", help=f"the chance that the certificate is wrong (default: {Goal.delta})")
     add("--method", choices=METHODS, help=f"pac-bayes is the paper's, for linear votes (default: {Goal.method})")
 
-    _add_task_arguments(parser)
-    add = parser.add_argument_group("the traffic").add_argument
-    add("--video", action="store_true", default=None, help="the frames come from one fixed camera, in time order")
-    add("--codec", choices=CODEC_NAMES, help="use this codec (default: the best)")
-    add("--byte-rungs", action="store_true", default=None, help="end rungs at fixed sizes; needs sensors of protocol 2")
+    add = parser.add_argument_group("the link").add_argument
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
     add("--max-bytes", type=int, metavar="N", help="one packet a frame, and none longer than this, header included")
+    add("--codec", choices=CODEC_NAMES, help="use this codec (default: the best)")
     add(
         "--round-cost",
         type=float,
@@ -52,7 +55,7 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
         "--audit-rate",
         type=_share,
         metavar="P",
-        help=f"the share of frames that the server also fetches exactly, to count flips (default: {Goal.audit_rate})",
+        help="the share of frames fetched exactly, to count flips (default: as adds up to a quarter to the bytes)",
     )
     add_model_arguments(parser)
 
@@ -60,7 +63,6 @@ def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_task_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the answer").add_argument
     add("--task", choices=TASKS, help="the kind of answer (default: as the model or the options imply, else classify)")
-    add("--class-names", metavar="FILE", help="a text file with a name for each class, one a line")
     add("--fit", choices=get_args(Fit), help="how an image is brought to the model's size (default: as it was trained)")
     add("--scores", choices=SCORE_KINDS, help="classify, labels: what the model's scores are (default: found)")
     add(
@@ -73,7 +75,6 @@ def _add_task_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=float, metavar="T", help="value: a frame flips when its value is off by more than T")
     add("--alarm-above", type=float, metavar="X", help="value: keep whether the value is above X")
     add("--alarm-below", type=float, metavar="X", help="value: keep whether the value is below X")
-    add("--detect", metavar="CLASS,…", help="detect: the classes whose boxes are kept (default: all)")
     add("--min-score", type=_share, metavar="S", help="detect: the least score of a box (default: its family's)")
     add("--band", type=_share, metavar="B", help=f"detect: boxes this near S may come and go (default: {Detect.band})")
     add(

@@ -14,6 +14,7 @@ import numpy as np
 from edgepacb.errors import UsageError
 from edgepacb.sources import open_source
 from edgepacb.sources.options import add_source_arguments, flag, source_options
+from edgepacb.storage.files import check_outputs, spare_other_kinds
 from edgepacb.text import printable
 from edgepacb_server import bounds
 from edgepacb_server.learners import GaussianProcess, MinCq
@@ -21,7 +22,7 @@ from edgepacb_server.learners.base import PairwiseClassifier
 from edgepacb_server.learners.kernels import KERNELS, KernelName
 from edgepacb_server.learners.sample import LabelledFrames, TrainingSample, draw_sample
 from edgepacb_server.models.options import ModelOptions
-from edgepacb_server.models.trained import TrainedModel
+from edgepacb_server.models.trained import MODEL_FILE, TrainedModel
 
 _DEFAULT_SAMPLES = {"mincq": 10_000, "gp": 2000}
 _RANGES: tuple[tuple[str, Callable[[float], bool], str], ...] = (
@@ -36,18 +37,22 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DATA -o MODEL [options]"
     add = parser.add_argument
     add("data", metavar="DATA", help="labelled frames: an .npz with x and y, a folder of class folders, a table, IDX")
+    add = parser.add_argument_group("everyday options").add_argument
     add("-o", "--output", required=True, type=Path, metavar="MODEL", help="the model file to write")
     add("--learner", choices=tuple(_DEFAULT_SAMPLES), default="mincq", help="gp is a Gaussian process (default: mincq)")
     add("--kernel", choices=KERNELS, help="default: linear for mincq, rbf for gp")
+    add("--json", action="store_true", help="print the result as one JSON object")
+
+    add = parser.add_argument_group("tuning the learner").add_argument
     add("--mu", type=float, help="mincq: the mean margin; larger regularises more (default: from the data)")
     add("--noise-penalty", type=float, metavar="SIGMA2", help="mincq: train to withstand noise of this variance")
     add("--samples", type=int, metavar="N", help="train on N random frames (default: 10,000 for mincq, 2,000 for gp)")
     add("--shape", metavar="H,W[,C]", help="fit images to this shape (default: the commonest among the first few)")
     add("--delta", type=float, default=0.05, help="the chance that a bound is wrong (default: 0.05)")
     add("--seed", type=int, default=0, help="picks the frames and the voters (default: 0)")
-    add("--json", action="store_true", help="print the result as one JSON object")
     add_source_arguments(parser)
 
 
@@ -96,10 +101,8 @@ def _check(args: argparse.Namespace) -> None:
     for name, fits, wanted in _RANGES:
         if (value := getattr(args, name)) is not None and not fits(value):
             raise UsageError(f"{flag(name)} is {value}; give {wanted}")
-    if args.output.is_dir() or not args.output.parent.is_dir():
-        raise UsageError(f"cannot write {args.output}; give -o a file's name in a folder that exists")
-    if args.output.exists() and Path(args.data).exists() and args.output.samefile(args.data):
-        raise UsageError(f"the model would overwrite the data, {args.data}; give -o another name")
+    check_outputs([args.output], [args.data])
+    spare_other_kinds(args.output, MODEL_FILE.name)
 
 
 def _estimator(args: argparse.Namespace) -> PairwiseClassifier:
@@ -121,7 +124,7 @@ def _in_words(result: dict[str, Any], sample: TrainingSample) -> str:
     if result["samples"] < result["frames"]:
         frames = f"{result['samples']:,} of {result['frames']:,} frames, drawn at random with seed {result['seed']}"
     classes = printable(", ".join(map(str, result["classes"])))
-    confidence = f"with {100 * (1 - result['delta']):.10g}% confidence"
+    confidence = f"with {100 * (1 - result['delta']):.10g}% confidence, if the frames are independent"
     lines = [
         f"Trained {learner} on {frames} ({sample.spec}; classes {classes}).",
         f"Error on the training frames: {result['training_error']:.2%}.",
@@ -134,7 +137,7 @@ def _in_words(result: dict[str, Any], sample: TrainingSample) -> str:
         lines.append("No risk bound holds, because the windows overlap. For one, make --stride at least --window.")
     else:
         lines.append(
-            f"PAC-Bayes risk bound: {_up(result['risk_bound'])}, {confidence}, if the frames are independent (Gibbs "
+            f"PAC-Bayes risk bound: {_up(result['risk_bound'])}, {confidence} (Gibbs "
             f"risk {result['gibbs_risk']:.1%} on {result['bound_samples']:,} frames, KL {result['kl']:,.1f})."
         )
         if result["vacuous"]:

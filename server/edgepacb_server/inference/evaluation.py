@@ -79,6 +79,8 @@ def _summed(bundle: Bundle, originals: Answers, endings: Endings, sizes: list[Si
     flipped = task.losses(endings.answers, originals)
     labels, answers = _as_users_see(predictor, endings.answers, sizes)
     original_labels, original_answers = _as_users_see(predictor, originals, sizes)
+    certified = bundle.certificate.protected if bundle.certificate else ()
+    limits = bundle.goal.protect | {each.column: each.eta for each in certified}
     protected = [
         ProtectedCount(
             predictor.classes(column).name,
@@ -86,7 +88,7 @@ def _summed(bundle: Bundle, originals: Answers, endings: Endings, sizes: list[Si
             frames=sum(column in task.groups(original) for original in originals),
             flips=int(task.losses(endings.answers, originals, column).sum()),
         )
-        for column, eta in bundle.goal.protect.items()
+        for column, eta in limits.items()
     ]
     return Evaluation(
         frames=len(flipped),

@@ -67,7 +67,7 @@ def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
         examples=[list(_figures(evidence, row)) for row in examples],
         flips=len(flipped),
         pairs=[(names[tested.positions[row]], *_pair(evidence, row, each)) for row, each in shown.items()],
-        classes=_classes(evidence),
+        classes=_classes(evidence, certificate),
         boxes=_boxes(evidence),
         caption=lambda answer: in_words(Result(0, None, 0, **answer.named(bundle.predictor.classes))),
     )
@@ -128,10 +128,10 @@ def _pair(evidence: Evidence, row: int, figures: list[Figure]) -> tuple[Figure, 
     return original._replace(wrong=lost), served._replace(wrong=invented)
 
 
-def _classes(evidence: Evidence) -> list[tuple[str, int, int, float | None]]:
+def _classes(evidence: Evidence, certificate: Certificate) -> list[tuple[str, int, int, float | None]]:
     """Each class's name, frames, losses and own η: the protected ones first, then those that are lost most."""
     bundle, tested, endings, _ = evidence
-    task, protect = bundle.predictor.task, bundle.goal.protect
+    task, protect = bundle.predictor.task, {each.column: each.eta for each in certificate.protected}
     frames, losses = Counter[int](), Counter[int]()
     for served, original in zip(endings.answers, tested.answers, strict=True):
         frames.update(groups := task.groups(original))

@@ -11,6 +11,8 @@ from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.evaluation import evaluate
 from tests import toy
 
+FROZEN = Path(__file__).parents[2] / "frozen"
+
 gain = 1.0
 
 
@@ -64,7 +66,7 @@ def test_a_bundle_that_its_certificate_does_not_describe_is_refused(toy_bundle, 
 
 
 def test_a_version_1_bundle_gives_the_labels_and_bytes_that_it_always_did():
-    bundle = Bundle.load(Path(__file__).parents[2] / "frozen" / "1.bundle")
+    bundle = Bundle.load(FROZEN / "1.bundle")
     texture = (np.arange(12 * 64) ** 2 % 29).reshape(12, 8, 8)
     tilts = np.arange(-8, 16, 2)[:, None, None] * np.repeat([1, -1], 4) // 2
     result = evaluate(bundle, (56 + texture + tilts).astype(np.uint8))
@@ -72,3 +74,20 @@ def test_a_version_1_bundle_gives_the_labels_and_bytes_that_it_always_did():
     assert result.labels.tolist() == [1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0]
     assert result.code_lengths.tolist() == [4, 6, 6, 2, 6, 10, 18, 6, 3, 2, 1, 1]
     assert result.rounds.tolist() == [2, 3, 3, 2, 3, 3, 6, 3, 2, 2, 2, 1]
+
+
+@pytest.mark.parametrize(("version", "released_id"), [(2, "c5e201b004f0"), (3, "2dc0d14c1287")])
+def test_a_stored_bundle_keeps_its_id_when_it_is_opened_and_saved_again(tmp_path, version, released_id):
+    bundle = Bundle.load(FROZEN / f"{version}.bundle")
+    bundle.save(tmp_path / "again")
+    assert (bundle.id, Bundle.load(tmp_path / "again").id, bundle.goal.audit_rate) == (released_id, released_id, None)
+
+
+def test_a_version_1_bundle_that_warned_of_dependence_is_an_estimate(tmp_path):
+    fields = BUNDLE_FILE.load(FROZEN / "1.bundle")
+    warning = "neighbouring windows share samples. The proof needs independent frames, so the bound may be too low."
+    fields["certificate"]["warnings"] = [warning]
+    replace(BUNDLE_FILE, version=1).save(tmp_path / "bundle", fields)
+    certificate = Bundle.load(tmp_path / "bundle").certificate
+    assert (certificate.estimate, certificate.bound, certificate.error_rate) == (True, 1, None)
+    assert "Certified" not in certificate.summary()

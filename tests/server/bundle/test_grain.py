@@ -20,7 +20,7 @@ FRAMES, STREAM = toy.textures(100, seed=0), toy.textures(20, seed=1)
 @pytest.fixture(scope="module")
 def grainy(tmp_path_factory):
     path = tmp_path_factory.mktemp("grain") / "bundle"
-    calibrate("tests.toy:rough", FRAMES, eta=0.3, byte_rungs=True).save(path)
+    calibrate("tests.toy:rough", FRAMES, eta=0.3, report=path.with_name("report.html")).save(path)
     return path
 
 
@@ -36,8 +36,12 @@ def test_grain_is_in_proportion_to_the_error_and_does_not_wrap():
     assert with_grain(white, 0.5, 400.0).min() > 230
 
 
-def test_a_rule_without_grain_is_saved_as_it_was_released():
-    assert "grain" not in StopRule().pack()
+def test_large_pictures_get_rungs_that_end_at_their_caps_and_small_ones_do_not(grainy, toy_bundle):
+    result, caps = evaluate(grainy, STREAM), np.array(Bundle.load(grainy).policy.caps)
+    capped = result.rounds <= len(caps)
+    assert np.mean(result.code_lengths[capped] == caps[result.rounds[capped] - 1]) > 0.8
+    assert f"≤ {caps[0]} bytes" in grainy.with_name("report.html").read_text()
+    assert not Bundle.load(toy_bundle).policy.caps
 
 
 def test_grain_is_kept_only_for_a_model_that_it_helps(grainy):

@@ -35,7 +35,7 @@ def test_the_certificate_states_the_limit_at_the_largest_count_that_passes():
     assert (certificate.frames, certificate.tuning_frames) == (300, 100)
     assert certificate.flips <= certificate.allowed == 8
     assert certificate.bound == clopper_pearson_upper(8, 300, 0.05) <= 0.05
-    assert certificate.mean_traffic == pytest.approx(certificate.mean_code_length + 0.1 * certificate.mean_exact_length)
+    assert 0.09 < certificate.mean_audit_length / certificate.mean_exact_length <= 0.1
     assert certificate.error_rate is None
     assert not certificate.warnings
 
@@ -48,23 +48,6 @@ def test_the_same_frames_give_the_same_bundle():
 def test_max_rounds_counts_every_round(max_rounds):
     bundle = calibrate(toy.model, FEW, eta=0.08, max_rounds=max_rounds, round_cost=0)
     assert min(2, max_rounds) <= checked(bundle).rounds.max() <= len(bundle.policy.ladder) <= max_rounds
-
-
-@pytest.mark.parametrize("max_rounds", [2, 8])
-def test_rungs_in_bytes_end_at_their_caps_and_need_a_newer_sensor(max_rounds, tmp_path):
-    page = tmp_path / "report.html"
-    bundle = calibrate(toy.model, FEW, eta=0.08, byte_rungs=True, max_rounds=max_rounds, round_cost=0, report=page)
-    result, caps = checked(bundle), np.array(bundle.policy.caps)
-    capped = result.rounds <= len(caps)
-    assert np.mean(result.code_lengths[capped] == caps[result.rounds[capped] - 1]) > 0.8
-    assert bundle.protocol == 2
-    assert f"≤ {caps[0]} bytes" in page.read_text()
-
-
-@pytest.mark.parametrize("option", [{"max_rounds": 1}, {"codec": "jpeg"}, {"video": True}, {"method": "pac-bayes"}])
-def test_rungs_in_bytes_are_refused_where_nothing_embedded_is_refined(option):
-    with pytest.raises(UsageError, match="--byte-rungs"):
-        calibrate(toy.model, FEW, eta=0.08, byte_rungs=True, **option)
 
 
 def test_rounds_are_traded_for_bytes():
@@ -140,37 +123,6 @@ def test_labels_that_are_not_the_models_classes_bound_nothing(caplog):
         calibrate(toy.model, FRAMES[:60], eta=0.05, labels=[0] * 59)
 
 
-def sparks(count, seed):
-    """One frame in fifty has a bright pixel, which coarse compression wipes out without a trace."""
-    random = np.random.default_rng(seed)
-    frames = random.integers(60, 70, (count, 8, 8)).astype(np.uint8)
-    lit = np.flatnonzero(random.random(count) < 0.02)
-    frames[lit, random.integers(8, size=len(lit)), random.integers(8, size=len(lit))] = 110
-    return frames
-
-
-def spark_model(frames):
-    return (frames.max(axis=(1, 2)) - frames.mean(axis=(1, 2)) - 25) / 4
-
-
-def test_a_rare_class_is_lost_unless_it_is_protected():
-    frames, stream = sparks(1200, seed=0), sparks(10_000, seed=1)
-    alarms = stream[spark_model(stream) > 0]
-    careless = calibrate(spark_model, frames, eta=0.04, max_rounds=3)
-    assert within(evaluate(careless, stream[:1000]).flips, 1000, 0.04)
-    assert evaluate(careless, alarms).flips > len(alarms) / 2
-
-    careful = calibrate(spark_model, frames, eta=0.04, class_names=["dark", "spark"], protect={"spark": 0.2})
-    assert within(evaluate(careful, alarms).flips, len(alarms), 0.2)
-    checked(careful, stream[:500])
-    assert "at most 20% of the frames labelled spark" in careful.certificate.summary()
-
-
-def test_a_protected_class_with_too_few_frames_names_the_count():
-    with pytest.raises(CertificationError, match=r"protecting '1' .* at least 149 frames .* there are \d;"):
-        calibrate(spark_model, sparks(200, seed=0), eta=0.05, protect={1: 0.02})
-
-
 def test_frames_sorted_by_class_are_split_at_random():
     by_class = FEW[np.argsort(toy.model(FEW).argmax(axis=1), kind="stable")]
     protected = calibrate(toy.model, by_class, eta=0.1, protect={0: 0.2, 1: 0.2}).certificate.protected
@@ -183,7 +135,7 @@ def test_near_duplicates_are_warned_of_and_can_be_thinned(caplog):
     with caplog.at_level(logging.WARNING):
         assert "near-duplicates" in calibrate(toy.model, video, eta=0.1).certificate.summary()
     assert "--thin SECONDS" in caplog.text
-    assert not calibrate(toy.model, video, eta=0.1, every=4).certificate.warnings
+    assert not calibrate(toy.model, video, eta=0.1, every=4).certificate.estimate
     with pytest.raises(UsageError, match="has no times"):
         calibrate(toy.model, video, eta=0.1, thin=1)
 

@@ -19,17 +19,17 @@ def large():
 
 
 def test_a_classifier_of_large_frames_is_surveyed_on_some_from_all_over(large):
-    positions = Effort.of(large, Goal(0.05), 0.033).frames.positions
+    positions = Effort.of(large, Goal(0.05), {None: 0.033}).frames.positions
     assert len(set(positions)) == len(positions) < 80
     assert positions.max() > 140
 
 
-@pytest.mark.parametrize(("goal", "budget"), [(Goal(0.05), 0.01), (Goal(0.05, protect={0: 0.1}), 0.033)])
-def test_nothing_is_spared_where_the_test_tolerates_few_flips(large, goal, budget):
-    effort = Effort.of(large, goal, budget)
+@pytest.mark.parametrize("budgets", [{None: 0.01}, {None: 0.033, 0: 0.05}])
+def test_nothing_is_spared_where_the_test_tolerates_few_flips(large, budgets):
+    effort = Effort.of(large, Goal(0.05), budgets)
     assert (len(effort.frames), effort.start_at, effort.call_cost) == (150, 0, 0)
 
 
 def test_nothing_is_spared_on_small_frames():
-    effort = Effort.of(subset(toy.model, toy.frames(150, seed=0)), Goal(0.05), 0.033)
+    effort = Effort.of(subset(toy.model, toy.frames(150, seed=0)), Goal(0.05), {None: 0.033})
     assert (len(effort.frames), effort.start_at, effort.call_cost) == (150, 0, 0)

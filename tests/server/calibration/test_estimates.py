@@ -29,7 +29,15 @@ def test_the_summary_gives_the_estimate_the_promise_and_its_cost(folder):
     assert certificate.mean_audit_length == audit_share(0.1, 0.05, certificate.slack) * certificate.mean_exact_length
     summary = certificate.summary()
     heads = [line.partition(":")[0] for line in summary.splitlines()]
-    assert heads == ["Estimate, not a certificate", "Estimate for 1", "Enforced", "Cost", "Bytes", "Warning"]
+    assert heads == [
+        "Estimate, not a certificate",
+        "Estimate for 1",
+        "Estimate for 0",
+        "Enforced",
+        "Cost",
+        "Bytes",
+        "Warning",
+    ]
     assert f"B = {certificate.slack:,}" in summary
     assert "--group" in summary
 

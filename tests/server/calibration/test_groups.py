@@ -19,7 +19,7 @@ from edgepacb_server.inference.subset import Subset
 from tests import camera, toy
 from tests.server.calibration.test_validity import chequer
 
-REPEATS, ETA, DELTA = 80, 0.25, 0.1
+REPEATS, GROUPS, ETA, DELTA = 80, 16, 0.25, 0.1
 TOO_MANY = binom.isf(0.001, REPEATS, DELTA) + 1
 _RANDOM = np.random.default_rng(0)
 SCENES = (_RANDOM.integers(254, size=(60, 1, 4, 4)) + _RANDOM.integers(2, size=(60, 2, 4, 4))).astype(np.uint8)
@@ -33,8 +33,8 @@ def false_certificates(grouped):
     count = 0
     for seed in range(REPEATS):
         random = np.random.default_rng(seed)
-        ids = np.repeat(np.arange(24), random.integers(4, 12, 24))
-        frames = SCENES[random.integers(len(SCENES), size=24)[ids], random.integers(2, size=len(ids))]
+        ids = np.repeat(np.arange(GROUPS), random.integers(6, 12, GROUPS))
+        frames = SCENES[random.integers(len(SCENES), size=GROUPS)[ids], random.integers(2, size=len(ids))]
         group = ids if grouped else None
         bundle = calibrate(chequer, frames, eta=ETA, delta=DELTA, max_rounds=3, round_cost=0, group=group)
         count += evaluate(bundle, SCENES.reshape(-1, 4, 4)).flipped.mean() > bundle.certificate.bound
@@ -143,7 +143,7 @@ def test_each_tested_clip_is_replayed_from_a_keyframe_and_only_its_pick_counts(t
     bundle = calibrate(camera.detector, tmp_path, report=tmp_path / "page.html", **options)
     certificate = bundle.certificate
     assert (certificate.groups, certificate.estimate, certificate.video) == (count, False, True)
-    assert (certificate.under_ledger, certificate.frame_rate) == (True, 10)
+    assert certificate.frame_rate == 10
 
     picks = picks_of(bundle.predictor, np.concatenate(clips), np.repeat(np.arange(count), 8))
     tested = split(picks, bundle.goal).tested.positions

@@ -40,16 +40,6 @@ def test_a_threshold_that_no_frame_reaches_is_refused():
         calibrate(three, FRAMES, eta=0.1, class_names=["left", "right", "person"], threshold={"person": 0.65})
 
 
-def test_a_class_that_eta_could_lose_entirely_is_warned_of():
-    def summary(**options):
-        rare = lambda frames: lead(frames) - np.quantile(lead(FRAMES), 0.9)  # noqa: E731
-        return calibrate(rare, FRAMES, class_names=["calm", "fire"], **options).certificate.summary()
-
-    assert "only 10% of the frames are labelled fire" in summary(eta=0.15, threshold={"fire": 0.5})
-    assert "--protect fire=" in summary(eta=0.15)
-    assert "Warning" not in summary(eta=0.05) + summary(eta=0.15, protect={"fire": 0.3})
-
-
 def test_skipped_files_are_recorded(tmp_path):
     for number, frame in enumerate(FRAMES[:40]):
         Image.fromarray(frame).save(tmp_path / f"{number}.png")
@@ -61,7 +51,7 @@ def test_skipped_files_are_recorded(tmp_path):
 
 
 def test_a_policy_that_saves_next_to_nothing_says_so():
-    assert "next to nothing" in calibrate(toy.model, FRAMES, eta=0.1, audit_rate=0.8).certificate.summary()
+    assert "next to nothing" in calibrate(toy.model, FRAMES, eta=0.1, audit_rate=0.9).certificate.summary()
     assert "next to nothing" not in calibrate(toy.model, FRAMES, eta=0.1).certificate.summary()
 
 

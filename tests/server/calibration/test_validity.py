@@ -1,8 +1,9 @@
 """The certificate is true: where the true flip rates are known, it fails no more often than δ allows.
 
 Samples are drawn with replacement from a small population, so replaying that population gives the true rates exactly.
-Each repeat is a whole calibration, with the real codec, tuning, refinement and a protected class. Every task has its
-turn, and its flips are counted here by their definition, from the answers that users get.
+Each repeat is a whole calibration, with the real codec, tuning, refinement and a protected class. The bound holds
+whatever the tuning frames are, so runs of repeats share them, and draw only the tested frames afresh. Every task has
+its turn, and its flips are counted here by their definition, from the answers that users get.
 
 That count notices only gross faults, since the test is conservative. So each premise of the proof is also checked
 exactly, from outside: the test is the binomial one at δ, its frames have no say in tuning, and it ends at a failure.
@@ -21,14 +22,18 @@ from scipy.stats import beta, binom
 from edgepacb.frames import FrameSpec
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.calibration import Goal, binomial, certify
+from edgepacb_server.calibration import Goal, binomial, certify, certifying
+from edgepacb_server.calibration.split import split
+from edgepacb_server.calibration.tuning.plan import tune
 from edgepacb_server.inference.evaluation import evaluate
+from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import load_model
 from edgepacb_server.tasks.options import TaskOptions
 
 SAMPLE = 84
 POPULATION = np.random.default_rng(0).integers(256, size=(100, 4, 4), dtype=np.uint8)
 DELTA = 0.1
+SHARING = 4  # repeats with the same tuning frames
 # A constraint can only be caught failing where it is the one that binds, so the two take turns.
 GOALS = [Goal(eta, DELTA, {1: protected}, max_rounds=3, round_cost=0) for eta, protected in ((0.14, 0.4), (0.4, 0.24))]
 
@@ -91,7 +96,10 @@ def certifier(model, population, options=CASES["classify"].options):
 
 def is_the_binomial_test(certificate, goal):
     """Whether each constraint allowed just the flips that δ does, and the chosen setting kept within them."""
-    tests = [(certificate, goal.eta), *((each, goal.protect[each.column]) for each in certificate.protected)]
+    tests = [
+        (certificate, goal.eta),
+        *((each, goal.protect.get(each.column, 2 * goal.eta)) for each in certificate.protected),
+    ]
     bound = beta.isf(goal.delta, certificate.allowed + 1, certificate.frames - certificate.allowed)
     return certificate.bound == pytest.approx(bound) and all(
         test.flips <= test.allowed == np.sum(binom.cdf(np.arange(test.frames), test.frames, eta) <= goal.delta) - 1
@@ -99,14 +107,32 @@ def is_the_binomial_test(certificate, goal):
     )
 
 
+def tuning_positions(certified):
+    """They depend on the number of frames alone."""
+    return split(Subset.whole(*certified.args, POPULATION[:SAMPLE]), Goal(0.2, DELTA)).tuning.positions
+
+
+@pytest.fixture
+def tuned_once(monkeypatch):
+    plans = {}
+
+    def remembered(tuning, goal, budgets):
+        key = (tuning.frames[tuning.positions].tobytes(), repr(goal), repr(budgets))
+        return plans.get(key) or plans.setdefault(key, tune(tuning, goal, budgets))
+
+    monkeypatch.setattr(certifying, "tune", remembered)
+
+
 def repeats(name):
     """The tally after each calibration."""
     case = CASES[name]
     certified = certifier(case.model, POPULATION, case.options)
-    tally = Counter()
+    tally, head = Counter(), tuning_positions(certified)
     for seed in range(case.repeats):
-        goal = replace(GOALS[0], protect={}) if name == "tolerance" else GOALS[seed % 2]
-        bundle = certified(np.random.default_rng(seed).choice(POPULATION, SAMPLE), goal)
+        goal = replace(GOALS[0], protect={}) if name == "tolerance" else GOALS[seed // SHARING % 2]
+        frames = np.random.default_rng(seed).choice(POPULATION, SAMPLE)
+        frames[head] = np.random.default_rng([1, seed // SHARING]).choice(POPULATION, len(head))
+        bundle = certified(frames, goal)
         truth = evaluate(bundle, POPULATION)
         flipped, members, lost = true_flips(name, truth)
         assert np.array_equal(flipped, truth.flipped)
@@ -119,14 +145,14 @@ def repeats(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_bound_fails_no_more_often_than_delta(name):
+def test_the_bound_fails_no_more_often_than_delta(name, tuned_once):
     *_, tally = repeats(name)
     assert tally["failed"] < CASES[name].too_many
     assert tally["binomial"] == CASES[name].repeats
     assert min(tally["tuned"], tally["refined"]) > CASES[name].repeats / 2
 
 
-def test_the_same_test_catches_an_optimistic_bound(monkeypatch):
+def test_the_same_test_catches_an_optimistic_bound(monkeypatch, tuned_once):
     def the_rate_seen(flips, frames, delta):
         return (flips + 0.1) / frames
 
@@ -136,7 +162,7 @@ def test_the_same_test_catches_an_optimistic_bound(monkeypatch):
 
 
 def test_the_tested_frames_have_no_say_in_tuning():
-    """Changing one frame at a time shows which frames tuning saw. The certificate must count just the others."""
+    """Changing frames shows which of them tuning saw. The certificate must count just the others."""
     certified, goal = certifier(chequer, POPULATION), Goal(0.2, DELTA, max_rounds=3, round_cost=0)
     frames = POPULATION[:SAMPLE]
 
@@ -144,13 +170,16 @@ def test_the_tested_frames_have_no_say_in_tuning():
         """All but what the test chooses: τ, and whether the last rung is the safer of two."""
         return bundle.policy.params, bundle.policy.ladder[:-1], replace(bundle.stop, tau=0.0)
 
-    def with_another_at(position):
+    def with_others_at(positions):
         changed = frames.copy()
-        changed[position] = changed[position].T[::-1] // 2
+        changed[positions] = changed[positions].swapaxes(1, 2)[:, ::-1] // 2
         return certified(changed, goal)
 
     bundle = certified(frames, goal)
-    unseen = [position for position in range(SAMPLE) if tuned(with_another_at(position)) == tuned(bundle)]
+    seen = tuning_positions(certified)
+    unseen = np.setdiff1d(range(SAMPLE), seen)
+    assert tuned(with_others_at(unseen)) == tuned(bundle)
+    assert all(tuned(with_others_at([position])) != tuned(bundle) for position in seen[::4])
     assert not bundle.certificate.exact
     assert len(unseen) == bundle.certificate.frames == SAMPLE - bundle.certificate.tuning_frames < SAMPLE
     recount = evaluate(bundle, frames[unseen])

@@ -59,6 +59,14 @@ def test_a_refusal_writes_nothing(run, tmp_path, options, status, complaint):
     assert [path.name for path in tmp_path.iterdir()] == ["frames.npy"]
 
 
+def test_no_output_replaces_another_kind_of_file(run, tmp_path):
+    run("keygen site")
+    key = (tmp_path / "site.key").read_bytes()
+    for outputs in ("-o site.key", "-o b --report site.key"):
+        assert run(f"calibrate tests.toy:model frames.npy --eta 0.1 {outputs}")[0] == 2
+    assert (tmp_path / "site.key").read_bytes() == key
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
@@ -83,6 +91,7 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(run, tmp_path):
     assert output.out.splitlines()[0] in page.text
     assert page.text.count(".png") == Bundle.load("b").certificate.flips > 0
     assert HOSTILE in page.text
+    assert [(tmp_path / name).stat().st_mode & 0o077 for name in ("b", "r.html")] == [0, 0]
     assert "JPEG without its header" in page.text
     assert not any(tag == "script" or {"href", "onerror"} & attributes.keys() for tag, attributes in page.tags)
     assert all(attributes["src"].startswith("data:") for tag, attributes in page.tags if tag == "img")

@@ -147,6 +147,6 @@ def test_bad_data_is_explained(train, tmp_path, arrays, words):
 
 def test_the_data_is_never_overwritten(train, data):
     before = data.read_bytes()
-    assert "would overwrite the data" in train(data, "-o", data, status=2)
-    assert "a folder that exists" in train(data, "-o", data / "model", status=2)
+    assert "would destroy" in train(data, "-o", data, status=2)
+    assert "a folder that exists" in train(data, "-o", data / "model", status=1)
     assert data.read_bytes() == before

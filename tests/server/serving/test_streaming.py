@@ -173,7 +173,7 @@ def test_results_are_published_and_decoded_frames_kept(toy_bundle, tmp_path):
 
 def test_a_new_bundle_is_taken_while_frames_flow(toy_bundle, tmp_path, caplog):
     old = Bundle.load(toy_bundle)
-    new = Bundle.exact(old.classifier, old.goal)
+    new = Bundle.exact(old.predictor, old.goal)
     expected = {bundle.id: evaluate(bundle, FRAMES).code_lengths for bundle in (old, new)}
 
     def frames():

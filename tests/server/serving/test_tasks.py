@@ -48,7 +48,8 @@ def test_the_agent_the_results_and_the_audits_agree_with_evaluate(name, bundles,
     assert [each[key] for each in printed] == plain(expected.answers)
     assert [each["code_length"] for each in printed] == expected.code_lengths.tolist()
     assert [each.get("label") for each in printed] == expected.labels.tolist()
-    assert counts == [(120, expected.flips), *((each.frames, each.flips) for each in expected.protected)]
+    named = expected.protected[: name in PROTECTED]
+    assert counts == [(120, expected.flips), *((each.frames, each.flips) for each in named)]
 
     assert main(["merge", str(tmp_path / "r.db"), "-o", str(tmp_path / "merged.db")]) == 0
     recorded = rows(tmp_path / "merged.db")

@@ -102,7 +102,7 @@ def test_a_label_that_no_frame_has_is_warned_of():
         return np.column_stack([toy.findings(frames), np.full(len(frames), -9)])
 
     bundle = calibrate(with_a_third, FRAMES[:59], eta=0.05, task="labels", class_names=["left", "right", "paced"])
-    assert ["no frame is labelled paced" in warning for warning in bundle.certificate.warnings] == [True]
+    assert ["too small to protect paced" in warning for warning in bundle.certificate.warnings] == [True]
 
 
 def test_a_list_flips_when_any_of_its_numbers_is_off_by_more_than_the_tolerance():

@@ -21,11 +21,12 @@ class Effort(NamedTuple):
     call_cost: float = 0.0  # the share of a frame's bytes that it is worth sending to save a call
 
     @classmethod
-    def of(cls, tuning: Subset, goal: Goal, budget: float) -> Self:
+    def of(cls, tuning: Subset, goal: Goal, budgets: dict[int | None, float]) -> Self:
         """Only large frames are spared, and only where the test tolerates so many flips that it loses little."""
         if not tuning.costly:
             return cls(tuning, targets=min(24, 6 + len(tuning) // 16))
-        if goal.protect or budget <= _AMPLE_BUDGET * goal.eta:
+        budget = budgets[None]
+        if len(budgets) > 1 or budget <= _AMPLE_BUDGET * goal.eta:
             return cls(tuning, targets=10)
         if tuning.predictor.task.name != "classify" or goal.max_rounds <= 2:
             return cls(tuning, targets=10, start_at=budget / 4)

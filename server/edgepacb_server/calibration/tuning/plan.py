@@ -12,13 +12,12 @@ from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
-from edgepacb_server.calibration.tuning.byte_rungs import in_bytes
 from edgepacb_server.calibration.tuning.effort import Effort
 from edgepacb_server.calibration.tuning.forecast import fit_forecaster
 from edgepacb_server.calibration.tuning.grain import helpful_grain
 from edgepacb_server.calibration.tuning.ladder import TAUS, Candidate, one_round_plan, one_round_stages, refining_plan
 from edgepacb_server.calibration.tuning.screening import OPUS_TARGETS, advise_on_opus, better_codec
-from edgepacb_server.calibration.tuning.survey import learned_policy, survey, useful_targets
+from edgepacb_server.calibration.tuning.survey import in_bytes, learned_policy, survey, useful_targets
 from edgepacb_server.inference.subset import Subset
 
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
@@ -26,19 +25,21 @@ _FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat t
 _UNLIKE_CHANNELS = 2.0  # the ratio of spreads from which scaling the channels is tried
 
 
-def tune(
-    tuning: Subset, goal: Goal, budgets: dict[int | None, float], only_relative: bool | None = None
-) -> list[Stage]:
+def tune(tuning: Subset, goal: Goal, budgets: dict[int | None, float]) -> list[Stage]:
+    """The settings to test, from safe to bold."""
     counts = [int(tuning.members(column).sum()) for column in goal.protect]
     if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
         return _untuned(tuning.predictor.spec, goal)
 
-    effort = Effort.of(tuning, goal, budgets[None])
+    effort = Effort.of(tuning, goal, budgets)
+    protected = [column for column in budgets if column is not None]
 
     def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Candidate:
         policy = learned_policy(tuning, spec, codec, targets, relative)
         grain = helpful_grain(tuning, replace(policy, ladder=(targets[len(targets) // 2],)))
-        surveyed = survey(effort.frames, in_bytes(policy, tuning) if goal.byte_rungs else policy, goal.protect, grain)
+        if _suits_byte_rungs(tuning, policy, goal):
+            policy = in_bytes(policy, tuning)
+        surveyed = survey(effort.frames, policy, protected, grain)
         forecaster = fit_forecaster(surveyed, _stakes(effort.frames, budgets), goal.round_cost)
         if goal.max_rounds == 1:
             return one_round_plan(forecaster, budgets[None])
@@ -49,18 +50,26 @@ def tune(
     plans = [
         plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative, effort.targets), relative)
         for spec, relative in _measures(tuning)
-        if only_relative in (None, relative) and not (relative and goal.byte_rungs)
     ]
     best = min(plans, key=lambda plan: plan.cost)
-    if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS and not goal.byte_rungs:
+    if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS:
         policy = best.stages[0].policy
         if rival := better_codec(tuning, replace(policy, ladder=(best.target,)), CODECS):
             targets = (best.target * 2.0 ** np.arange(2, -4, -1)).tolist()
             best = min(best, plan_for(policy.spec, rival, targets, policy.relative), key=lambda plan: plan.cost)
-    if goal.codec is None and not goal.byte_rungs:
+    if goal.codec is None:
         spec = tuning.predictor.spec
         advise_on_opus(spec, best.cost, lambda targets: plan_for(spec, "opus", targets, True).cost)
     return best.stages
+
+
+def _suits_byte_rungs(tuning: Subset, policy: Policy, goal: Goal) -> bool:
+    """Whether rungs should end at numbers of bytes.
+
+    At one σ², a busy photograph takes many times the bytes of a plain one, and its answer is no safer for them.
+    """
+    photographs = tuning.costly and (policy.spec.kind, policy.spec.dtype) == ("image", "uint8")
+    return photographs and policy.codec.embedded and goal.max_rounds > _FEW_ROUNDS
 
 
 def _measures(tuning: Subset) -> Iterator[tuple[FrameSpec, bool]]:

@@ -24,6 +24,8 @@ _PILOT_STEPS = 4.0 ** -np.arange(20)
 _USELESS_FLIPS = 0.6  # a target that flips more is no rung
 _USELESS_LENGTH = 0.65  # nor is one that takes more of the exact frame's bytes
 _LEARNING_SAMPLES = 1 << 23
+_SIZED_FRAMES = 32
+_FINER = 64.0  # the factor by which a capped rung's target falls, so that it ends the rung only for a very plain frame
 
 
 class Rounds(NamedTuple):
@@ -121,6 +123,14 @@ def learned_policy(tuning: Subset, spec: FrameSpec, codec: str, targets: Sequenc
     return replace(policy, params=codec_class(codec).learn(spec, frames, depth)) if depth > 0 else policy
 
 
+def in_bytes(policy: Policy, tuning: Subset) -> Policy:
+    """`policy` with each rung capped at the bytes that its target takes on average."""
+    sample = tuning[:_SIZED_FRAMES]
+    lengths = _mean_lengths(sample, policy, sample.exact_lengths().mean())
+    caps, rungs = np.unique(np.maximum.accumulate(np.ceil(lengths)).clip(1).astype(int), return_index=True)
+    return replace(policy, ladder=tuple(policy.ladder[rung] / _FINER for rung in rungs), caps=tuple(caps.tolist()))
+
+
 def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool, count: int) -> list[float]:
     """Falling targets from too coarse for the model to nearly as dear as the exact frame, even in the log of bytes."""
     pilot = tuning[: 12 if tuning.costly else min(100, 4 + len(tuning) // 4)]
@@ -128,7 +138,7 @@ def useful_targets(tuning: Subset, spec: FrameSpec, relative: bool, count: int) 
     top = 1.0 if relative else 4 * min(_greatest_energy(pilot, policy), 1e36) or 1.0
     policy = replace(policy, ladder=tuple((top * _PILOT_STEPS).tolist()))
     exact_length = pilot.exact_lengths().mean()
-    cheap = np.count_nonzero(mean_lengths(pilot, policy, exact_length) < _USELESS_LENGTH * exact_length)
+    cheap = np.count_nonzero(_mean_lengths(pilot, policy, exact_length) < _USELESS_LENGTH * exact_length)
     policy, trace = _usable_trace(pilot, replace(policy, ladder=policy.ladder[: cheap + 1]), None)
 
     sizes = np.log(np.minimum(trace.code_lengths.mean(axis=0), exact_length) + 2)
@@ -149,7 +159,7 @@ def _greatest_energy(pilot: Subset, policy: Policy) -> float:
     return float(np.max(offsets + [policy.variance(frame) for frame in pilot.each()]))
 
 
-def mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
+def _mean_lengths(pilot: Subset, policy: Policy, exact_length: float) -> Floats:
     """The mean code length at each rung, with no call of the model."""
     lengths = np.full((len(pilot), len(policy.ladder)), exact_length)
     for row, frame in zip(lengths, pilot.each(), strict=True):

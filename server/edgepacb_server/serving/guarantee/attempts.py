@@ -33,7 +33,7 @@ def expected_shares(base: Bundle) -> list[float]:
     if base.certificate is None:
         return [1 / max(len(base.predictor.labels), 2)] * len(base.goal.protect)
     protected = sorted(base.certificate.protected, key=lambda each: each.column)
-    return [max(each.frames, 1) / base.certificate.frames for each in protected]
+    return [max(each.frames, 1) / base.certificate.frames for each in protected if each.column in base.goal.protect]
 
 
 class AttemptResult(NamedTuple):

@@ -54,6 +54,7 @@ class Guarantee:
         key = hashlib.sha256(msgpack.packb([base.id, goal])).hexdigest()[:16]
         self.saved = SavedState(store, key, GuaranteeState(alarm.new_detectors(base), shares=expected_shares(base)))
         rate = base.goal.audit_rate if options.audit_rate is None else options.audit_rate
+        rate = 0.01 if rate is None else rate
         self.auditor = Auditor(self.saved, rate, options.audit_secret)
         self._ledger_auditor = LedgerAuditor(accounts, options.audit_secret)
         self._recalibration = Recalibration(base, self.saved, options.gather_gap)
