@@ -32,12 +32,13 @@ def write_wav(path, samples, rate=8000, form="16"):
     return path
 
 
-def write_coded(path, samples, codec, rate=8000):
+def write_coded(path, samples, codec, rate=8000, start=0, **tags):
     layout = "mono" if samples.ndim == 1 else "stereo"
     with av.open(str(path), "w") as container:
+        container.metadata.update(tags)
         track = container.add_stream(codec, rate, layout=layout)
         block = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "s16", layout)
-        block.rate, block.pts = rate, 0
+        block.rate, block.pts = rate, start
         container.mux(track.encode(block) + track.encode(None))
     return path
 

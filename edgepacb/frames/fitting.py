@@ -1,8 +1,5 @@
 """Fits a frame to a policy's shape and type. Calibration and the sensor both call `fit`, so they see the same frame."""
 
-import functools
-import logging
-
 import numpy as np
 
 from edgepacb.errors import InputError
@@ -15,9 +12,10 @@ FIT_VERSION = 1  # goes up whenever some frame would be fitted to other values
 
 _LUMA = (19595, 38470, 7471)  # ITU-R BT.601 in 65,536ths; they sum to one, so grey comes back from colour unchanged
 _EIGHT_TO_SIXTEEN_BITS = 257
+_NARROW = 1 << 14  # 16-bit pictures that span less are not on the scale from black to white
+_BRIGHT = 16  # a filter may overshoot 1, but not this far
+_FULL_SOUND = 1 << 15
 _PADDING = 114 / 255  # of white; the grey around the letterboxed images that YOLO models are trained on
-
-logger = logging.getLogger(__name__)
 
 
 def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = (), rate: int | None = None) -> Frame:
@@ -29,6 +27,8 @@ def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = (), rate: int |
         frame = _fit_sound(as_frame(frame), rate, spec)
     if names and spec.names and names != spec.names:
         frame = _by_name(plain(frame), names, spec.names)
+    if spec.full_scale == 1 and spec.kind == "image":
+        _require_scale(as_frame(frame), spec)
     if type(frame) is np.ndarray and frame.shape == spec.shape and frame.dtype == spec.dtype:
         return plain(frame)
     array = as_frame(frame)
@@ -55,6 +55,8 @@ def _fit_sound(sound: Frame, rate: int, spec: FrameSpec) -> Frame:
         )
     if spec.kind == "image":
         raise InputError(f"sound cannot become a {spec}; give it to a model that takes windows")
+    if sound.dtype == np.int16 and spec.dtype.startswith("float"):
+        sound = sound / (_FULL_SOUND / _full_scale(spec, "16-bit sound", "int16 (and --input-divisor 32768 for ±1)"))
     if sound.shape[1:] == (2,) and spec.channels == 1:
         mono: Frame = sound.mean(axis=1, dtype=np.float64)
         return (mono if sound.dtype.kind == "f" else np.rint(mono)).astype(sound.dtype)
@@ -77,7 +79,7 @@ def _fit_image(frame: Frame, spec: FrameSpec) -> Frame:
     channels = image.shape[2]
     if channels in (2, 4) and channels != spec.channels:
         image = without_alpha(image)
-    image = _convert_pixels(image, spec.dtype)
+    image = _convert_pixels(image, spec)
     if image.shape[2] == 3 and spec.channels < 3:
         image = _grey(image)
     image = _placed(image, spec)
@@ -94,7 +96,7 @@ def _placed(image: Frame, spec: FrameSpec) -> Frame:
     resized = resize(image[rows.source, columns.source], *size)
     if size == spec.shape[:2]:
         return resized
-    grey = _PADDING * white_of(image)
+    grey = _PADDING * (spec.full_scale or white_of(image))
     frame = np.full((*spec.shape[:2], image.shape[2]), grey if image.dtype.kind == "f" else round(grey), image.dtype)
     frame[rows.target, columns.target] = resized
     return frame
@@ -114,27 +116,53 @@ def _with_channels_last(frame: Frame, spec: FrameSpec) -> Frame:
     return frame
 
 
-def _convert_pixels(image: Frame, dtype: str) -> Frame:
+def _convert_pixels(image: Frame, spec: FrameSpec) -> Frame:
     """8 bits, 16 bits and floats from 0 to 1 all run from black to white. Other types are plain numbers."""
-    source = image.dtype.name
+    source, dtype = image.dtype.name, spec.dtype
     if (source, dtype) == ("uint8", "uint16"):
         return image * np.uint16(_EIGHT_TO_SIXTEEN_BITS)
-    if (source, dtype) == ("uint16", "uint8"):
-        _warn_once("16-bit images are scaled to 8 bits (65,535 becomes 255). To keep all 16, calibrate for uint16")
-        return ((image + np.uint32(_EIGHT_TO_SIXTEEN_BITS // 2)) // _EIGHT_TO_SIXTEEN_BITS).astype(dtype)
+    if source == "uint16" and (dtype == "uint8" or spec.full_scale in (1, 255)):
+        _require_full_range(image)
+        if dtype == "uint8":
+            return ((image + np.uint32(_EIGHT_TO_SIXTEEN_BITS // 2)) // _EIGHT_TO_SIXTEEN_BITS).astype(dtype)
+        return (image / (65535 / (spec.full_scale or 1))).astype(dtype)
     if image.dtype.kind == "f" and dtype in ("uint8", "uint16") and image.min() >= 0 and image.max() <= 1:
         return np.rint(image * np.float64(np.iinfo(dtype).max)).astype(dtype)
     if source == "uint8" and dtype.startswith("float"):
-        _warn_once("8-bit images become floats from 0 to 255. If the model takes floats from 0 to 1, divide them first")
+        return (image / (255 / _full_scale(spec, "an 8-bit picture", "uint8"))).astype(dtype)
     return keep_values(image, dtype)
+
+
+def _require_full_range(image: Frame) -> None:
+    """Thermal and 12-bit cameras use a small part of 16 bits, so that their top 8 hold next to no picture."""
+    low, high = int(image.min()), int(image.max())
+    span = high - low if image.shape[2] == 1 else high
+    if span < _NARROW and (image % _EIGHT_TO_SIXTEEN_BITS).any():
+        raise InputError(
+            f"the 16-bit picture holds only {low} to {high}, and the model takes 8 bits; say which values are black "
+            "and white with --levels LOW,HIGH, as in calibration, or calibrate for uint16"
+        )
+
+
+def _full_scale(spec: FrameSpec, given: str, dtype: str) -> int:
+    if spec.full_scale is None:
+        raise InputError(
+            f"the frame is {given}, and the model takes floats on a scale that it does not state; give floats on that "
+            f"scale, or calibrate or serve it with --dtype {dtype}"
+        )
+    return spec.full_scale
+
+
+def _require_scale(frame: Frame, spec: FrameSpec) -> None:
+    """Whole grey levels are no picture from 0 to 1, whatever their type."""
+    if frame.dtype.kind != "u" and frame.max() > _BRIGHT and not (frame % 1).any():
+        raise InputError(
+            f"the picture holds levels up to {frame.max():g}, and calibration's went from 0 to {spec.full_scale}; "
+            "divide it, or give it as uint8"
+        )
 
 
 def _grey(image: Frame) -> Frame:
     red, green, blue = (image[..., [channel]] * np.float64(weight / 65536) for channel, weight in enumerate(_LUMA))
     grey = red + green + blue
     return (grey if image.dtype.kind == "f" else np.rint(grey)).astype(image.dtype)
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)

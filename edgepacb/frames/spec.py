@@ -34,6 +34,7 @@ class FrameSpec:
     `fit`, if given, says how an image is brought to this size, and that the server is told the size that it had.
     Without it, an image is stretched.
     `rate`, if given, says that a window is sound, with this many samples a second.
+    `full_scale`, if given, is the float that stands for white or for the loudest sound, such as 1 or 255.
     """
 
     shape: tuple[int, ...]
@@ -43,6 +44,7 @@ class FrameSpec:
     names: tuple[str, ...] = ()
     fit: Fit | None = None
     rate: int | None = None
+    full_scale: int | None = None
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -70,6 +72,8 @@ class FrameSpec:
             raise UsageError(f"--fit is {self.fit!r}; use {_one_of(get_args(Fit))}")
         if type(checked_rate(self.rate)) is not type(self.rate):
             raise InputError(f"the sample rate is {self.rate!r}; give an int")
+        if self.full_scale is not None and not (type(self.full_scale) is int and 0 < self.full_scale < 1 << 16):
+            raise InputError(f"the full scale is {self.full_scale!r}; give a whole number, such as 1 or 255")
         if self.rate and self.kind != "window":
             raise InputError("an image has no sample rate; give sound to a model that takes windows")
 
@@ -103,7 +107,8 @@ class FrameSpec:
 
     def pack(self) -> list[Any]:
         """Plain values for msgpack or JSON. The optional items at the end are left out while they are unused."""
-        packed = [list(self.shape), self.dtype, self.kind, list(self.scales), list(self.names), self.fit, self.rate]
+        packed: list[Any] = [list(self.shape), self.dtype, self.kind, list(self.scales), list(self.names)]
+        packed += [self.fit, self.rate, self.full_scale]
         while len(packed) > 4 and not packed[-1]:
             packed.pop()
         return packed
@@ -112,7 +117,7 @@ class FrameSpec:
     def unpack(cls, packed: Any) -> Self:
         """The inverse of `pack`, for untrusted values."""
         match packed:
-            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest] if len(rest) <= 3:
+            case [[*shape], str(dtype), "image" | "window" as kind, [*scales], *rest] if len(rest) <= 4:
                 names, *options = rest or [[]]
                 if isinstance(names, list) and all(type(scale) is float for scale in scales):
                     return cls(tuple(shape), dtype, kind, tuple(scales), tuple(names), *options)

@@ -51,14 +51,14 @@ def _open_named(name: str, options: SourceOptions) -> Source:
 
 def _open_path(path: Path, options: SourceOptions) -> Source:
     match format_of(path):
-        case found if found == "sound" or (found in ("folder", "npy") and options.window):
+        case found if found == "sound" or (found in ("folder", "npy", "video") and options.window):
             from edgepacb.sources.recordings import RecordingFile, RecordingFolder
 
             return (RecordingFolder if found == "folder" else RecordingFile)(path, options)
         case "folder":
             return _open_folder(path, options)
         case "image":
-            from edgepacb.sources.folders import ImageFile
+            from edgepacb.sources.pictures import ImageFile
 
             return ImageFile(path, options)
         case "table":
@@ -77,17 +77,10 @@ def _open_path(path: Path, options: SourceOptions) -> Source:
 
 
 def _open_folder(root: Path, options: SourceOptions) -> Source:
-    from edgepacb.sources.folders import Folder, clips_of
+    from edgepacb.sources.pictures import PictureFolder
     from edgepacb.sources.watching import WatchedFolder
 
-    if options.watch:
-        return WatchedFolder(root, options)
-    if clips := clips_of(root):
-        require_pyav("video")
-        from edgepacb.sources.clips import ClipFolder
-
-        return ClipFolder(root, clips, options)
-    return Folder(root, options)
+    return WatchedFolder(root, options) if options.watch else PictureFolder.open(root, options)
 
 
 def _open_camera(address: str, options: SourceOptions) -> Source:

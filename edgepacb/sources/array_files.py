@@ -7,7 +7,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
@@ -17,9 +17,12 @@ import numpy as np
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame
 from edgepacb.frames.spec import MAX_WINDOW_CHANNELS
+from edgepacb.sources import dating
 from edgepacb.sources.arrays import Stack
 from edgepacb.sources.formats import format_of, open_unzipped
-from edgepacb.sources.windows import Recording
+from edgepacb.sources.history import History
+from edgepacb.sources.options import SourceOptions
+from edgepacb.sources.windows import Recording, history_step
 
 MAX_LOADED_BYTES = 1 << 28  # for what cannot be read in blocks: labels, and Fortran order inside an .npz
 
@@ -46,7 +49,7 @@ def read_npy(path: Path) -> tuple[Stack, None]:
     return Stack.of(mapped) if header.fortran_order else _stream(partial(_open_npy, path), path), None
 
 
-def read_long_npy(path: Path, rate: int | None) -> Recording:
+def read_long_npy(path: Path, options: SourceOptions, history: History) -> Recording:
     """An array of (samples[, channels]). Unlike `read_npy`, it finds a file cut short only on getting there."""
     with _open_npy(path) as (_, header):
         stack = read_npy(path)[0] if header.fortran_order else _stream(partial(_open_npy, path), path)
@@ -57,7 +60,12 @@ def read_long_npy(path: Path, rate: int | None) -> Recording:
         )
     dtype = stack.frame_type(path, lambda: False)
     blocks = (np.array(block, dtype, order="C") for block in stack.blocks(stack.step))
-    return Recording(blocks, rate, stack.shape[0] / rate if rate else 0.0)
+    rate, step = options.sample_rate, history_step(options)
+    with suppress(InputError):
+        for samples in stack.blocks(step):
+            if len(samples) == step:
+                history.add(samples.tobytes())
+    return Recording(blocks, rate, dating.began(path, (), stack.shape[0] / rate if rate else 0.0))
 
 
 def read_npz(path: Path) -> tuple[Stack, Frame | None]:

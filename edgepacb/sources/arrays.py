@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import suppress
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -65,14 +65,19 @@ class ArraySource(Source):
         self._stack = stack
         self._dtype = stack.frame_type(self.title, self._holds_images)
         self._labels = None if labels is None else self._label_list(labels)
-        self._version = self._version_of(path, path.stat()) if path else None
+        self._path = path
         self._set_count(stack.shape[0], self._labels)
 
     def _items(self) -> Generator[Item, None, None]:
         labels = repeat(None) if self._labels is None else self._labels
+        history = self._history_of(self._path) if self._path else None
+        if history and self._labels is None:  # each label has its own bookmark, which a history cannot find
+            with suppress(InputError):  # met again below, after the frames before it
+                for frame in chain.from_iterable(self._stack.blocks(self._stack.step)):
+                    history.add(frame.tobytes())
         for index, (frame, label) in enumerate(zip(self._frames(), labels, strict=False)):
-            origin = (self._version, index) if self._version else None
-            yield Item(frame, index, None, None, label, origin, rate=self.options.sample_rate)
+            origin = history.origin(index) if history else None
+            yield Item(frame, index, None, None, label, origin, rate=self.options.sample_rate, history=history)
 
     def _frames(self) -> Iterator[Frame]:
         for block in self._stack.blocks(self._stack.step):

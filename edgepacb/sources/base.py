@@ -2,18 +2,21 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, Kind
+from edgepacb.frames.pixels import to_eight_bits
 from edgepacb.result import Label
+from edgepacb.sources.history import HasTaken, History, Origin
 from edgepacb.sources.options import SourceOptions, flag
 
-_COMMON_OPTIONS = ("kind", "classes", "limit")
-_CHOOSING_OPTIONS = (*_COMMON_OPTIONS, "watch")  # these change neither a frame nor its position in its file
+_COMMON_OPTIONS = ("kind", "classes", "limit", "levels")
 
 
 class Item(NamedTuple):
@@ -24,20 +27,24 @@ class Item(NamedTuple):
     name: str | None = None
     captured_at: float | None = None  # Unix seconds
     label: Label | None = None
-    origin: tuple[str, int] | None = None  # the version of the file that it came from, and its position there
+    origin: Origin | None = None  # where a spool bookmarks it
     names: tuple[str, ...] = ()  # the headings of the columns along the frame's last axis
-    aliases: tuple[tuple[str, int], ...] = ()  # other origins under which an earlier run may have taken this very frame
+    aliases: tuple[Origin, ...] = ()  # other origins under which an earlier run may have taken this very frame
     rate: int | None = None  # samples a second, if the frame is sound
+    history: History | None = None  # of its file, which an earlier run may have read when it was shorter
 
-    def was_taken(self, has_taken: Callable[[tuple[str, int]], bool]) -> bool:
+    def was_taken(self, has_taken: HasTaken) -> bool:
         """Whether a spool, asked through its `has_taken`, has accepted this frame before."""
-        return self.origin is not None and any(map(has_taken, (self.origin, *self.aliases)))
+        if self.origin is None:
+            return False
+        earlier = self.history is not None and self.history.covers(self.origin[1], has_taken)
+        return earlier or any(map(has_taken, (self.origin, *self.aliases)))
 
 
 class Source(ABC):
     """A reader that gives frames in order. Files, folders and arrays can be iterated again."""
 
-    takes: ClassVar[tuple[str, ...]] = ()  # the options that it reads besides the common ones
+    takes: tuple[str, ...] = ()  # the options that it reads besides the common ones
 
     live = False  # frames come whether or not they are taken
     overlapping = False  # neighbouring frames share samples
@@ -53,6 +60,8 @@ class Source(ABC):
         self.title = title
         self.options = options
         self.kind = options.kind or self.kind
+        if options.levels and self.kind == "window":
+            raise UsageError(f"--levels is for pictures, and {title} gives windows; leave it out")
         self._closed = False  # no Event: a signal handler that set one could deadlock with a wait on it
         self._wanted = {form for name in options.classes or () for form in (str(name), parse_label(str(name)))}
 
@@ -68,6 +77,8 @@ class Source(ABC):
                     return
                 if not self._keeps(item.label):
                     continue
+                if self.options.levels and isinstance(item.frame, np.ndarray):
+                    item = item._replace(frame=to_eight_bits(item.frame, *self.options.levels))
                 yield self._bookmarked_by_label(item)
                 taken += 1
                 if taken == self.options.limit:
@@ -90,13 +101,13 @@ class Source(ABC):
     def _bookmarked_by_label(self, item: Item) -> Item:
         """A bookmark stands for all the frames before it, so each label needs its own: `--classes` passes some over.
 
-        edgepacb 0.1 kept one for the whole file, whatever it had passed over. A run of all classes still honours that.
+        The oldest spools hold one for the whole file, which a run of all classes honours.
         """
         if item.origin is None or item.label is None or item.name is not None:  # a named file has but one label
             return item
         shared = (item.origin, *item.aliases)
         origin, *aliases = ((f"{key}|label={item.label!r}", position) for key, position in shared)
-        return item._replace(origin=origin, aliases=(*aliases, *(() if self._wanted else shared)))
+        return item._replace(origin=origin, aliases=(*aliases, *(() if self._wanted else shared)), history=None)
 
     def _require_labels(self, present: bool) -> None:
         if self._wanted and not present:
@@ -115,10 +126,12 @@ class Source(ABC):
             frames = sum(map(self._keeps, labels))
         self.count = None if frames is None else min(frames, self.options.limit or frames)
 
-    def _version_of(self, path: Path, status: os.stat_result) -> str:
-        """The key of `Item.origin`."""
-        shaping = (f"{name}={value}" for name, value in self.options.given().items() if name not in _CHOOSING_OPTIONS)
-        return "|".join([unicode_name(path.absolute()), str(status.st_size), str(status.st_mtime_ns), *shaping])
+    def _history_of(self, path: Path) -> History:
+        """A history with no content in it yet. Until it has some, the file is known by its size and time."""
+        name, status = unicode_name(path.absolute()), path.stat()
+        shaping = [f"{option}={value}" for option, value in self.options.of_one_file().given().items()]
+        version = "|".join([name, str(status.st_size), str(status.st_mtime_ns), *shaping])
+        return History("|".join([name, *shaping]), version)
 
 
 def parse_label(text: str) -> Label:

@@ -2,22 +2,28 @@
 
 import errno
 import logging
+import os
 import queue
 import re
+import sys
 import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
+from urllib.parse import quote
 
 import av
 from av.container import InputContainer
 
-from edgepacb.errors import InputError
+from edgepacb.errors import InputError, UsageError
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tls import Verification
 from edgepacb.sources.video import RateCap, Upright, pictures, video_stream
+from edgepacb.system.logs import ThrottledLog
+from edgepacb.text import decode
 
 TIMEOUT_SECONDS = 10.0  # to connect, and for each read
 FIRST_RETRY_SECONDS = 0.5
@@ -26,6 +32,8 @@ STILL_SECONDS = 0.5  # between requests to a URL that gives one picture for each
 QUEUED_FRAMES = 16
 
 _POLL_SECONDS = 0.1
+_ENDLESS_BYTES = 2**31 - 1  # a camera may state this length or more for a stream that has none
+_USER = re.compile(r"(\w+://[^:/?#]+)(:.*)?@")
 _REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError, PermissionError)
 
 _Picture: TypeAlias = tuple[av.VideoFrame, Upright]
@@ -48,15 +56,16 @@ class Camera(Source):
     A thread does the reading, because FFmpeg's waits ignore Ctrl-C and a slow taker must not make frames stale.
     """
 
-    takes = ("fps", "camera_ca", "camera_insecure")
+    takes = ("fps", "camera_password_file", "camera_ca", "camera_insecure")
     kind = "image"
     live = True
 
     def __init__(self, address: str, options: SourceOptions) -> None:
         super().__init__(without_secrets(address), options)
-        self._address = address
+        self._address = _with_password(address, options.camera_password_file)
         self._over_http = address.startswith("http")
         self._bare_jpegs = False
+        self._damage = ThrottledLog(logger)
         self._verification = Verification(address, options)
         self._set_count(None)
 
@@ -146,15 +155,19 @@ class Camera(Source):
 
     def _decode(self, done: threading.Event, bare_jpegs: bool) -> Iterator[_Picture]:
         with self._connect(bare_jpegs) as container:
-            if self._over_http and container.duration and container.format.name != "image2":  # that is a still
+            stream = video_stream(container, self.title)
+            if self._over_http and _is_recording(container, stream):
                 raise InputError(f"{self.title} gives a recording, not a live stream; download it and name the file")
             upright = None
-            for picture in pictures(container, video_stream(container, self.title)):
+            for picture, whole in pictures(container, stream):
                 if done.is_set():
                     return
-                if picture is not None:
-                    upright = upright or Upright(picture)
+                if picture and whole:
+                    upright = upright or Upright(picture, stream)
                     yield picture, upright
+                elif upright:  # a stream may be joined between two keyframes
+                    self.skipped += 1
+                    self._damage.warn(f"skipped damaged frames of {self.title}; check its cable or its Wi-Fi")
 
     def _connect(self, bare_jpegs: bool) -> InputContainer:
         if "://" not in self._address and not any("v4l2" in names for names in av.formats_available):
@@ -187,6 +200,27 @@ class Camera(Source):
                 "or MJPEG URL, or accept any certificate with --camera-insecure"
             )
         return None
+
+
+def _is_recording(container: InputContainer, stream: av.VideoStream) -> bool:
+    """Whether an HTTP answer has an end. A live MP4 states a duration too, that of its first fragments."""
+    ends = 0 < (container.size or 0) < _ENDLESS_BYTES or stream.frames > 1 or container.format.name == "hls"
+    return bool(container.duration) and ends and container.format.name != "image2"  # that is a still
+
+
+def _with_password(address: str, path: str | os.PathLike[str] | None) -> str:
+    user = _USER.match(address)
+    if path is None:
+        if user and user[2] and any(address in argument for argument in sys.argv):
+            logger.warning("other users can see a password on the command line; give it with --camera-password-file")
+        return address
+    if not user or user[2]:
+        raise UsageError("--camera-password-file needs a URL with a user and no password, as in rtsp://admin@HOST/main")
+    try:
+        password = decode(Path(path).expanduser().read_bytes()).strip("\r\n")
+    except (OSError, InputError) as error:
+        raise UsageError(f"cannot read the password file {path}: {error}") from None
+    return f"{user[1]}:{quote(password, safe='')}@{address[user.end() :]}"
 
 
 def _reason(failure: InputError | av.FFmpegError | None) -> str:

@@ -22,8 +22,28 @@ UNREAD_IMAGE_SUFFIXES = (  # pictures all the same, so a folder counts them as s
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
+    *(".265", ".asf", ".dav", ".mxf", ".m2v", ".vob", ".3g2", ".f4v", ".ivf", ".nut", ".dv"),
 )
-SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aif", ".aiff", ".au", ".caf")
+SOUND_SUFFIXES = (
+    *(
+        ".wav",
+        ".flac",
+        ".ogg",
+        ".opus",
+        ".mp3",
+        ".m4a",
+        ".aac",
+        ".aif",
+        ".aiff",
+        ".aifc",
+        ".au",
+        ".snd",
+        ".caf",
+        ".oga",
+    ),
+    *(".bwf", ".rf64", ".w64", ".wma", ".amr", ".wv", ".ape", ".tta", ".mka", ".weba", ".m4b", ".mp2", ".ac3", ".spx"),
+)
+UNREAD_SOUND_SUFFIXES = (".pcm", ".raw", ".gsm", ".sph", ".voc", ".dsf", ".dss", ".wac", ".w4v", ".sud", ".zc")
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

@@ -4,7 +4,7 @@ import argparse
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import Kind
@@ -19,8 +19,10 @@ class SourceOptions:
     classes: Sequence[int | float | str] | None = None
     limit: int | None = None
     bgr: bool = False
+    levels: tuple[float, float] | None = None
     watch: bool = False
     fps: float | None = None
+    camera_password_file: str | os.PathLike[str] | None = None
     camera_ca: str | os.PathLike[str] | None = None
     camera_insecure: bool = False
     window: int | None = None
@@ -46,6 +48,8 @@ class SourceOptions:
             raise UsageError(f"--kind is {self.kind!r}; use image or window")
         if self.fps is not None and not 0 < self.fps < math.inf:
             raise UsageError(f"--fps is {self.fps}; give frames a second, above 0")
+        if self.levels is not None and not (len(self.levels) == 2 and 0 < self.levels[1] - self.levels[0] < math.inf):
+            raise UsageError(f"--levels is {self.levels}; give the value for black and a higher one for white")
         if self.camera_ca is not None and self.camera_insecure:
             raise UsageError("--camera-insecure turns off the check that --camera-ca is for; give only one of them")
         if self.stride is not None and self.window is None:
@@ -58,6 +62,10 @@ class SourceOptions:
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal is {self.decimal!r}; give . or ,")
 
+    def of_one_file(self) -> "SourceOptions":
+        """Without the options that change neither a frame nor its position in its file."""
+        return replace(self, kind=None, classes=None, limit=None, watch=False)
+
     def given(self) -> dict[str, object]:
         """The options that differ from their defaults."""
         return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) is not each.default}
@@ -69,27 +77,28 @@ def flag(name: str) -> str:
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading frames").add_argument
-    add("--kind", choices=("image", "window"), help="what the frames are, where their shape leaves doubt")
+    add("--fps", type=float, metavar="RATE", help="video, camera: take at most RATE frames a second")
+    add("--window", type=int, metavar="N", help="sound, CSV, a long .npy: make each frame of N samples or rows")
+    add("--watch", action="store_true", help="folder: go on to take new images and clips as they arrive")
     add("--classes", type=_names, metavar="A,B", help="keep only the frames with these labels")
     add("--limit", type=int, metavar="N", help="stop after N frames")
-    add("--bgr", action="store_true", help="arrays: colour frames are in OpenCV's channel order")
-    add("--watch", action="store_true", help="folder: go on to take new images as they arrive")
-    add("--fps", type=float, metavar="RATE", help="video, camera: take at most RATE frames a second")
+
+    add = parser.add_argument_group("cameras").add_argument
+    add("--camera-password-file", metavar="FILE", help="the password of the USER in rtsp://USER@HOST/…")
     add("--camera-ca", metavar="FILE", help="https, rtsps: trust the certificates in this PEM file, not the system's")
     add("--camera-insecure", action="store_true", help="https, rtsps: accept any certificate, even an impostor's")
 
-    add = parser.add_argument_group("cutting sound, a long .npy or CSV into windows").add_argument
-    add("--window", type=int, metavar="N", help="make each frame of N samples or rows (default for CSV: one row)")
+    add = parser.add_argument_group("pictures and arrays").add_argument
+    add("--levels", type=_numbers, metavar="LOW,HIGH", help="make pictures 8-bit, with LOW black and HIGH white")
+    add("--bgr", action="store_true", help="arrays: colour frames are in OpenCV's channel order")
+    add("--kind", choices=("image", "window"), help="what the frames are, where their shape leaves doubt")
+
+    add = parser.add_argument_group("windows").add_argument
     add("--stride", type=int, metavar="N", help="start a window every N samples or rows (default: its length)")
     add("--pad", action="store_true", help="sound, .npy: each file is one window, cut or padded with zeros at its end")
-    add(
-        "--sample-rate",
-        type=int,
-        metavar="HZ",
-        help="sound: resample to this rate; arrays: they are sound at this rate",
-    )
+    add("--sample-rate", type=int, metavar="HZ", help="sound: resample to this rate; arrays: they are sound at it")
 
-    add = parser.add_argument_group("reading CSV (columns go by name, or by number from 1)").add_argument
+    add = parser.add_argument_group("CSV (columns go by name, or by number from 1)").add_argument
     add("--columns", type=_names, metavar="A,B,4-6", help="the channels (default: numbers, but for time and label)")
     add("--label-column", metavar="COLUMN", help="the labels (default: found by its name)")
     add("--time-column", metavar="COLUMN", help="the times (default: found by its name or its values)")
@@ -106,6 +115,13 @@ def source_options(args: argparse.Namespace) -> SourceOptions:
 
 def _names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError("give two numbers, as in 27315,31315") from None
 
 
 def _delimiter(text: str) -> str:

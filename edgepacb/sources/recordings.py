@@ -1,21 +1,17 @@
 """The sources that cut recordings into windows: a sound file or a long .npy, and a folder of either."""
 
-import logging
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 
 from edgepacb.errors import InputError, UsageError
-from edgepacb.result import Label
 from edgepacb.sources.array_files import read_long_npy
 from edgepacb.sources.base import Item, Source, unicode_name
-from edgepacb.sources.folders import entries_under, label_of, natural_order, subfolder, warn_unlisted
-from edgepacb.sources.formats import SOUND_SUFFIXES, format_of, require_pyav
+from edgepacb.sources.formats import SOUND_SUFFIXES, UNREAD_SOUND_SUFFIXES, VIDEO_SUFFIXES, format_of, require_pyav
+from edgepacb.sources.history import History
+from edgepacb.sources.listing import Folder, ending_in, label_of, names_under
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.windows import Recording, cut, padded
-
-logger = logging.getLogger(__name__)
 
 
 class RecordingFile(Source):
@@ -25,7 +21,7 @@ class RecordingFile(Source):
     kind = "window"
 
     def __init__(self, path: Path, options: SourceOptions) -> None:
-        super().__init__(f"the folder {path}" if path.is_dir() else str(path), options)
+        super().__init__(str(path), options)
         if options.window is None:
             raise UsageError(
                 f"{self.title} is sound; say how many samples make a frame with --window, and add --pad if the "
@@ -34,75 +30,60 @@ class RecordingFile(Source):
         self._path = path
         self._length, self._stride = options.window, options.stride or options.window
         self.overlapping = self._stride < self._length
-        self._survey()
-
-    def _survey(self) -> None:
-        self._set_count(1 if self.options.pad else None)
+        self._set_count(1 if options.pad else None)
 
     def _items(self) -> Generator[Item, None, None]:
-        yield from self._windows(self._path, self._path.name, None)
-
-    def _windows(self, path: Path, name: str, label: Label | None) -> Iterator[Item]:
-        """A file was last modified when its recording ended. Without a rate, that is every window's time."""
-        name, pad = unicode_name(name), self.options.pad
-        with self._open(path) as (blocks, rate, seconds):
-            status, number = path.stat(), -1
-            version = self._version_of(path, status)
+        """An array with no rate gives every window the file's time."""
+        path, pad, history, number = self._path, self.options.pad, self._history_of(self._path), -1
+        name = unicode_name(path.name)
+        with self._open(history) as (blocks, rate, began):
             windows = padded(blocks, self._length) if pad else cut(blocks, self._length, self._stride)
             for number, window in enumerate(windows):
-                moment = status.st_mtime - seconds + (number * self._stride / rate if rate else 0)
-                yield Item(window, number, name, moment, label, (version, number), rate=rate)
+                moment = began + (number * self._stride / rate if rate else 0)
+                yield Item(window, number, name, moment, None, history.origin(number), history=history, rate=rate)
         if number < 0:
             mend = "record it again" if pad else "give a shorter --window, or --pad to fill it with zeros"
             raise InputError(f"{path} has {'no' if pad else f'fewer than {self._length:,}'} samples; {mend}")
 
-    def _open(self, path: Path) -> AbstractContextManager[Recording]:
-        found, rate = format_of(path), self.options.sample_rate
+    def _open(self, history: History) -> AbstractContextManager[Recording]:
+        found = format_of(self._path)
         if found == "npy":
-            return nullcontext(read_long_npy(path, rate))
-        if found != "sound":
-            raise InputError(f"{path} is neither sound nor an .npy, whatever its name says; save it again")
+            return nullcontext(read_long_npy(self._path, self.options, history))
+        if found not in ("sound", "video"):
+            raise InputError(f"{self._path} is neither sound nor an .npy, whatever its name says; save it again")
         require_pyav("audio")
         from edgepacb.sources.sound import open_sound
 
-        return open_sound(path, rate)
+        return open_sound(self._path, self.options, history)
 
 
-class RecordingFolder(RecordingFile):
-    """The windows of the recordings under a folder, in the order of their names. Subfolders' names are labels."""
+class RecordingFolder(Folder):
+    """The windows of the sound files under a folder, or else of its .npy files."""
 
-    def _survey(self) -> None:
-        listed = entries_under(self._path, partial(warn_unlisted, self._path), (*SOUND_SUFFIXES, ".npy"))
-        found = sorted((name for name, _ in listed), key=natural_order)
-        sounds = [name for name in found if name.lower().endswith(SOUND_SUFFIXES)]
-        if not found:
+    takes = RecordingFile.takes
+    kind = "window"
+
+    def __init__(self, root: Path, options: SourceOptions) -> None:
+        super().__init__(root, options)
+        found = names_under(root)
+        if sounds := ending_in(SOUND_SUFFIXES + VIDEO_SUFFIXES, found):
+            require_pyav("audio")
+        if not (names := sounds or ending_in((".npy",), found)):
             raise InputError(
                 f"{self.title} holds no sound ({' '.join(SOUND_SUFFIXES)}) and no .npy to cut into windows; "
                 "for images, leave out --window"
             )
-        if sounds:
-            require_pyav("audio")
-            if len(sounds) < len(found):
-                logger.warning("%s holds sound, so its .npy files are passed over", self.title)
-        self._names = sounds or found
-        labels = [label_of(name) for name in self._names]
-        self._set_count(len(labels), labels if any(label is not None for label in labels) else None)
-        self.count = self.count if self.options.pad else None
-        kept = (name for name in self._names if self._keeps(label_of(name)))
-        self.class_names = tuple(dict.fromkeys(filter(None, map(subfolder, kept)))) or None
+        self._choose(names, found, (*UNREAD_SOUND_SUFFIXES, ".npy"), one_each=options.pad)
+        self.overlapping = bool(options.stride and options.window and options.stride < options.window)
+
+    def _frames_in(self, path: Path) -> Iterator[Item]:
+        return self._items_of(RecordingFile(path, self.options.of_one_file()))
 
     def _items(self) -> Generator[Item, None, None]:
-        """Without --pad, the files of other classes are read too, since their windows count towards `index`."""
-        index = 0
-        for position, name in enumerate(self._names):
-            label, pad = label_of(name), self.options.pad
-            if pad and not self._keeps(label):
-                continue
-            try:
-                for item in self._windows(self._path / name, name, label):
-                    yield item._replace(index=position if pad else index)
-                    index += 1
-            except InputError as error:
-                if self._keeps(label):
-                    self.skipped += 1
-                    logger.warning("skipped a file, or the rest of one: %s", error)
+        if self.options.pad:
+            yield from super()._items()
+            return
+        # The files of other classes are read too, since their windows count towards `index`.
+        self._report_unread()
+        windows = (item for name in self._names for item in self._read(name, quietly=not self._keeps(label_of(name))))
+        yield from (item._replace(index=index) for index, item in enumerate(windows))

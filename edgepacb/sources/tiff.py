@@ -1,17 +1,14 @@
 """The pages of a TIFF with deep, signed or floating-point samples, which Pillow misreads or does not know."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
-from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT, TiffFile, TiffPage
 
 from edgepacb.errors import InputError
-from edgepacb.frames import MAX_SAMPLES, Frame
+from edgepacb.frames import Frame
 from edgepacb.frames.conversion import as_frame
-from edgepacb.frames.pillow import pixels
-from edgepacb.frames.pixels import resize, without_alpha
+from edgepacb.frames.pixels import shown, white_of, without_alpha
 
 _BANDS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
@@ -19,8 +16,6 @@ _BANDS: dict[int, int] = {
     PHOTOMETRIC.RGB: 3,
     PHOTOMETRIC.SEPARATED: 4,  # CMYK
 }
-_STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}  # down and across, by orientation
-_TRANSPOSED = (5, 6, 7, 8)
 
 
 class TiffPages:
@@ -42,7 +37,8 @@ class TiffPages:
         return max(page.imagewidth * page.imagelength, page.tilewidth * page.tilelength)
 
     def exif(self, index: int) -> Mapping[str, object]:
-        return dict(self._page(index).tags.valueof("ExifTag", {}))
+        tags = self._page(index).tags
+        return {"DateTime": tags.valueof("DateTime"), **tags.valueof("ExifTag", {})}
 
     def read(self, index: int) -> Frame:
         page = self._page(index)
@@ -50,12 +46,7 @@ class TiffPages:
         # Of the two axes for samples, one is for planar files and the other for interleaved ones.
         stored = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, -1)
         samples = stored.reshape(page.imagelength, page.imagewidth, page.samplesperpixel)
-        orientation = page.tags.valueof("Orientation", 1)
-        down, across = _STEPS.get(orientation, (1, 1))
-        upright = (samples.swapaxes(0, 1) if orientation in _TRANSPOSED else samples)[::down, ::across]
-        if _BANDS[page.photometric] > 1 and _is_plain_unsigned(page):
-            return _eight_bit_colour(upright, page)
-        return _at_full_depth(upright, page)
+        return shown(_grey_or_rgb(samples, page), page.tags.valueof("Orientation", 1))
 
     def _page(self, index: int) -> TiffPage:
         return self._tiff.pages[index].aspage()
@@ -77,24 +68,18 @@ def _check(page: TiffPage) -> None:
         raise InputError("its alpha is premultiplied")
 
 
-def _eight_bit_colour(samples: Frame, page: TiffPage) -> Frame:
-    """The top 8 bits, as Pillow gives of a 16-bit PNG."""
-    mode = "CMYK" if page.photometric == PHOTOMETRIC.SEPARATED else "RGB"
-    if mode == "RGB" and _has_alpha(page):
-        mode += "a" if EXTRASAMPLE.ASSOCALPHA in page.extrasamples else "A"
-    top = (samples[..., : len(mode)] >> (page.bitspersample - 8)).astype(np.uint8)
-    return pixels(Image.frombytes(mode, (top.shape[1], top.shape[0]), top.tobytes()))
-
-
-def _at_full_depth(samples: Frame, page: TiffPage) -> Frame:
+def _grey_or_rgb(samples: Frame, page: TiffPage) -> Frame:
+    """With no alpha. Colour of 9 to 15 bits fills 16."""
     bands = _BANDS[page.photometric]
+    if bands > 1 and _is_plain_unsigned(page):
+        samples = samples << (8 * samples.itemsize - page.bitspersample)
     if _white_is_zero(page):
         samples[..., 0] = (1 << page.bitspersample) - 1 - samples[..., 0]
-    shown = without_alpha(samples) if _has_alpha(page) else samples[..., :bands]
-    frame = _in_frame_type(shown)
-    if (factor := math.ceil(math.sqrt(frame.size / MAX_SAMPLES))) > 1:
-        frame = resize(frame, max(1, frame.shape[0] // factor), max(1, frame.shape[1] // factor))
-    return np.ascontiguousarray(frame[..., 0] if bands == 1 else frame)
+    if bands == 4:
+        return np.rint(~samples[..., :3] * (~samples[..., 3:4] / white_of(samples))).astype(samples.dtype)
+    if EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
+        return np.minimum(samples[..., :3], samples[..., 3:]) + ~samples[..., 3:]
+    return _in_frame_type(without_alpha(samples) if _has_alpha(page) else samples[..., :bands])
 
 
 def _in_frame_type(samples: Frame) -> Frame:

@@ -35,6 +35,13 @@ class Timeline:
         return float(self._now)
 
 
+def length_of(stamps: list[int | None], usual: Fraction, time_base: Fraction) -> float:
+    """The seconds that packets with these decoding times last, counted as a `Timeline` does."""
+    steps = [after - before for before, after in pairwise(stamps) if before is not None and after is not None]
+    forward = [step for step in steps if step >= 0]
+    return float(sum(forward) * time_base + (len(stamps) - len(forward)) * usual)
+
+
 def are_shuffled(stamps: list[tuple[int | None, int | None]]) -> bool:
     """Whether pictures' (presentation, decoding) times show that the first were made up in the order of decoding."""
     known = [(shown, decoded) for shown, decoded in stamps if shown is not None and decoded is not None]

@@ -5,28 +5,35 @@ import math
 import struct
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import av
 import numpy as np
+from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
+from av.stream import Disposition
 
 from edgepacb.errors import InputError
 from edgepacb.frames import MAX_SAMPLES, Frame
+from edgepacb.sources import dating
 from edgepacb.sources.base import Item, Source
+from edgepacb.sources.history import History
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.timeline import ASSUMED_RATE, Timeline, are_shuffled
+from edgepacb.sources.timeline import ASSUMED_RATE, Timeline, are_shuffled, length_of
 
 MAX_PIXELS = MAX_SAMPLES // 3
 
 _TIMESTAMP_SLACK = 0.001  # containers round timestamps to the millisecond
 _DECODING_TIMES_ONLY = ("avi", "asf")  # for these containers, FFmpeg makes up the presentation times
-_DURATION_GUESSED = ("mpeg", "mpegts", "mpegvideo")
+_DURATION_GUESSED = ("asf", "mpeg", "mpegts", "mpegvideo")
 _RATE_UNSTATED = ("mjpeg", "jpeg_pipe")
 _PROBED_PICTURES = 32
+_SLACK = 2.0  # seconds by which a stated time may be out
+_DISPLAY_BITS = 10  # colour of up to this depth is made for screens, and is read at 8 bits
+_WITHOUT_SEI = "filter_units=remove_types=39|40"
+_STILL = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 
 logger = logging.getLogger(__name__)
 
@@ -55,42 +62,64 @@ class RateCap:
 
 
 class Upright:
-    """A converter of a stream's pictures to arrays, turned and mirrored as the first picture's metadata asks."""
+    """A converter of a stream's pictures to arrays as a player shows them: with square pixels, turned and mirrored."""
 
-    def __init__(self, first: av.VideoFrame) -> None:
+    def __init__(self, first: av.VideoFrame, stream: av.VideoStream) -> None:
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
         self._transposed = abs(b) > abs(a)
         self._down, self._across = (-1 if each < 0 else 1 for each in ((b, c) if self._transposed else (d, a)))
+        self._aspect = stream.sample_aspect_ratio or 1
 
     def __call__(self, picture: av.VideoFrame) -> Frame:
-        grey, deep = picture.format.name.startswith("gray"), picture.format.components[0].bits > 8
-        array = picture.to_ndarray(format="rgb24" if not grey else "gray16le" if deep else "gray")
+        bits = picture.format.components[0].bits
+        grey = "gray16le" if bits > 8 else "gray"
+        form = grey if picture.format.name.startswith("gray") else "rgb48le" if bits > _DISPLAY_BITS else "rgb24"
+        width = min(max(round(picture.width * self._aspect), 1), max(MAX_PIXELS // picture.height, picture.width))
+        array = picture.to_ndarray(format=form, width=width)
         return np.array(
             (array.swapaxes(0, 1) if self._transposed else array)[:: self._down, :: self._across], order="C"
         )
 
 
+def video_tracks(container: InputContainer) -> list[av.VideoStream]:
+    """The tracks that move, the largest first. Only where there is none do covers and thumbnails count."""
+    tracks = sorted(container.streams.video, key=lambda t: -t.width * t.height if t.codec_context else 0)
+    return [track for track in tracks if not track.disposition & _STILL and track.frames != 1] or tracks[:1]
+
+
 def video_stream(container: InputContainer, title: str) -> av.VideoStream:
-    """The first video stream, if it can be decoded within the limit on a frame's size."""
+    """The main video track, if it can be decoded within the limit on a frame's size."""
     if not container.streams.video:
-        raise InputError(f"{title} holds no video; give one that does")
-    stream = container.streams.video[0]
+        raise InputError(f"{title} holds no video; give one that does, or read its sound with --window")
+    stream = video_tracks(container)[0]
     if stream.codec_context is None:
         raise InputError(f"PyAV has no decoder for {title}; convert it to H.264")
     if stream.width * stream.height > MAX_PIXELS:
         raise InputError(f"{title} is over the limit of {MAX_PIXELS:,} pixels a frame; use 4K or less")
     stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # also where the size changes; padding counts
+    if stream.codec_context.name in ("mjpeg", "hevc"):  # the others mark the pictures that they paint over
+        stream.codec_context.options["err_detect"] = "explode"
     return stream
 
 
-def pictures(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
-    """A stream's pictures, and None for each packet that is too damaged to decode."""
+def pictures(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame | None, bool]]:
+    """A stream's pictures, and whether each is whole. None stands for a packet that is too damaged to decode.
+
+    A decoder paints over damage, and builds the next pictures on that. So none is whole again before a keyframe.
+    """
+    # Cameras often write flawed notes (SEI), for which the strict H.265 decoder would refuse a whole picture.
+    sieve = BitStreamFilterContext(_WITHOUT_SEI, stream, stream) if stream.codec_context.name == "hevc" else None
+    whole = True
     for packet in container.demux(stream):
         try:
-            yield from packet.decode()
+            kept = sieve.filter(packet) if sieve and packet.size else [packet]
+            for picture in chain.from_iterable(map(stream.decode, kept)):
+                whole = not picture.is_corrupt and (whole or picture.key_frame)
+                yield picture, whole
         except av.InvalidDataError:
-            yield None
+            whole = False
+            yield None, False
 
 
 class VideoFile(Source):
@@ -117,21 +146,45 @@ class VideoFile(Source):
         return av.open(f"file:{self._path}", container_options=limits, metadata_errors="replace")
 
     def _decode(self, container: InputContainer) -> Iterator[Item]:
-        stream, status = video_stream(container, self.title), self._path.stat()
-        version, began = self._version_of(self._path, status), self._recording_began(container, status.st_mtime)
+        stream, history = video_stream(container, self.title), self._history_of(self._path)
+        began = self._survey(history)
         timeline = Timeline(stream.time_base or Fraction(0), stream.guessed_rate, self._has_only_decoding_times(stream))
         if container.format.name in _RATE_UNSTATED:
             logger.warning("%s states no frame rate, so its times assume %d frames a second", self.title, ASSUMED_RATE)
-        cap, upright = RateCap(self.options.fps), None
-        for index, picture in enumerate(pictures(container, stream)):
+        if (tracks := len(video_tracks(container))) > 1:
+            logger.warning("%s has %d video tracks, and only the largest is read", self.title, tracks)
+        cap, upright, was_whole = RateCap(self.options.fps), None, True
+        for index, (picture, whole) in enumerate(pictures(container, stream)):
             moment = timeline.place(picture)
-            if picture is None:
+            if picture is None or not whole:
                 self.skipped += 1
-                logger.warning("skipped frame %d of %s, which is damaged", index, self.title)
-                continue
-            upright = upright or Upright(picture)
-            if cap.admits(moment):
-                yield Item(upright(picture), index, None, began + moment, None, (version, index))
+                if was_whole:
+                    logger.warning("skipped frame %d of %s, which is damaged, and any built on it", index, self.title)
+            elif cap.admits(moment):
+                upright = upright or Upright(picture, stream)
+                yield Item(upright(picture), index, None, began + moment, None, history.origin(index), history=history)
+            was_whole = whole
+
+    def _survey(self, history: History) -> float:
+        """When the recording began. A header may lie about its length, so its packets are counted, into `history`."""
+        with self._open() as container:
+            stream = video_stream(container, self.title)
+            unit, stamps, length = stream.time_base or Fraction(0), list[int | None](), 0
+            with suppress(av.FFmpegError):  # met again in decoding, after the frames before it
+                for packet in container.demux(stream):
+                    if packet.size and not packet.is_discard:
+                        history.add(bytes(packet))
+                        stamps.append(packet.dts)
+                        length = packet.duration or length
+            history.doubt_last()
+            seconds = length_of(stamps, length * unit or 1 / Fraction(stream.guessed_rate or ASSUMED_RATE), unit)
+            first = float((stream.start_time or 0) * unit)
+            if container.format.name not in _DURATION_GUESSED and seconds < _stated_length(stream) - first - _SLACK:
+                logger.warning("%s ends before its header says, and is read as far as it goes", self.title)
+            began = dating.began(self._path, dating.in_tags(stream.metadata | container.metadata, seconds), seconds)
+            # Each segment of a recording may carry the start of the whole, with a clock that runs on from there.
+            by_file = self._path.stat().st_mtime - seconds
+            return began + first if first > _SLACK > abs(began + first - by_file) else began
 
     def _has_only_decoding_times(self, stream: av.VideoStream) -> bool:
         """True of some containers, and of a stream that was copied from one of them into another."""
@@ -141,14 +194,15 @@ class VideoFile(Source):
             return True
         with self._open() as container:
             opening = islice(pictures(container, video_stream(container, self.title)), _PROBED_PICTURES)
-            return are_shuffled([(picture.pts, picture.dts) for picture in opening if picture])
+            return are_shuffled([(picture.pts, picture.dts) for picture, _ in opening if picture])
 
-    def _recording_began(self, container: InputContainer, modified: float) -> float:
-        with suppress(KeyError, ValueError):
-            moment = datetime.fromisoformat(container.metadata["creation_time"])
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        if container.duration and container.format.name not in _DURATION_GUESSED:
-            return modified - container.duration / av.time_base
-        with self._open() as again:  # with no duration stated, the packets have to be counted
-            stream = video_stream(again, self.title)
-            return modified - float(sum(each.duration or 0 for each in again.demux(stream)) * (stream.time_base or 0))
+
+def _stated_length(stream: av.VideoStream) -> float:
+    """Seconds. The container's own duration is that of its longest track, so it counts only where there is one."""
+    container = stream.container
+    assert isinstance(container, InputContainer)
+    by_count = (
+        float(stream.frames / stream.average_rate) if container.format.name == "avi" and stream.average_rate else 0
+    )
+    alone = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+    return max(float((stream.duration or 0) * (stream.time_base or 0)), by_count, alone)

@@ -1,4 +1,4 @@
-"""The source for a folder that other programs keep adding images to.
+"""The source for a folder that other programs keep adding images and clips to.
 
 It is polled, because change notices are lost on network file systems and when their queue overflows.
 """
@@ -11,11 +11,15 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from edgepacb.errors import InputError
 from edgepacb.sources.base import Item
-from edgepacb.sources.folders import Folder, entries_under, is_read, label_of, natural_order
+from edgepacb.sources.formats import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from edgepacb.sources.listing import entries_under, label_of, natural_order, warn_unlisted
+from edgepacb.sources.options import SourceOptions
+from edgepacb.sources.pictures import PictureFolder
 
 SETTLE_SECONDS = 0.5  # a file is read only once it has not changed for this long
 PATIENCE_SECONDS = 60.0  # and is given this long if it still looks unfinished
@@ -25,6 +29,7 @@ POLL_SECONDS = 0.25
 _REST_PER_SCAN = 10  # so that listing a huge folder takes at most a tenth of a core
 _END_MARKS = {b"\x89P": b"IEND\xaeB`\x82", b"\xff\xd8": b"\xff\xd9"}  # PNG and JPEG, by their first two bytes
 _TAIL_BYTES = 1024
+_WATCHED = IMAGE_SUFFIXES + VIDEO_SUFFIXES + UNREAD_IMAGE_SUFFIXES  # a file of any other name may be on its way in
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +46,13 @@ class _Known:
     done: bool = False
 
 
-class WatchedFolder(Folder):
-    """A folder's images, then each one that is added or rewritten. It forgets files soon after they are removed."""
+class WatchedFolder(PictureFolder):
+    """A folder's files, then each one that is added or rewritten. It forgets files soon after they are removed."""
 
-    takes = ("watch",)
-
-    def _survey(self) -> None:
+    def __init__(self, root: Path, options: SourceOptions) -> None:
+        self.takes = ("watch", "fps") if options.fps else ("watch",)  # a source that takes "fps" counts as video
+        super().__init__(root, options)
+        self._losses = UNREAD_IMAGE_SUFFIXES
         self._known: dict[str, _Known] = {}
         self._unlisted: set[str] = set()
 
@@ -58,8 +64,8 @@ class WatchedFolder(Folder):
             settled = sorted(self._scan(), key=natural_order)
             rest = max(POLL_SECONDS, _REST_PER_SCAN * (time.monotonic() - began))
             for name in self._worth_reading(settled):
-                if item := self._take(name, index):
-                    yield item
+                for item in self._take(name):
+                    yield item._replace(index=index)
                     index += 1
             while not self._closed and time.monotonic() < began + rest:
                 time.sleep(POLL_SECONDS)
@@ -68,6 +74,8 @@ class WatchedFolder(Folder):
         """The names that are due to be read."""
         began, unlisted = time.monotonic(), dict[str, OSError]()
         for name, entry in entries_under(self._root, unlisted.__setitem__):
+            if not name.lower().endswith(_WATCHED):
+                continue
             try:
                 status = entry.stat()
             except FileNotFoundError:  # gone since it was listed
@@ -82,7 +90,7 @@ class WatchedFolder(Folder):
             if not known.done and now - known.since >= (PATIENCE_SECONDS if known.failed else SETTLE_SECONDS):
                 yield name
         if fresh := unlisted.keys() - self._unlisted:
-            self._report_unlisted(min(fresh), unlisted[min(fresh)])
+            warn_unlisted(self._root, min(fresh), unlisted[min(fresh)])
         self._unlisted = set(unlisted)
         # Files that are only out of reach must not be taken again, however long that lasts.
         out_of_reach = tuple(unlisted)
@@ -94,44 +102,45 @@ class WatchedFolder(Folder):
 
     def _worth_reading(self, names: list[str]) -> Iterator[str]:
         """Leaves out, for good, the formats that are not read and the links to pictures that have a name already."""
-        unread, claimed = [], self._claimed() if any(self._known[name].linked for name in names) else set()
+        self._unread, claimed = [], self._claimed() if any(self._known[name].linked for name in names) else set()
         for name in names:
             known, kept = self._known[name], self._keeps(label_of(name))
             if known.linked and known.version in claimed:
                 known.done = True
-            elif not is_read(name):
+            elif name.lower().endswith(UNREAD_IMAGE_SUFFIXES):
                 known.done = True
                 if kept:
-                    unread.append(name)
+                    self._unread.append(name)
             else:
                 yield name
             if known.done and kept:
                 claimed.add(known.version)
-        self._skip_unread(unread)
+        self._report_unread()
 
     def _claimed(self) -> set[int]:
         """The versions that have been taken, or will be under a name that is no link."""
         wanted = (known for name, known in self._known.items() if self._keeps(label_of(name)))
         return {known.version for known in wanted if known.done or not known.linked}
 
-    def _take(self, name: str, index: int) -> Item | None:
+    def _take(self, name: str) -> Iterator[Item]:
+        """A file's frames, if the first can be read and the file did not change meanwhile."""
         known, path = self._known[name], self._root / name
         patient = time.monotonic() - known.since < PATIENCE_SECONDS
         if patient and _looks_unfinished(path):
-            return None
-        item = failure = None
+            return
+        frames, first, failure = self._frames_in(path), [], None
         try:
-            item = self._read(name, index)
+            first = list(islice(frames, 1))
         except InputError as error:
             failure = error
         with suppress(OSError):  # a file that was read and then removed still counts
             if _version(path.stat()) != known.version:
-                return None
+                return
         known.failed = failure is not None
         known.done = not (known.failed and patient)
         if failure and known.done:
             self._skip(failure)
-        return item
+        yield from self._read(name, chain(first, frames))
 
 
 def _version(status: os.stat_result) -> int:

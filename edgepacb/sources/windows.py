@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.sources.options import SourceOptions
 
 
 class Recording(NamedTuple):
@@ -13,7 +14,12 @@ class Recording(NamedTuple):
 
     blocks: Iterator[Frame]
     rate: int | None
-    seconds: float  # as the file states; 0 if it does not
+    began: float  # Unix seconds
+
+
+def history_step(options: SourceOptions) -> int:
+    """The samples from one key of a recording's history to the next: a window's stride, within handy bounds."""
+    return min(max(options.stride or options.window or 0, 16), 1 << 14)
 
 
 def cut(blocks: Iterator[Frame], length: int, stride: int) -> Iterator[Frame]:

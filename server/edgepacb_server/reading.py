@@ -45,9 +45,25 @@ def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
 
 
 def with_rate(spec: FrameSpec, items: list[Item]) -> FrameSpec:
-    """`spec` at the commonest sample rate among the items, if they are sound and it has no rate of its own."""
+    """`spec` with what the items show and it leaves open: their commonest sample rate, and the scale of its floats."""
     rates = Counter(item.rate for item in items if item.rate)
-    return replace(spec, rate=rates.most_common(1)[0][0]) if rates and not spec.rate else spec
+    rate = spec.rate or (rates.most_common(1)[0][0] if rates else None)
+    return replace(spec, rate=rate, full_scale=spec.full_scale or _full_scale(spec, items))
+
+
+def _full_scale(spec: FrameSpec, items: list[Item]) -> int | None:
+    """The value of white, or of the loudest sound, where frames are floats and the items leave no doubt of it."""
+    if not spec.dtype.startswith("float") or (spec.kind == "window" and (spec.channels > 2 or items[0].names)):
+        return None
+    low, high = min(item.frame.min() for item in items), max(item.frame.max() for item in items)
+    stored = {item.frame.dtype.name for item in items}
+    if spec.kind == "window":
+        if any(item.rate and item.frame.dtype == "int16" for item in items):
+            return 32768
+        return 1 if -1 <= low < 0 < high <= 1 else None
+    if "uint8" in stored or (low >= 0 and 127 < high <= 255 and "uint16" not in stored):
+        return 255
+    return 1 if low >= 0 and 0 < high <= 1 else None
 
 
 def fitted(items: Iterable[Item], spec: FrameSpec) -> Iterator[tuple[Item, Frame]]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.spec import MAX_WINDOW_CHANNELS
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
@@ -48,7 +49,7 @@ class Table(Source):
 
     def _items(self) -> Generator[Item, None, None]:
         if self._file:
-            yield from with_origins(self._frames(), self._file, self._version_of(self._file, self._file.stat()))
+            yield from with_origins(self._frames(), self._file, self._history_of(self._file).origin(0)[0])
         else:
             yield from self._frames()
 
@@ -70,7 +71,12 @@ class Table(Source):
         lines = read_lines(self._path, self.title, lambda: self._closed)
         rows = Rows(lines, self.title, self.options, piped=not self._file)
         if self.options.window:
-            FrameSpec((self._length, len(rows.columns.channels)), "float64", "window")  # refuses what is too large
+            if (channels := len(rows.columns.channels)) > MAX_WINDOW_CHANNELS:
+                raise InputError(
+                    f"{self.title} has {channels:,} columns of numbers, and a window holds {MAX_WINDOW_CHANNELS:,}; "
+                    "choose some with --columns, or leave out --window so that each row is a frame"
+                )
+            FrameSpec((self._length, channels), "float64", "window")  # refuses what is too large
         if self._wanted and rows.columns.label is None:
             raise UsageError(f"--classes chooses by label and {self.title} shows none; give --label-column")
         if not self._described:

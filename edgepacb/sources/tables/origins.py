@@ -18,7 +18,7 @@ _BLOCK_BYTES = 1 << 22
 
 
 def with_origins(items: Iterator[Item], path: Path, version: str) -> Iterator[Item]:
-    """`version` is the key, made of the file's size and time, that edgepacb 0.1 wrote. It stays as an alias."""
+    """`version` is the key, made of the file's size and time, that the oldest spools hold."""
     digest = hashlib.blake2b(unicode_name(path.absolute()).encode(), digest_size=16)
     held: list[tuple[Item, str]] = []
 

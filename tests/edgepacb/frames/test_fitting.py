@@ -1,4 +1,5 @@
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from PIL import Image
 from edgepacb.errors import InputError
 from edgepacb.frames import DTYPES, FrameSpec
 from edgepacb.frames.fitting import FIT_VERSION, fit
-from edgepacb.sources import SourceOptions, open_source
+from edgepacb.sources import Item, SourceOptions, open_source
+from edgepacb_server.reading import with_rate
 
 
 def image(shape, dtype="uint8"):
@@ -61,7 +63,9 @@ def test_an_image_gets_the_spec_and_then_fits_to_itself(data):
     shapes = st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(0, 4)).map(lambda s: s if s[2] else s[:2])
     frame = pattern(data.draw(shapes)).astype(data.draw(st.sampled_from([*DTYPES, "int64", "float16", "bool"])))
     spec = image(data.draw(shapes), data.draw(st.sampled_from(DTYPES)))
+    spec = replace(spec, full_scale=255) if "float" in spec.dtype else spec
     assume((frame.dtype, spec.dtype) != ("uint16", "int16"))  # its white is too high
+    frame = frame * 257 if frame.dtype == "uint16" else frame
     fitted = fit(frame, spec)
     assert (fitted.shape, fitted.dtype, fitted.flags.carray) == (spec.shape, spec.dtype, True)
     assert fit(fitted, spec) is fitted
@@ -119,6 +123,41 @@ def test_transparency_is_shown_on_white_unless_the_spec_has_four_channels():
     frame = np.array([[[0, 0, 0, 255], [0, 0, 0, 0], [0, 100, 0, 51]]], "uint8")
     assert fit(frame, image((1, 3, 3))).tolist() == [[[0, 0, 0], [255, 255, 255], [204, 224, 204]]]
     assert np.array_equal(fit(frame.repeat(2, axis=0), image((1, 3, 4))), frame)
+
+
+def calibrated_on(frame, spec, rate=None):
+    return FrameSpec.unpack(with_rate(spec, [Item(frame, 0, rate=rate)]).pack())
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_pictures_take_the_scale_of_the_floats_that_calibration_had(white):
+    picture = pattern((6, 8)).astype("uint8")
+    spec = calibrated_on(floats := (picture / 255 * white).astype("float32"), image((6, 8), "float32"))
+    for given_as in (picture, picture * np.uint16(257), floats):
+        np.testing.assert_allclose(fit(given_as, spec), floats, 1e-6)
+
+
+def test_sound_takes_the_scale_of_the_floats_that_calibration_had():
+    sound, spec = np.array([-16384, 8192], "int16"), window((2,), "float32")
+    assert fit(sound, calibrated_on(sound / 32768, spec), rate=8000).tolist() == [-0.5, 0.25]
+    assert fit(sound, calibrated_on(sound, spec, 8000), rate=8000).tolist() == [-16384, 8192]
+    with pytest.raises(InputError, match="--dtype int16"):
+        fit(sound, spec, rate=8000)
+
+
+@pytest.mark.parametrize(
+    ("frame", "spec", "mend"),
+    [
+        (pattern((6, 8)).astype("uint8"), calibrated_on(pattern((6, 8)) / 60 - 2, image((6, 8), "float32")), "--dtype"),
+        (pattern((6, 8)).astype("float32"), replace(image((6, 8), "float32"), full_scale=1), "divide it"),
+        (pattern((6, 8), 2000).astype("uint16") + 29000, image((6, 8)), "--levels"),
+        (pattern((6, 8, 3), 4096).astype("uint16"), image((6, 8, 3)), "--levels"),
+    ],
+    ids=["standardised", "levels", "thermal", "12 bits"],
+)
+def test_a_scale_is_never_guessed(frame, spec, mend):
+    with pytest.raises(InputError, match=mend):
+        fit(frame, spec)
 
 
 def test_thermal_keeps_its_sixteen_bits_through_a_resize():

@@ -1,4 +1,5 @@
 import _thread
+import base64
 import io
 import logging
 import shutil
@@ -303,6 +304,30 @@ def test_a_slow_taker_loses_the_oldest_frames_and_they_are_counted(monkeypatch):
             time.sleep(0.01)
         assert next(items).index > 5
         items.close()
+
+
+@pytest.mark.parametrize(("form", "options"), [("mp4", {"movflags": "empty_moov+frag_every_frame"}), ("matroska", {})])
+def test_a_stream_with_a_duration_is_live_unless_it_has_a_length(form, options):
+    with av.open(file := io.BytesIO(), "w", form, options) as container:
+        stream = container.add_stream("libx264", 10, width=48, height=32)
+        for _ in range(12):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(PICTURE, "rgb24")))
+        container.mux(stream.encode())
+    with mjpeg_camera((file.getvalue(), False)) as address:
+        assert [looks_like(item.frame, PICTURE) for item in take(address, 3)] == [True] * 3
+    with mjpeg_camera((file.getvalue(), True)) as address, pytest.raises(InputError, match="a recording"):
+        take(address, 3)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_password_may_come_from_a_file(tmp_path, authority, encoding):
+    (path := tmp_path / "password").write_text("p@ss/w:rd+%41 é\r\n", encoding)
+    with locked_rtsps_camera(certified(authority), heard := []) as address:
+        with pytest.raises(UsageError, match="a user and no password"):
+            take(address, 1, camera_password_file=path)
+        with pytest.raises(InputError, match="user name and password"):
+            take(address.replace(":secret", ""), 1, camera_ca=authority.file, camera_password_file=path)
+    assert base64.b64decode(heard[-1]["Authorization"].split()[1]).decode() == "admin:p@ss/w:rd+%41 é"
 
 
 def test_a_wrong_password_is_an_error_that_does_not_show_it():

@@ -52,7 +52,15 @@ def test_a_folder_of_unreadable_clips_is_refused(tmp_path):
         list(open_source(tmp_path))
 
 
-def test_images_beside_clips_are_read_in_their_place_with_a_warning(clips, caplog):
-    Image.fromarray(PICTURE).save(clips / "thumbnail.png")
-    assert [item.name for item in open_source(clips)] == ["thumbnail.png"]
-    assert "3 clip(s) are not read" in caplog.text
+def test_photos_beside_clips_are_read_too_and_thumbnails_are_not(clips, caplog):
+    for name in ("thumbnail.png", "gate/a.jpg", "yard/clip2.MP4.jpg", "yard/cover.jpg", "gate/fox.jpg"):
+        Image.fromarray(PICTURE).save(clips / name)
+    names = [item.name for item in open_source(clips)]
+    assert names == ["gate/a.mkv", "gate/fox.jpg"] + ["yard/clip2.MP4"] * 4 + ["yard/clip10.mkv"] * 2
+    assert "4 thumbnail(s)" in caplog.text
+
+
+def test_files_of_an_unknown_format_are_named_and_notes_are_not(clips, caplog):
+    (clips / "gate/b.xyz").write_bytes(b"a recorder's own format")
+    assert len(list(open_source(clips))) == 7
+    assert "1 file(s) of another format, such as gate/b.xyz" in caplog.text

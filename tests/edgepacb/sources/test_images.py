@@ -5,17 +5,21 @@ import struct
 import sys
 import threading
 import zlib
+from datetime import datetime
 from queue import Empty, Queue
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
 
 from edgepacb.errors import InputError
 from edgepacb.sources import SourceOptions, open_source, watching
+from tests.edgepacb.sources.test_video import record
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype="uint8")
 GREY = COLOUR[..., 0].copy()
+DEEP = np.random.default_rng(1).integers(0, 1 << 16, (12, 20, 3), dtype="uint16")
 
 
 def encoded(array, form="PNG", **options):
@@ -64,6 +68,10 @@ def test_an_image_of_several_strips_is_read_whole(tmp_path, mode):
         ("bilevel.png", encoded(GREY > 99), (GREY > 99) * np.uint8(255)),
         *[(f"thermal.{form}", encoded(GREY * np.uint16(201), form), GREY * np.uint16(201)) for form in ("png", "tiff")],
         ("thermal.pgm", encoded(GREY * np.uint16(201), "PPM"), GREY * np.uint16(201)),
+        ("deep.png", imagecodecs.png_encode(DEEP), DEEP),
+        ("deep-ink.png", imagecodecs.png_encode(np.dstack([DEEP[..., 0] * 0, DEEP[..., 0]])), ~DEEP[..., 0]),
+        ("deep.ppm", b"P6 20 12 65535\n" + DEEP.astype(">u2").tobytes(), DEEP),
+        ("deep.jp2", imagecodecs.jpeg2k_encode(DEEP, reversible=True), DEEP),
         ("celsius.tiff", encoded(GREY / np.float32(7), "TIFF"), GREY / np.float32(7)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -91,13 +99,59 @@ def test_the_time_is_the_cameras_or_else_the_files(tmp_path):
     assert [item.captured_at for item in open_source(tmp_path)] == [1e9 + 0.25, 5]
 
 
+def test_the_time_may_stand_in_another_tag_or_in_the_name_of_a_copy(tmp_path):
+    exif, moment = Image.Exif(), datetime(2024, 5, 1, 4, 30).timestamp()
+    exif[0x0132] = "2024:05:01 04:30:00"
+    put(tmp_path / "a.jpg", encoded(COLOUR, "JPEG", exif=exif))
+    put(tmp_path / "b_20240501043000-0100.png", encoded(COLOUR))
+    os.utime(put(tmp_path / "c_20240501_043000_17.png", encoded(COLOUR)), (0, moment + 17))
+    assert [item.captured_at for item in open_source(tmp_path)] == [moment, moment, moment + 17]
+
+
+PHOTO = encoded(np.tile(COLOUR, (8, 5, 1)), "JPEG")
+PNG, HALF = encoded(COLOUR), len(PHOTO) // 2
+
+
+def png_of_rows(rows):
+    body = b"IDAT" + zlib.compress(bytes(61 * rows))
+    return PNG[:33] + struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body)) + PNG[-12:]
+
+
+DAMAGED = {
+    "closed early.jpg": PHOTO[:HALF] + PHOTO[-2:],
+    "zeros at the end.jpg": PHOTO[:HALF] + bytes(3 * HALF),
+    "a piece lost.jpg": PHOTO[:HALF] + PHOTO[HALF + 512 :],
+    "a piece twice.jpg": PHOTO[: HALF + 512] + PHOTO[HALF:],
+    "a wrong checksum.png": PNG[:-16] + bytes(4) + PNG[-12:],
+    "too few rows.png": png_of_rows(6),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGED)
+def test_a_damaged_picture_is_never_given_as_whole(tmp_path, name):
+    with pytest.raises(InputError, match="copy it again"):
+        only_frame(put(tmp_path / name, DAMAGED[name]))
+
+
+@pytest.mark.parametrize("content", [PHOTO[:-2] + bytes(300) + PHOTO[-2:], PHOTO + b"trailer"], ids=["in", "after"])
+def test_a_cameras_padding_is_no_damage(tmp_path, content):
+    assert np.array_equal(only_frame(put(tmp_path / "a.jpg", content)), Image.open(io.BytesIO(PHOTO)))
+
+
+def test_levels_say_what_is_black_and_white(tmp_path):
+    path = put(tmp_path / "a.png", encoded(np.array([[100, 29000, 29200, 29510, 60000]], "uint16")))
+    (item,) = open_source(path, SourceOptions(levels=(29000, 29510)))
+    np.testing.assert_array_equal(item.frame, np.array([[0, 0, 100, 255, 255]], "uint8"), strict=True)
+
+
 def test_each_page_of_a_tiff_is_a_frame(tmp_path):
     content = encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY // 2)])
-    assert np.array_equal([item.frame for item in open_source(put(tmp_path / "a.tif", content))], [GREY, GREY // 2])
+    for source in (put(tmp_path / "a.tif", content), tmp_path):
+        assert np.array_equal([item.frame for item in open_source(source)], [GREY, GREY // 2])
 
 
 def test_a_photo_over_the_limit_for_a_frame_is_shrunk(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgepacb.frames.pillow.MAX_SAMPLES", COLOUR.size - 1)
+    monkeypatch.setattr("edgepacb.frames.pixels.MAX_SAMPLES", COLOUR.size - 1)
     assert only_frame(put(tmp_path / "a.png", encoded(COLOUR))).shape == (6, 10, 3)
 
 
@@ -129,7 +183,7 @@ HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(range(256))
 def test_pictures_in_a_format_that_is_not_read_are_counted(tmp_path, caplog):
     for name in ("a.HEIC", "b.dng"):
         put(tmp_path / name, HEIC)
-    with pytest.raises(InputError, match=r"only 2 picture.*a\.HEIC; save them as PNG or JPEG"):
+    with pytest.raises(InputError, match=r"only 2 file.*a\.HEIC; save pictures as PNG or JPEG"):
         open_source(tmp_path)
     with pytest.raises(InputError, match="save it as PNG or JPEG"):
         open_source(tmp_path / "a.HEIC")
@@ -137,7 +191,7 @@ def test_pictures_in_a_format_that_is_not_read_are_counted(tmp_path, caplog):
     source = open_source(tmp_path)
     assert [(item.index, item.name) for item in source] == [(0, "c.avif")]
     assert (source.count, source.skipped) == (1, 2)
-    assert "skipped 2 picture(s)" in caplog.text
+    assert "skipped 2 file(s)" in caplog.text
 
 
 def test_grey_among_colour_is_colour_even_when_it_comes_first(tmp_path):
@@ -293,6 +347,11 @@ def test_a_link_to_a_picture_elsewhere_is_taken_whenever_it_moves(tmp_path, watc
         (tmp_path / "link").symlink_to(put(tmp_path / name, encoded(picture)))
         (tmp_path / "link").rename(tmp_path / "in" / "latest.png")
         assert np.array_equal(watcher.next().frame, picture)
+
+
+def test_a_watched_folder_takes_clips_too(tmp_path, watcher):
+    record(tmp_path / "a.mkv", 2).rename(tmp_path / "in" / "a.mkv")
+    assert [(item.index, item.name) for item in (watcher.next(), watcher.next())] == [(1, "a.mkv"), (2, "a.mkv")]
 
 
 def test_a_watched_folder_counts_each_picture_that_is_not_read_once(tmp_path, watcher):

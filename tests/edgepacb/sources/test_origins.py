@@ -1,29 +1,30 @@
 """What a second run over a source still sends, given the bookmarks that the first left in a spool."""
 
 import json
-import sqlite3
-from contextlib import closing
 
+import av
 import numpy as np
 import pytest
+import tifffile
 
 from edgepacb.cli import main
 from edgepacb.errors import InputError
-from edgepacb.sensor.entry import Entry
-from edgepacb.sensor.spool import Spool
 from edgepacb.sources import SourceOptions, open_source
 from tests import toy
 from tests.live import serving
+from tests.sounds import tone, write_coded, write_wav
+
+
+class Bookmarks(dict):
+    """A spool's bookmarks, without its wait for the disk. The agent's test below has the real ones."""
+
+    def has_taken(self, origin):
+        return self.get(origin[0], -1) >= origin[1]
 
 
 @pytest.fixture
-def spool(tmp_path):
-    with closing(Spool(tmp_path / "spool")) as opened:
-        yield opened
-
-
-def take(spool, frame, origin):
-    spool.append(Entry(spool.next_seq, spool.stream, 0, None, 0.0, frame, ()), origin)
+def spool():
+    return Bookmarks()
 
 
 def send(spool, path, **options):
@@ -31,7 +32,7 @@ def send(spool, path, **options):
     sent = []
     for item in open_source(path, SourceOptions(**options)):
         if not item.was_taken(spool.has_taken):
-            take(spool, item.frame, item.origin)
+            spool.update([item.origin])
             sent.append(item.frame.flat[-1])
     return sent
 
@@ -67,22 +68,72 @@ def test_the_agent_sends_the_classes_that_it_passed_over_and_no_others(toy_bundl
             assert sorted(json.loads(line)["index"] for line in capsys.readouterr().out.splitlines()) == expected
 
 
-def test_a_bookmark_of_version_0_1_holds_unless_classes_are_chosen(spool, labelled):
+def test_a_bookmark_for_the_whole_file_holds_unless_classes_are_chosen(spool, labelled):
     status = labelled.stat()
-    take(spool, np.zeros(1), (f"{labelled}|{status.st_size}|{status.st_mtime_ns}", 5))
+    spool[f"{labelled}|{status.st_size}|{status.st_mtime_ns}"] = 5
     assert send(spool, labelled, classes=[1]) == [1, 4, 7]
     assert send(spool, labelled) == [6, 8]
 
 
-def test_a_file_that_has_grown_is_resumed_with_few_bookmarks(tmp_path):
+def test_a_table_that_has_grown_is_resumed_with_few_bookmarks(spool, tmp_path):
     path, rows = tmp_path / "a.csv", 0
-    with closing(Spool(tmp_path / "spool")) as spool:
-        for length in (3, 600, 600, 601):
-            write(path, range(length))
-            assert send(spool, path) == list(range(rows, length))
-            rows = length
-    with closing(sqlite3.connect(tmp_path / "spool" / "spool.db")) as database:
-        assert database.execute("SELECT count(*) FROM bookmarks").fetchone()[0] < 100
+    for length in (3, 600, 600, 601):
+        write(path, range(length))
+        assert send(spool, path) == list(range(rows, length))
+        rows = length
+    assert len(spool) < 100
+
+
+def steps(levels):
+    return np.repeat(np.array(levels, "int16"), 50)
+
+
+def film(path, levels):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("ffv1", 10, width=16, height=16, pix_fmt="gray")
+        for level in levels:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((16, 16), level, "uint8"), "gray")))
+        container.mux(stream.encode())
+
+
+WRITERS = {
+    "sound.wav": (lambda path, levels: write_wav(path, steps(levels)), {"window": 50}),
+    "long.npy": (lambda path, levels: np.save(path, steps(levels)), {"window": 50}),
+    "frames.npy": (lambda path, levels: np.save(path, steps(levels).reshape(-1, 50)), {}),
+    "pages.tif": (lambda path, levels: tifffile.imwrite(path, steps(levels).reshape(-1, 5, 10), photometric=1), {}),
+    "clip.mkv": (film, {}),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_any_file_is_resumed_if_it_has_grown_and_sent_again_if_it_was_replaced(spool, tmp_path, name):
+    save, options = WRITERS[name]
+    source = tmp_path / name if name == "frames.npy" else tmp_path
+    for levels, expected in [
+        ([0, 0, 1, 2, 3], [0, 0, 1, 2, 3]),
+        ([0, 0, 1, 2, 3], []),
+        ([0, 0, 1, 2, 3, 4, 5], [4, 5]),
+        ([0, 0, 1, 2, 3, 4, 5, 6], [6]),
+        ([0, 0, 1, 9, 3, 4, 5, 6], [0, 0, 1, 9, 3, 4, 5, 6]),
+    ]:
+        save(tmp_path / name, levels)
+        assert send(spool, source, **options) == expected
+    assert len(spool) == 4
+
+
+def test_a_stream_that_was_read_in_the_middle_of_a_packet_is_resumed(spool, tmp_path):
+    content = write_coded(tmp_path / "a.flac", tone(333, 40_000), "flac").read_bytes()
+    whole, sent = send(Bookmarks(), tmp_path, window=1000), []
+    for length in (len(content) * 2 // 3, len(content)):
+        (tmp_path / "a.flac").write_bytes(content[:length])
+        sent.append(send(spool, tmp_path, window=1000))
+    assert sent[0] and sent[0] + sent[1] == whole
+
+
+def test_a_bookmark_by_size_and_time_holds(spool, tmp_path):
+    status = (path := write_wav(tmp_path / "a.wav", steps([1, 2, 3]))).stat()
+    spool[f"{path}|{status.st_size}|{status.st_mtime_ns}|window=50"] = 1
+    assert send(spool, path, window=50) == [3]
 
 
 def test_windows_go_on_where_they_stopped(spool, tmp_path):

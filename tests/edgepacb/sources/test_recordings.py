@@ -99,15 +99,16 @@ def test_subfolders_are_labels_and_bad_files_are_counted(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.flac", "flac"), ("a.ogg", "libopus")])
-def test_damage_ends_a_recording_and_no_window_spans_it(tmp_path, name, codec):
+@pytest.mark.parametrize("place", [0.15, 0.5, 0.85])
+def test_damage_ends_a_recording_and_no_window_spans_it(tmp_path, name, codec, place):
     path, options = write_coded(tmp_path / name, NOISE, codec), SourceOptions(window=8000, sample_rate=8000)
     whole, content = [item.frame for item in open_source(path, options)], bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 0xFF
+    content[int(len(content) * place)] ^= 0xFF
     path.write_bytes(content)
     before = []
     with pytest.raises(InputError, match="damaged"):
         before.extend(item.frame for item in open_source(path, options))
-    assert 3 <= len(before) <= 5 and np.array_equal(before, whole[: len(before)])
+    assert 10 * place - 2 <= len(before) <= 10 * place and all(map(np.array_equal, before, whole))
 
 
 def test_a_wav_that_was_cut_short_gives_what_it_has(tmp_path, caplog):

@@ -112,6 +112,11 @@ def test_rows_are_frames(table, content, expected):
     assert values(table(content)) == expected
 
 
+def test_a_row_of_thousands_of_columns_is_one_whole_frame(table):
+    rows = np.arange(3 * 3000).reshape(3, -1) + 0.5
+    assert values(table("\n".join(",".join(map(str, row)) for row in rows))) == rows.tolist()
+
+
 def test_the_type_does_not_depend_on_the_first_rows(table):
     items = list(table("1\n" * 1500 + "0.1\n123456789012\n"))
     assert {item.frame.dtype.name for item in items} == {"float64"}
@@ -221,6 +226,7 @@ def test_the_layout_can_be_given(table):
         ("x,y\n1,5,2,5\n", {}, InputError, "line 1 .* decimal marks"),
         (CLEAN, {"window": 5}, InputError, "4 row.* needs 5"),
         (CLEAN, {"window": 10**9}, InputError, "over the limit"),
+        (("1.5," * 1025 + "\n") * 2, {"window": 2}, InputError, "1,025 columns.*--columns"),
         (CLEAN, {"columns": ["label"]}, InputError, "line 5: label is 'café'"),
         (CLEAN, {"columns": ["z"]}, UsageError, "no column z.*time, x, y"),
         (CLEAN, {"columns": [0]}, UsageError, "from 1 to 5"),

@@ -4,7 +4,7 @@ import pytest
 import tifffile
 
 from edgepacb.errors import InputError
-from edgepacb.sources import images, open_source, tiff
+from edgepacb.sources import images, open_source
 
 DEEP = np.random.default_rng(0).integers(0, 1 << 16, (12, 20, 3), dtype="uint16")
 GREY = DEEP[..., 0].copy()
@@ -44,12 +44,12 @@ def test_every_orientation_is_turned_upright(through_tiff, stored, compression):
 @pytest.mark.parametrize(
     ("stored", "options", "expected"),
     [
-        (DEEP, {}, TOP),
-        (np.moveaxis(DEEP, 2, 0), {"photometric": "rgb", "planarconfig": "separate"}, TOP),
-        (np.dstack([DEEP * 0, GREY]), {"photometric": "rgb", "extrasamples": [2]}, 255 - TOP[..., [0, 0, 0]]),
-        (np.dstack([DEEP * 0, GREY]), {"photometric": "rgb", "extrasamples": [1]}, 255 - TOP[..., [0, 0, 0]]),
-        (np.dstack([DEEP, GREY]), {"photometric": "rgb", "extrasamples": [0]}, TOP),
-        (np.dstack([~DEEP, GREY * 0]), {"photometric": "separated"}, TOP),
+        (DEEP, {}, DEEP),
+        (np.moveaxis(DEEP, 2, 0), {"photometric": "rgb", "planarconfig": "separate"}, DEEP),
+        (np.dstack([DEEP * 0, GREY]), {"photometric": "rgb", "extrasamples": [2]}, ~DEEP[..., [0, 0, 0]]),
+        (np.dstack([DEEP * 0, GREY]), {"photometric": "rgb", "extrasamples": [1]}, ~DEEP[..., [0, 0, 0]]),
+        (np.dstack([DEEP, GREY]), {"photometric": "rgb", "extrasamples": [0]}, DEEP),
+        (np.dstack([~DEEP, GREY * 0]), {"photometric": "separated"}, DEEP),
         (np.dstack([GREY * 0, GREY]), {"photometric": "minisblack", "extrasamples": [2]}, ~GREY),
         (GREY, {"photometric": "miniswhite"}, ~GREY),
         (GREY.astype("uint32"), {}, GREY.astype("int32")),
@@ -99,7 +99,7 @@ def test_a_deep_page_may_follow_a_plain_one(tmp_path):
 
 
 def test_the_limits_hold_for_deep_pages(through_tiff, monkeypatch):
-    monkeypatch.setattr(tiff, "MAX_SAMPLES", GREY.size - 1)
+    monkeypatch.setattr("edgepacb.frames.pixels.MAX_SAMPLES", GREY.size - 1)
     assert through_tiff(GREY).shape == (6, 10)
     monkeypatch.setattr(images, "MAX_PIXELS", GREY.size - 1)
     with pytest.raises(InputError, match="over the limit"):

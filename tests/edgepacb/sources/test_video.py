@@ -1,5 +1,6 @@
 import os
 import sys
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -54,6 +55,13 @@ def test_thermal_video_keeps_its_sixteen_bits(tmp_path):
     np.testing.assert_array_equal(item.frame, thermal, strict=True)
 
 
+def test_deep_colour_keeps_its_sixteen_bits(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 10, width=48, height=32, pix_fmt="gbrp16le")
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(PICTURE + np.uint16(3), "rgb48le")) + stream.encode())
+    np.testing.assert_array_equal(next(iter(open_source(tmp_path / "a.mkv"))).frame, PICTURE + np.uint16(3))
+
+
 def test_a_damaged_frame_is_skipped(tmp_path):
     path = record(tmp_path / "a.avi", 5, codec="mjpeg", pixels="yuvj420p")
     with av.open(path) as container:
@@ -64,6 +72,54 @@ def test_a_damaged_frame_is_skipped(tmp_path):
     source = open_source(path)
     assert [item.index for item in source] == [0, 1, 3, 4]
     assert source.skipped == 1
+
+
+def packets_of(codec):
+    """Ten pictures of noise, of which every fifth is a keyframe."""
+    random, coder = np.random.default_rng(0), av.CodecContext.create(codec, "w")
+    coder.width, coder.height, coder.pix_fmt, coder.color_range, coder.time_base = 96, 96, "yuv420p", 2, Fraction(1, 10)
+    coder.options = {"g": "5", "bf": "0", "x265-params": "log-level=none:scenecut=0", "x264-params": "scenecut=0"}
+    pictures = (av.VideoFrame.from_ndarray(random.integers(100, 160, (96, 96, 3), "uint8")) for _ in range(10))
+    return [bytes(packet) for picture in (*pictures, None) for packet in coder.encode(picture)]
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.h264", "libx264"), ("a.hevc", "libx265"), ("a.mjpeg", "mjpeg")])
+def test_no_picture_that_was_painted_over_or_built_on_damage_is_given(tmp_path, name, codec):
+    (path := tmp_path / name).write_bytes(b"".join(packets := packets_of(codec)))
+    whole = [item.frame for item in open_source(path)]
+    packets[2] = packets[2][: 0 if codec == "libx265" else len(packets[2]) // 2]  # H.265 shows only some damage
+    path.write_bytes(b"".join(packets))
+    source = open_source(path)
+    expected = whole[:2] + whole[3 if codec == "mjpeg" else 5 :]
+    assert np.array_equal([item.frame for item in source], expected) and source.skipped
+
+
+@pytest.mark.parametrize(("name", "codec", "header"), [("a.h264", "libx264", b"\6"), ("a.hevc", "libx265", b"\x4e\1")])
+def test_a_flaw_in_a_cameras_notes_costs_no_picture(tmp_path, name, codec, header):
+    note = b"\0\0\1" + header + b"\5\xf0 cut short\x80"
+    (tmp_path / name).write_bytes(b"".join(note + packet for packet in packets_of(codec)))
+    assert len(list(open_source(tmp_path / name))) == 10
+
+
+@pytest.mark.parametrize(("aspect", "width"), [(Fraction(2), 96), (Fraction(3, 4), 36)])
+def test_pixels_are_made_square_before_the_picture_is_turned(tmp_path, aspect, width):
+    def prepare(stream):
+        stream.codec_context.sample_aspect_ratio = aspect
+        stream.set_display_rotation(90)
+
+    (item,) = open_source(record(tmp_path / "a.mp4", 1, prepare=prepare))
+    assert item.frame.shape == (width, 32, 3) and (item.frame[:, 8, 0] > 100).sum() == width // 3
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_preview_track_is_passed_over_for_the_main_one(tmp_path, name):
+    with av.open(tmp_path / name, "w") as container:
+        streams = [container.add_stream("libx264", 10, width=width, height=32) for width in (16, 48)]
+        for stream in streams:
+            for _ in range(3):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(PICTURE, "rgb24")))
+            container.mux(stream.encode())
+    assert [looks_like(item.frame, PICTURE) for item in open_source(tmp_path / name)] == [True] * 3
 
 
 def test_unusable_videos_are_refused(tmp_path, monkeypatch):
@@ -98,9 +154,10 @@ def test_colours_follow_the_matrix_and_range_that_the_video_states(tmp_path):
             assert np.abs(item.frame.astype(int) - colour).max() <= 3
 
 
-def clip(path, stamps, rate, codec="libx264"):
+def clip(path, stamps, rate, codec="libx264", **tags):
     """A video with B-frames and no creation time, last modified at 1,000 s. `stamps` count in 1/rate of a second."""
     with av.open(path, "w") as container:
+        container.metadata.update(tags)
         options = {"bf": "3", "x265-params": "log-level=none", "x264-params": "b-adapt=0:scenecut=0"}
         stream = container.add_stream(codec, rate, options, width=64, height=64)  # x265 is unsafe on smaller ones
         for stamp in stamps:
@@ -124,7 +181,7 @@ def seconds_from_start(path):
         *[(suffix, "libx264") for suffix in ("avi", "wmv", "mp4", "mkv", "flv", "ts", "mpg", "h264")],
         ("avi", "mpeg4"),
         ("mpg", "mpeg2video"),
-        ("hevc", "libx265"),
+        *[(suffix, "libx265") for suffix in ("hevc", "mp4", "mkv", "ts")],
     ],
 )
 def test_times_and_rates_are_right_in_every_container_and_in_none(tmp_path, suffix, codec, rate):
@@ -139,6 +196,29 @@ def test_times_and_rates_are_right_in_every_container_and_in_none(tmp_path, suff
 def test_a_pause_in_a_recording_keeps_its_length(tmp_path, name):
     stamps = np.r_[0:20, 50:70]
     assert seconds_from_start(clip(tmp_path / name, stamps.tolist(), 10)) == pytest.approx(stamps / 10)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.flv", "a.mp4", "a.nut"])
+def test_a_segment_whose_clock_starts_late_is_dated_by_its_own_length(tmp_path, name, caplog):
+    first = next(iter(open_source(clip(tmp_path / name, range(36000, 36020), 10))))
+    assert (first.captured_at, caplog.text) == (pytest.approx(998, abs=0.25), "")
+
+
+def test_a_stated_time_may_be_the_start_of_the_first_segment_or_the_end(tmp_path):
+    path = clip(tmp_path / "a.mkv", range(600, 620), 10, creation_time="2001-09-09T01:46:40Z")
+    os.utime(path, (0, 1e9 + 62))
+    assert next(iter(open_source(path))).captured_at == pytest.approx(1e9 + 60)
+    path = clip(path, range(20), 10, creation_time="2001-09-09T01:46:40Z", **{"com.android.version": "14"})
+    assert next(iter(open_source(path))).captured_at == pytest.approx(1e9 - 2)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_a_video_that_was_cut_short_says_so(tmp_path, name, caplog):
+    path = clip(tmp_path / name, range(300), 10)
+    with av.open(path) as container:
+        os.truncate(path, [packet.pos for packet in container.demux()][150])
+    assert 140 <= len(list(open_source(path))) <= 150
+    assert "ends before its header says" in caplog.text
 
 
 def test_a_stream_copied_out_of_an_avi_has_its_times_in_order(tmp_path):
