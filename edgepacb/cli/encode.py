@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("policy", metavar="POLICY", help="a file from `edgepacb export`")
     add("source", metavar="SOURCE", help="a folder, an array or CSV file, a video, a camera, or - for standard input")
-    add("-o", "--output", required=True, type=values.file, metavar="FILE", help="the file to write")
-    add("--append", action="store_true", help="add to the file, and keep the packets that it holds")
+    add("-o", "--output", required=True, type=values.file, metavar="FILE", help="the file to add packets to")
+    add("--append", action="store_true", help="add even the packets that the file holds already")
     process.add_threads_argument(parser)
     add_source_arguments(parser)
 

@@ -136,6 +136,7 @@ class FeedAgent(Agent):
             try:
                 self._archive.add(entry.stream, entry.seq, entry.frame)
             except StorageError as error:
+                self._failed += 1
                 self._keeping.warn(f"{self.prefix}an original was not kept: {error}")
 
     def _line(self, result: Result) -> str:

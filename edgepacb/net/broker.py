@@ -22,6 +22,7 @@ _URL = re.compile(
     re.IGNORECASE,
 )
 _FILTER = re.compile(r"((\+|[^/+#]*)/)*(\+|#|[^/+#]*)")
+_SHARED = re.compile(r"\A(\$share/[^/+#]+/|)(.*)", re.DOTALL)
 _OPTIONS = ("ca", "password-file", "client-id")
 _MAX_URL = 4096
 
@@ -40,6 +41,7 @@ class Broker:
     user: str | None = field(compare=False)
     password: str | None = field(compare=False, repr=False)
     client_id: str | None = field(compare=False)
+    share: str = ""  # as `$share/GROUP/`, where several servers divide the topic's messages between them
 
     @classmethod
     def parse(cls, url: str, *, wildcards: bool = False) -> Self:
@@ -53,8 +55,8 @@ class Broker:
                 "that is not a broker's address; write mqtt://HOST:PORT/TOPIC or mqtts://USER@HOST:PORT/TOPIC, "
                 "with %2F for a / in a password, and %40 for an @ after the host"
             )
-        topic = unquote(found["topic"])
-        if not (topic.isprintable() and _FILTER.fullmatch(topic)):
+        share, topic = _SHARED.split(unquote(found["topic"]))[1:3]
+        if not (topic and (share + topic).isprintable() and _FILTER.fullmatch(topic)):
             raise UsageError("the topic is malformed; + and # each stand for a whole level, and # comes last")
         pairs = (each.partition("=") for each in (found["options"] or "").split("&") if each)
         options = {name: unquote(value) for name, _, value in pairs}
@@ -72,9 +74,10 @@ class Broker:
             user,
             _password(found["password"], options.get("password-file")) if user else None,
             options.get("client-id"),
+            share,
         )
-        if broker.has_wildcards and not wildcards:
-            raise UsageError("nothing can be published to a topic with + or #; name one topic")
+        if (broker.has_wildcards or share) and not wildcards:
+            raise UsageError("nothing can be published to a topic with +, # or $share; name one topic")
         return broker
 
     @property

@@ -33,7 +33,11 @@ def generate(stem: Path) -> tuple[Path, Path]:
             raise InputError(f"{path} exists already; choose another name, or remove it first")
     pair = KeyPair(*zmq.curve_keypair())
     write_atomically(secret_path, b"edgepacb secret-key 1 %s\n" % pair.secret)
-    write_atomically(public_path, b"edgepacb public-key 1 %s\n" % pair.public, mode=0o644)
+    try:
+        write_atomically(public_path, b"edgepacb public-key 1 %s\n" % pair.public, mode=0o644)
+    except InputError:
+        secret_path.unlink()  # half a pair would only block the next try
+        raise
     return secret_path, public_path
 
 

@@ -19,15 +19,18 @@ from edgepacb.errors import InputError, StorageError
 from edgepacb.frames import MAX_SAMPLES
 from edgepacb.frames.placement import Size
 from edgepacb.protocol.messages import MAX_SEQ, MAX_TEXT, MAX_TIME_MS
-from edgepacb.storage.files import spare_other_kinds, sync_folder
+from edgepacb.storage.files import private, spare_other_kinds, sync_folder
 
 _VERSION = 1
 _TITLE = b"edgepacb packets %d\n" % _VERSION
 _ANY_TITLE = re.compile(rb"edgepacb packets (\d{1,9})\n")
 _EDGE, _ESCAPE = b"\xc1", b"\xdb"  # the first is the one byte with which no msgpack value starts
 _ESCAPED_EDGE, _ESCAPED_ESCAPE = b"\xdb\xdc", b"\xdb\xdd"
+_RECORD_START = b"\x95"  # an array of five
 _LONGEST_RECORD = 9 * MAX_SAMPLES  # the largest exact frame, escaped
+_LONGEST_JUNK = 64 << 20  # before the first title or whole record
 _BLOCK = 1 << 16
+_MOST_ZEROS = 16  # blocks in a row; a frame with so many would have been compressed
 _SYNC_SECONDS = 1.0
 
 
@@ -49,13 +52,13 @@ class Damage(NamedTuple):
 
 
 class PacketFileWriter:
-    """A file of packets, open for writing. Each record is on disk within about a second."""
+    """A file of packets, open for adding to. Each record is on disk within about a second."""
 
-    def __init__(self, path: Path, *, append: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self._path, self._unsynced, self._packer = path, False, msgpack.Packer()
         self._closing, self._failure = threading.Event(), list[OSError]()
         try:
-            self._file = path.open("ab" if append else "wb")
+            self._file = open(path, "ab", opener=private)  # noqa: SIM115
             if not os.fstat(self._file.fileno()).st_size:
                 self._file.write(_TITLE)
         except OSError as error:
@@ -109,14 +112,17 @@ class PacketFileWriter:
         return StorageError(f"cannot write {self._path}: {error.strerror}. Check the folder and its free space")
 
 
-def check_target(path: Path, *, append: bool) -> None:
+def check_target(path: Path) -> None:
     """Refuse a file that writing packets would spoil. One whose title a power cut tore, or left as zeros, will do."""
     spare_other_kinds(path, "packets")
-    if append and path.is_file():
+    if path.is_file():
         with path.open("rb") as file:
             start = file.read(len(_TITLE)).rstrip(b"\0")
         if not _TITLE.startswith(start):
-            next(read_packets(path), None)
+            try:
+                next(read_packets(path), None)
+            except InputError:
+                raise InputError(f"{path} exists, and holds no packets to add to; give -o another name") from None
 
 
 def read_packets(path: Path) -> Iterator[StoredPacket | Damage]:
@@ -134,6 +140,8 @@ def read_packets(path: Path) -> Iterator[StoredPacket | Damage]:
                     damage, found = None, True
                 else:
                     damage = Damage(damage.start if damage else start, end)
+                    if end > _LONGEST_JUNK and not (found or version):
+                        break
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path") from None
     if version > _VERSION and (damage or not found):  # the title has no checksum, so whole records outweigh it
@@ -145,8 +153,8 @@ def read_packets(path: Path) -> Iterator[StoredPacket | Damage]:
 
 
 def _chunks(file: BinaryIO) -> Iterator[tuple[int, int, bytes]]:
-    """What lies between edges, with where it starts and ends. Of one too long for a record, only the start is kept."""
-    start, end, held = 0, 0, bytearray()
+    """What lies between edges, with where it starts and ends. What can be no record comes in several parts."""
+    start, end, held, zeros = 0, 0, bytearray(), 0
     for block in iter(partial(file.read, _BLOCK), b""):
         for number, part in enumerate(block.split(_EDGE)):
             if number:
@@ -155,8 +163,11 @@ def _chunks(file: BinaryIO) -> Iterator[tuple[int, int, bytes]]:
                 start = end = end + 1
                 held.clear()
             end += len(part)
-            if len(held) < _LONGEST_RECORD:
-                held += part
+            held += part
+        zeros = zeros + 1 if block == bytes(_BLOCK) else 0
+        if zeros > _MOST_ZEROS or len(held) > (_LONGEST_RECORD if held.startswith(_RECORD_START) else _BLOCK):
+            yield start, end, b""
+            start, held = end, bytearray()
     if held:
         yield start, end, bytes(held)
 

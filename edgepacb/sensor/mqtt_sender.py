@@ -10,7 +10,7 @@ from edgepacb.errors import InputError, ProtocolError, RejectedError
 from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import size_of
 from edgepacb.net.broker import Broker
-from edgepacb.net.mqtt import BrokerConnection, Confirmation, Delivery
+from edgepacb.net.mqtt import BrokerConnection, ClashError, Confirmation, Delivery, with_another_id
 from edgepacb.net.topics import Topics
 from edgepacb.packets.encoder import PacketEncoder
 from edgepacb.protocol import brokered
@@ -48,6 +48,7 @@ class MqttSender(Sender):
     def __init__(self, queue: FrameQueue, broker: Broker, encoder: PacketEncoder, name: str, *, one_way: bool) -> None:
         super().__init__(queue, broker.url)
         self._broker, self._encoder, self._one_way = broker, encoder, one_way
+        self._as = broker  # with another client id, once its own has proved to be in use
         self._topics, self._sensor_name = Topics(broker.topic), name
         self._message_frames = brokered.frames_in_a_message(encoder.policy.spec)
         self._numbers = itertools.count()
@@ -59,7 +60,7 @@ class MqttSender(Sender):
     def _connect(self) -> None:
         # Receipts need no QoS, since a frame that gets none is sent again.
         filters = {} if self._one_way else {self._topics.receipts(self._sensor_name): 0, self._topics.ready: 0}
-        with closing(BrokerConnection(self._broker, filters, version=5 if self._one_way else 4)) as link:
+        with closing(BrokerConnection(self._as, filters, version=5 if self._one_way else 4)) as link:
             self._queue.rewind()
             self._open, self._unanswered, self._unconfirmed = {}, Unanswered(), {}
             wait = TICK
@@ -74,6 +75,10 @@ class MqttSender(Sender):
                     self._note_state()
                     wait = 0.0 if self._publish(link) else TICK
                 self._turn()
+
+    def _report(self, error: Exception) -> None:
+        self._as = with_another_id(self._broker) if isinstance(error, ClashError) else self._broker
+        super()._report(error)
 
     def _note_state(self) -> None:
         if not self.connected:

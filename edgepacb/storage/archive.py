@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 from collections import OrderedDict
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from edgepacb.errors import InputError, StorageError
 from edgepacb.frames import Frame, FrameSpec
-from edgepacb.storage.files import write_atomically
+from edgepacb.storage.files import private_folder, write_atomically
 
 _BLOCK = 4096  # the least that a file takes on disk
 _OURS = re.compile(r"[0-9a-f]{16}-\d+\.(png|npy)")  # nothing else in the folder is ever deleted
@@ -23,8 +24,8 @@ class Archive:
         self.folder = folder
         self._limit = limit
         self._rotate = rotate
+        private_folder(folder)
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             found = [(path.stat(), path.name) for path in folder.iterdir() if _OURS.fullmatch(path.name)]
         except OSError as error:
             raise StorageError(f"cannot keep frames in {folder}: {error.strerror}. Choose another folder") from None
@@ -38,7 +39,7 @@ class Archive:
         if name in self._sizes:
             return
         try:
-            while self._rotate and size <= self._limit < self._size + size:
+            while self._rotate and self._sizes and size <= self._limit and not self._has_room(size):
                 oldest = next(iter(self._sizes))
                 (self.folder / oldest).unlink(missing_ok=True)
                 self._size -= self._sizes.pop(oldest)
@@ -49,6 +50,10 @@ class Archive:
             raise StorageError(str(error)) from None
         self._sizes[name] = size
         self._size += size
+
+    def _has_room(self, size: int) -> bool:
+        """Within the limit, and on the disk."""
+        return self._size + size <= self._limit and size + _BLOCK <= shutil.disk_usage(self.folder).free
 
 
 def _on_disk(size: int) -> int:

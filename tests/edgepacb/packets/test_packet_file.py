@@ -1,4 +1,6 @@
+import tracemalloc
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +17,8 @@ RECORDS = [
 ]
 
 
-def write(path, records, **options):
-    with PacketFileWriter(path, **options) as writer:
+def write(path, records):
+    with PacketFileWriter(path) as writer:
         for record in records:
             writer.write(record)
     return path.read_bytes()
@@ -34,7 +36,7 @@ def path(tmp_path):
 def test_records_come_back_from_files_that_were_appended_to_or_joined(path):
     large = StoredPacket(2, 0, None, None, np.random.default_rng(0).bytes(200_000))
     write(path, RECORDS)
-    content = write(path, [large], append=True)
+    content = write(path, [large])
     path.write_bytes(content * 2)
     assert list(read_packets(path)) == [*RECORDS, large] * 2
 
@@ -54,7 +56,7 @@ def test_a_record_torn_by_a_power_cut_does_not_harm_the_next_run(path):
     content = write(path, RECORDS)
     for missing in range(2, 20):
         path.write_bytes(content[:-missing])
-        write(path, RECORDS[:1], append=True)
+        write(path, RECORDS[:1])
         assert whole(path) == [*RECORDS[:2], RECORDS[0]]
 
 
@@ -87,3 +89,18 @@ def test_a_full_disk_is_reported(path):
     path.symlink_to("/dev/full")
     with pytest.raises(StorageError, match="free space"), PacketFileWriter(path) as writer:
         writer.write(RECORDS[0])
+
+
+def test_zeros_are_refused_early_and_cost_no_memory_where_they_follow_a_record(tmp_path):
+    with pytest.raises(InputError, match="not a file of packets"):
+        next(read_packets(Path("/dev/zero")))
+    with PacketFileWriter(path := tmp_path / "card") as writer:
+        writer.write(record := StoredPacket(0, 0, None, None, b"packet"))
+    with path.open("ab") as file:
+        file.write(b"\x95")
+        file.truncate(50 << 20)
+    tracemalloc.start()
+    first, damage = read_packets(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (first, damage.end, peak < 5 << 20) == (record, 50 << 20, True)

@@ -166,3 +166,11 @@ def test_the_frozen_bundle_policy_and_packets_still_agree(run):
     ]
     ramp = np.arange(40, 104, dtype=np.uint8).reshape(8, 8)
     assert Encoder(frozen / "policy-1").encode(ramp).hex() == "36703dec12946f4ee2"
+
+
+def test_a_second_run_keeps_the_first_ones_packets_and_doubles_none(nets, run, tmp_path):
+    np.save("later.npy", toy.frames(3, seed=3))
+    for source in ("stream.npy", "later.npy", "stream.npy"):
+        assert run("encode", nets / "classify.policy", source, "-o", "out")[0] == 0
+    assert [each.position for each in read_packets(tmp_path / "out")] == [*range(40), *range(3)]
+    assert (tmp_path / "out").stat().st_mode & 0o077 == 0

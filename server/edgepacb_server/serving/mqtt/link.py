@@ -11,7 +11,15 @@ from typing import NamedTuple
 from edgepacb.errors import EdgepacbError, RejectedError
 from edgepacb.net.backoff import Backoff
 from edgepacb.net.broker import Broker
-from edgepacb.net.mqtt import BrokerConnection, Delivery
+from edgepacb.net.mqtt import (
+    TRIAL_SECONDS,
+    BrokerConnection,
+    ClashError,
+    Delivery,
+    Session,
+    VersionError,
+    with_another_id,
+)
 from edgepacb.system.doorbell import Doorbell
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import printable
@@ -19,10 +27,11 @@ from edgepacb.text import printable
 logger = logging.getLogger(__name__)
 
 MAX_UNSENT = 10_000  # messages that wait for the broker; later ones are not published
-MAX_UNREAD, MAX_UNREAD_BYTES = 4096, 64 << 20  # that wait for the loop; beyond that, TCP holds the broker back
+MAX_UNREAD, MAX_UNREAD_BYTES = 65_536, 64 << 20  # that wait for the loop; beyond that, TCP holds the broker back
 _UNCONFIRMED = 256
 _TICK = 0.1
 _FLUSH_SECONDS = 2.0
+_CLASH_SECONDS = 60.0  # for which a session is left to the other server that holds it
 
 
 class Publication(NamedTuple):
@@ -38,6 +47,7 @@ class Subscription(NamedTuple):
     filters: Mapping[str, int]  # with the QoS of each
     session: str  # under which the broker keeps messages while the server is away
     greeting: Publication | None  # sent each time that the broker has agreed
+    max_bytes: int = 1 << 20  # of a message; one of twice that is not even read
 
 
 class BrokerLink:
@@ -52,6 +62,8 @@ class BrokerLink:
         self.draining = False  # once set, what the broker can deliver again is left with it
         self.arrivals = Doorbell()  # rung when `take` has something
         self._subscription = subscription
+        self._version, self._clashes = 5, 0  # of MQTT, and in a row
+        self._member = 0  # of a shared subscription, in which each server needs a session of its own
         self._inbox: deque[Delivery] = deque()
         self._bytes_in = self._bytes_taken = 0  # each has one writer
         self._outbox: deque[Publication | Delivery] = deque()  # a delivery here is to be acknowledged
@@ -97,30 +109,63 @@ class BrokerLink:
 
     def _run(self) -> None:
         backoff = Backoff()
-        filters, session, _ = self._subscription or ({}, None, None)
         with closing(self._doorbell), closing(self.arrivals):
             while not self._closing.is_set():
                 began = time.monotonic()
                 try:
-                    with closing(BrokerConnection(self.broker, filters, session)) as connection:
+                    with closing(self._connect()) as connection:
                         self._converse(connection)
                 except Exception as error:  # no broker may end the thread
-                    self._report(error)
+                    pause = self._recover(error, backoff.pause_after(time.monotonic() - began))
                     self._outbox.extendleft(reversed(self._unconfirmed.values()))
                     self._unconfirmed.clear()
-                    self._closing.wait(backoff.pause_after(time.monotonic() - began))
+                    self._closing.wait(pause)
+
+    def _connect(self) -> BrokerConnection:
+        if self._subscription is None:
+            broker = with_another_id(self.broker) if self._clashes else self.broker
+            return BrokerConnection(broker, {}, version=self._version)
+        filters, name, _, max_bytes = self._subscription
+        session = Session(f"{name}{self._member or ''}", max_bytes)
+        shared = {self.broker.share + each: qos for each, qos in filters.items()}
+        return BrokerConnection(self.broker, shared, session, self._version)
+
+    def _recover(self, error: Exception, pause: float) -> float:
+        """Report the error, and choose how to connect next. Returns how long to wait first."""
+        self._clashes = self._clashes + 1 if isinstance(error, ClashError) else 0
+        if isinstance(error, VersionError) and self._version == 5:  # The Things Stack, for one, has only 3.1.1
+            self._version = 4
+            return 0.0
+        self._version = 5
+        if self._clashes and self.broker.share:
+            self._member += 1
+            return 0.0
+        if self._subscription and self._clashes > self.tried.is_set():  # of two servers, the newcomer yields
+            mend = "Stop the other server on this topic, or let both subscribe to $share/GROUP/TOPIC"
+            error, pause = RejectedError(f"{error}. {mend}"), _CLASH_SECONDS
+        self._report(error)
+        return pause
 
     def _converse(self, connection: BrokerConnection) -> None:
+        """Nothing is served from a resumed session until its last user has had time to claim it back."""
+        arrived: list[Delivery] = []
+        held = 0  # their bytes
         while not self._closing.is_set() or self._outbox or self._unconfirmed:
-            room = len(self._inbox) < MAX_UNREAD and self._bytes_in - self._bytes_taken < MAX_UNREAD_BYTES
+            size = held + self._bytes_in - self._bytes_taken
+            room = len(self._inbox) + len(arrived) < MAX_UNREAD and size < MAX_UNREAD_BYTES
             for event in connection.poll(_TICK, self._doorbell.socket, read=room):
                 if not isinstance(event, Delivery):
                     self._unconfirmed.pop(event.ticket, None)
                 elif not (self.draining and event.ticket):
-                    self._bytes_in += len(event.payload)
-                    self._inbox.append(event)
-                    self.arrivals.ring()
+                    held += len(event.payload)
+                    arrived.append(event)
             self._doorbell.clear()
+            if connection.resumed and time.monotonic() < connection.accepted_at + TRIAL_SECONDS:
+                continue
+            if arrived:
+                self._inbox += arrived
+                self._bytes_in, arrived, held = self._bytes_in + held, [], 0
+                self.arrivals.ring()
             if connection.ready and self.trouble:
                 self._greet(connection)
             while connection.ready and self._outbox and len(self._unconfirmed) < _UNCONFIRMED:
