@@ -27,7 +27,6 @@ from edgepacb_server.calibration import Goal
 from edgepacb_server.calibration.baseline import certifies
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import load_model
-from edgepacb_server.models.base import MAX_CANDIDATES
 from edgepacb_server.reading import fitted
 from edgepacb_server.tasks.options import TaskOptions
 from tests.processes import Process, Serve
@@ -131,9 +130,8 @@ def box_costs(detector: str, clip: Path) -> Iterator[str]:
 
 
 def _crowd(rows: int, objects: int, side: int) -> np.ndarray:
-    """A raw output in which every candidate is a person above the floor, so that the limit on them is reached."""
+    """A raw output in which every candidate is a person above the floor."""
     random, output = np.random.default_rng(0), np.zeros((1, rows, _ANCHORS), np.float32)
-    assert _ANCHORS > MAX_CANDIDATES
     output[0, :2] = np.resize(random.uniform(0, side, (objects, 2)), (_ANCHORS, 2)).T + random.normal(size=_ANCHORS)
     output[0, 2:4] = random.uniform(0.05, 0.07, (2, _ANCHORS)) * side
     output[0, 4] = random.uniform(0.4, 0.9, _ANCHORS)

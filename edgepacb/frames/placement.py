@@ -39,7 +39,7 @@ def size_of(frame: Frame, spec: FrameSpec) -> Size | None:
 
 @lru_cache(maxsize=64)
 def placement(size: Size | None, spec: FrameSpec) -> Placement:
-    """Of an image of this size, or with None, of the frame's own. Letterboxes and crops are centred."""
+    """Of an image of this size, or with None, of the frame's own. Only `corner` is not centred."""
     target = (*spec.shape, 1)[:2]
     sides = list(zip(size or target, target, strict=True))
     scales = [room / length for length, room in sides]
@@ -47,6 +47,8 @@ def placement(size: Size | None, spec: FrameSpec) -> Placement:
     for length, room in sides:
         taken = _centred(room / max(scales), length) if spec.fit == "crop" else slice(0, length)
         filled = _centred(length * min(scales), room) if spec.fit == "letterbox" else slice(0, room)
+        if spec.fit == "corner":
+            filled = slice(0, max(round(length * min(scales)), 1))
         spans.append(Span(taken, filled, length))
     return Placement(*spans)
 

@@ -13,7 +13,7 @@ from edgepacb.errors import InputError, UsageError
 
 Frame: TypeAlias = NDArray[Any]
 Kind: TypeAlias = Literal["image", "window"]
-Fit: TypeAlias = Literal["stretch", "letterbox", "crop"]
+Fit: TypeAlias = Literal["stretch", "letterbox", "corner", "crop"]
 
 DTYPES = ("uint8", "uint16", "int16", "int32", "float32", "float64")
 MAX_SAMPLES = 1 << 25  # holds a 4K colour image

@@ -123,9 +123,8 @@ def _with_fit(spec: FrameSpec, model: Model, options: TaskOptions) -> FrameSpec:
     """`spec` with the way that images are fitted to it. It names none for a stretch with no boxes to place."""
     if options.fit and spec.kind != "image":
         raise UsageError("--fit is for images, and windows are never resampled; leave it out")
-    if model.head:
-        return replace(spec, fit=options.fit or model.head.fit)
-    return spec if options.fit == "stretch" else replace(spec, fit=options.fit)
+    fit = options.fit or model.fit
+    return replace(spec, fit=None if fit == "stretch" and not model.head else fit)
 
 
 def _candidates(spec: FrameSpec, frames: Frame | None, count: int) -> Frame:

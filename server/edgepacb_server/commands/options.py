@@ -27,7 +27,7 @@ def add_goal_arguments(parser: argparse.ArgumentParser, everyday: argparse._Argu
     add("--eta", type=_share, metavar="E", help="the share of answers that may flip, such as 0.01")
     add("--video", action="store_true", default=None, help="the frames come from one fixed camera, in time order")
     add("--detect", metavar="CLASS,…", help="a detector's classes whose boxes are kept (default: all)")
-    add("--class-names", metavar="FILE", help="a file that names the model's classes")
+    add("--class-names", metavar="FILE", help="a list of names, a table, a label map or a training config")
 
     _add_task_arguments(parser)
     add = parser.add_argument_group("the guarantee").add_argument
@@ -62,25 +62,24 @@ def add_goal_arguments(parser: argparse.ArgumentParser, everyday: argparse._Argu
 
 def _add_task_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the answer").add_argument
-    add("--task", choices=TASKS, help="the kind of answer (default: as the model or the options imply, else classify)")
-    add("--fit", choices=get_args(Fit), help="how an image is brought to the model's size (default: as it was trained)")
-    add("--scores", choices=SCORE_KINDS, help="classify, labels: what the model's scores are (default: found)")
+    add("--min-score", type=_share, metavar="S", help="the least score of a box (default: its family's)")
     add(
         "--threshold",
         type=_threshold,
         action="append",
         metavar="[CLASS=]P",
-        help="classify, labels: give this label whenever its probability reaches P; may be repeated",
+        help="give this label whenever its probability reaches P; may be repeated",
     )
-    add("--tolerance", type=float, metavar="T", help="value: a frame flips when its value is off by more than T")
-    add("--alarm-above", type=float, metavar="X", help="value: keep whether the value is above X")
-    add("--alarm-below", type=float, metavar="X", help="value: keep whether the value is below X")
-    add("--min-score", type=_share, metavar="S", help="detect: the least score of a box (default: its family's)")
-    add("--band", type=_share, metavar="B", help=f"detect: boxes this near S may come and go (default: {Detect.band})")
-    add(
-        "--match-iou", type=_share, metavar="I", help=f"detect: boxes match from this IoU (default: {Detect.match_iou})"
-    )
-    add("--nms-iou", type=_share, metavar="I", help="detect: suppress overlaps above this (default: its family's)")
+    add("--tolerance", type=float, metavar="T", help="keep the model's value to within T")
+    add("--alarm-above", type=float, metavar="X", help="keep whether the model's value is above X")
+    add("--alarm-below", type=float, metavar="X", help="keep whether the model's value is below X")
+    add = parser.add_argument_group("the answer, in detail").add_argument
+    add("--task", choices=TASKS, help="the kind of answer (default: as the model or the options imply, else classify)")
+    add("--fit", choices=get_args(Fit), help="how an image is brought to the model's size (default: as it was trained)")
+    add("--scores", choices=SCORE_KINDS, help="what a classifier's scores are (default: found)")
+    add("--band", type=_share, metavar="B", help=f"boxes this near S may come and go (default: {Detect.band})")
+    add("--match-iou", type=_share, metavar="I", help=f"boxes match from this IoU (default: {Detect.match_iou})")
+    add("--nms-iou", type=_share, metavar="I", help="suppress boxes that overlap by more (default: its family's)")
 
 
 def task_options(args: argparse.Namespace) -> TaskOptions:

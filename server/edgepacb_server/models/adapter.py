@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 
 from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.placement import Size
+from edgepacb.frames.spec import Fit
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Head, Model, Scores
 from edgepacb_server.models.detectors.decoding import decode, fingerprints, likely_units
-from edgepacb_server.models.detectors.heads import Hints, Outputs, head_of, recognise
+from edgepacb_server.models.detectors.evidence import Clues
+from edgepacb_server.models.detectors.families import FAMILIES
+from edgepacb_server.models.detectors.heads import Outputs, recognise
 from edgepacb_server.models.detectors.returns import as_array
 from edgepacb_server.models.inputs.preprocessing import Preprocessor
 from edgepacb_server.models.options import HEADS, ModelOptions
@@ -55,7 +59,15 @@ class Adapter(Model):
 
     @property
     def head(self) -> Head | None:
-        return head_of(self.traits.head) if self.traits.head else None
+        if (head := self.traits.head) is None:
+            return None
+        family = FAMILIES[head.name]
+        min_score = max(family.min_score, self.traits.own_min_score)
+        return Head(head.name, head.classes, min_score, head.nms_iou, family.first_class)
+
+    @property
+    def fit(self) -> Fit | None:
+        return self.traits.fit or (FAMILIES[self.traits.head.name].fit if self.traits.head else None)
 
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
         return self._preprocessor_for(self.options.shape or (sample.shape if sample else None)).spec_for(sample)
@@ -64,7 +76,7 @@ class Adapter(Model):
         if not len(frames):
             return np.empty((0, FINGERPRINT_WIDTH if self.head else self._columns or len(self.classes or ())))
         parts = [
-            fingerprints(self._decoded(answer, rows, 0.0)[:count])
+            fingerprints(self._decoded(answer, rows, frames, 0.0)[:count])
             if self.traits.head
             else self._finite(self._table(answer, rows)[:count])
             for answer, rows, count in self._answers(frames, self._run)
@@ -76,24 +88,24 @@ class Adapter(Model):
             raise ModelError(f"boxes lie in images, and {self.name} was given rows of samples; give --shape H,W[,C]")
         found: list[Candidates] = []
         for answer, rows, count in self._answers(frames, self._run) if len(frames) else ():
-            found += self._decoded(answer, rows, max(floor, 0.0))[:count]
+            found += self._decoded(answer, rows, frames, max(floor, 0.0))[:count]
         if self.traits.head and self.traits.head.box_units == "shares":
             size = np.array(frames.shape[2:0:-1] * 2, np.float32)  # width, height, width, height
             found = [each._replace(boxes=each.boxes * size) for each in found]
         return found
 
-    def _recognise(self, outputs: Outputs) -> None:
-        """For a model that declares no outputs, from those of its first answer."""
-        if head := recognise(self.name, outputs, self.options, Hints()):
+    def _recognise(self, outputs: Outputs, answer: Mapping[str, Any], size: Size) -> None:
+        """For a model that declares no outputs, from its first answer."""
+        if head := recognise(self.name, outputs, self.options, Clues(lambda: answer, size)):
             self.traits, self.output = replace(self.traits, head=head), "probabilities"
         self._may_detect = False
 
-    def _decoded(self, answer: Any, rows: int, floor: float) -> list[Candidates]:
+    def _decoded(self, answer: Any, rows: int, frames: Frame, floor: float) -> list[Candidates]:
         """In the model's units. The first boxes that it gives settle those, unless the user has."""
         if (head := self.traits.head) is None:
             raise ModelError(f"{self.name} gives no boxes; give a detector, or choose another --task")
         try:
-            found = decode(head, answer, rows, floor)
+            found = decode(head, answer, rows, size_of(frames.shape[1:]), floor)
         except (ValueError, TypeError, IndexError) as error:
             raise ModelError(
                 f"the answer of {self.name} does not fit the head {head.name}: {error}. "
@@ -108,7 +120,7 @@ class Adapter(Model):
         return {"options": self.options.pack()} | ({"traits": traits} if traits else {})
 
     def _most_frames(self, frame: Frame) -> int:
-        samples = max(frame.size, math.prod(self.traits.edges))
+        samples = max(frame.size, math.prod(self.traits.edges), 3 * math.prod(self.traits.uncropped))
         return self.options.model_batch or max(1, min(_MOST_FRAMES, _MOST_SAMPLES // samples))
 
     def _answers(self, frames: Frame, run: Callable[[NDArray[Any]], object]) -> Iterator[tuple[Any, int, int]]:
@@ -169,6 +181,12 @@ class Adapter(Model):
                 f"{self.name} gave NaN or infinite scores; check its weights, and that frames are scaled as in training"
             )
         return np.where(impossible, min(_LOG_OF_ZERO, scores[~impossible].min()), scores)
+
+
+def size_of(shape: tuple[int, ...]) -> Size:
+    """The height and width of frames of this shape."""
+    height, width, *_ = *shape, 1, 1
+    return height, width
 
 
 def describe(error: BaseException) -> str:

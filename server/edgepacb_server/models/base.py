@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.spec import Fit
 from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 
 Scores: TypeAlias = NDArray[np.float64]
 ScoreKind: TypeAlias = Literal["logits", "probabilities", "margins"]
 
-MAX_CANDIDATES = 1000  # a frame's best, where it has more
 FINGERPRINT_WIDTH = 16
 
 
@@ -30,9 +30,9 @@ class Head(NamedTuple):
 
     name: str
     classes: int | None  # how many, where the model says
-    fit: Literal["stretch", "letterbox", "crop"]  # how its training images were brought to size
     min_score: float
     nms_iou: float | None  # None if it needs no suppression, or has done it
+    first_class: int | None  # the number that it gives its first class, where its family tells
 
 
 class Model(ABC):
@@ -50,12 +50,17 @@ class Model(ABC):
         """
 
     @property
+    def fit(self) -> Fit | None:
+        """How its training images were brought to size, where it says. A detector always does."""
+        return None
+
+    @property
     def head(self) -> Head | None:
         """None unless it is a detector. A function, or a remote model with no metadata, tells on its first call."""
         return None
 
     def candidates(self, frames: Frame, floor: float) -> list[Candidates]:
-        """Each frame's boxes that score at least `floor`, without NaN and empty ones: `MAX_CANDIDATES` at most."""
+        """Each frame's boxes that score at least `floor`, without NaN and empty ones."""
         raise ModelError("the model gives no boxes; give a detector, or choose another --task")
 
     @property

@@ -8,14 +8,16 @@ from typing import Any, Self
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import DTYPES
+from edgepacb_server.models.detectors.families import FAMILIES
 
 # n: batch, h and w: height and width, t: time, c: channels, f: the whole frame, flattened
 LAYOUTS = ("nchw", "nhwc", "nhw", "ntc", "nct", "nf", "chw", "hwc", "hw", "tc", "ct", "f")
 INPUT_TYPES = ("float32", "float64", "float16", "uint8", "int8", "uint16", "int16", "int32", "int64")
-HEADS = ("yolo", "yolov5", "end-to-end", "boxes", "detr", "detr-sigmoid")
+HEADS = tuple(FAMILIES)
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
 BOX_UNITS = ("pixels", "shares")
 HEAD_OPTIONS = ("head", "box_format", "box_units")
+FULL_SCALE = 1 << 15  # of sound, which is read as int16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,16 @@ class ModelOptions:
                 except (TypeError, ValueError) as error:
                     raise UsageError(f"{_flag(name)} cannot be {value!r}: {error}") from None
 
+    @property
+    def scales(self) -> bool:
+        return bool(self.input_divisor or self.input_mean or self.input_std)
+
+    @property
+    def scaling_flags(self) -> str:
+        given = {name: value for name, value in self.pack().items() if name in ("input_mean", "input_std")}
+        flags = [f"{_flag(name)} {','.join(map(str, value))}" for name, value in given.items()]
+        return " ".join([f"--input-divisor {self.input_divisor or 1:g}", *flags] + ["--input-bgr"] * self.input_bgr)
+
     def allow_only(self, names: tuple[str, ...], kind_of_model: str) -> None:
         """An option that a model would ignore is refused, since the user believes that it acts."""
         for field in fields(self):
@@ -62,25 +74,22 @@ class ModelOptions:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the model", "needed only where the model itself does not say").add_argument
+    add = parser.add_argument_group("the model's input", "needed only where the model does not say").add_argument
     add("--shape", metavar="H,W[,C]", help="shape of a frame, channels last; for windows, SAMPLES[,CHANNELS]")
-    add("--dtype", metavar="TYPE", help=f"type in which frames travel: {', '.join(DTYPES)}")
-    add("--layout", metavar="AXES", help=f"axes of the model's input: {', '.join(LAYOUTS)}")
-    add(
-        "--input-divisor",
-        metavar="D",
-        help="divide samples by this first (default: 255 for 8-bit frames and a network's float input, else 1)",
-    )
+    add("--input-divisor", metavar="D", help="divide samples by this (default: 255 for pixels, 32768 for sound)")
     add("--input-mean", metavar="M,M,M", help="then subtract this: one number, or one for each channel")
     add("--input-std", metavar="S,S,S", help="then divide by this: one number, or one for each channel")
     add("--input-bgr", action="store_true", help="the model expects blue, green, red; mean and std follow that order")
-    add("--input-type", metavar="TYPE", help="type of a remote model's input, if it publishes none (default: float32)")
+    add = parser.add_argument_group("an unusual model", "a message asks for these where they are needed").add_argument
+    add("--layout", metavar="AXES", help=f"axes of the model's input: {', '.join(LAYOUTS)}")
+    add("--dtype", metavar="TYPE", help=f"type in which frames travel: {', '.join(DTYPES)}")
     add("--model-output", metavar="NAME", help="the output that holds the scores, where there are several")
     add("--model-batch", metavar="N", help="the most frames to give the model in one call")
-    add("--model-timeout", metavar="SECONDS", help="how long to wait for a remote model's answer (default: 30)")
     add("--head", metavar="NAME", help=f"a detector's kind of output: {', '.join(HEADS)}")
     add("--box-format", metavar="FORMAT", help=f"the four numbers of a detector's box: {', '.join(BOX_FORMATS)}")
     add("--box-units", metavar="UNITS", help="whether a detector's boxes are in pixels, or in shares of the frame")
+    add("--input-type", metavar="TYPE", help="type of a remote model's input, if it publishes none (default: float32)")
+    add("--model-timeout", metavar="SECONDS", help="how long to wait for a remote model's answer (default: 30)")
 
 
 def model_options(args: argparse.Namespace) -> ModelOptions:

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from edgepacb.frames.spec import Fit
+
 
 @dataclass(frozen=True, kw_only=True)
 class HeadFormat:
@@ -20,15 +22,23 @@ class HeadFormat:
 class Traits:
     """The facts about a model that are not the user's options.
 
-    Nothing is settled anew when a bundle opens, so its model runs as it did when it was certified.
+    Nothing is settled anew when a bundle opens, so its model runs as it did when it was certified. A trait that is not
+    set is not stored and does nothing, so a new one needs no migration.
     """
 
     values: bool = False  # it gives measurements, which may be whole numbers
     exact_int8: bool = False  # onnxruntime must not let 8-bit products saturate
     shifted_margins: bool = False  # an estimator's margins are measured from its own threshold
     head: HeadFormat | None = None
+    own_min_score: float = 0.0  # the least score that the detector was exported to give
     class_names: tuple[str, ...] = ()  # from a file beside the model
+    fit: Fit | None = None  # how its training images were brought to size
     edges: tuple[int, ...] = ()  # images reach the model with this shorter side, unless the longer would exceed that
+    uncropped: tuple[int, ...] = ()  # images are brought to this height and width,
+    cropped: tuple[int, ...] = ()  # and this much of their centre reaches the model
+    resample: str | None = None  # Pillow's filter for that resizing
+    rate: int | None = None  # it takes sound, at this many samples a second
+    standardised: bool = False  # each window reaches it with a mean of 0 and a variance of 1
 
     def pack(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value}

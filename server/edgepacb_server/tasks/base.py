@@ -16,6 +16,7 @@ from edgepacb.frames.placement import Placement
 from edgepacb.protocol.answers import Answer
 from edgepacb_server.arrays import Flags, Floats
 from edgepacb_server.models.base import Model, Scores
+from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 
@@ -40,9 +41,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def of(
-        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
-    ) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
         """The task and its classes, from the model's `scores` on a few frames and the user's class `names`."""
 
     @abstractmethod

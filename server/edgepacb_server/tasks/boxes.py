@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from edgepacb.codecs.jit import Array, inlined, kernel
 from edgepacb.protocol.answers import MAX_BOXES, Box
@@ -40,11 +41,24 @@ def suppress(table: Floats, most_overlap: float | None) -> Floats:
 
 def matched_scores(boxes: Sequence[Box], others: Sequence[Box], least_overlap: float) -> list[float]:
     """For each box, the best score among `others` of its class that overlap it by at least this, or else 0."""
-    scores = np.zeros(len(boxes))
-    if boxes and others:
-        _match(np.array(boxes, np.float64), np.array(others, np.float64), least_overlap, scores)
-    found: list[float] = scores.tolist()
+    scores = (_overlaps(boxes, others) >= least_overlap) * [other.score for other in others]
+    found: list[float] = scores.max(axis=1, initial=0).tolist()
     return found
+
+
+def unmatched(boxes: Sequence[Box], others: Sequence[Box], least_overlap: float) -> list[Box]:
+    """The boxes that are left when as many as can be are paired, one to one, with others that overlap them so much."""
+    overlaps = _overlaps(boxes, others)
+    worth = np.where(overlaps >= least_overlap, len(boxes) + overlaps, 0)  # one more pair outweighs any closeness
+    paired = {box for box, other in zip(*linear_sum_assignment(worth, maximize=True), strict=True) if worth[box, other]}
+    return [box for at, box in enumerate(boxes) if at not in paired]
+
+
+def _overlaps(boxes: Sequence[Box], others: Sequence[Box]) -> Floats:
+    overlaps = np.zeros((len(boxes), len(others)))
+    if overlaps.size:
+        _fill_overlaps(np.array(boxes, np.float64), np.array(others, np.float64), overlaps)
+    return overlaps
 
 
 @kernel
@@ -83,11 +97,10 @@ def _suppress(table: Array, most_overlap: float, kept: Array) -> int:
 
 
 @kernel
-def _match(boxes: Array, others: Array, least_overlap: float, scores: Array) -> None:
+def _fill_overlaps(boxes: Array, others: Array, overlaps: Array) -> None:
     for box in range(len(boxes)):
         for other in range(len(others)):
-            if _iou(boxes, box, others, other) >= least_overlap:
-                scores[box] = max(scores[box], others[other, SCORE])
+            overlaps[box, other] = _iou(boxes, box, others, other)
 
 
 @inlined

@@ -1,48 +1,134 @@
-"""Files of class names: one a line, perhaps each after its number."""
+"""Files of class names as people keep them: lists, numbered lists, tables, label maps and training configs."""
 
+import csv
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
 
 from edgepacb.errors import InputError
 from edgepacb.text import decode
 
-# As in `0 cat`, `0: cat`, `0,cat`, `1. cat`, and the lines of a printed dictionary, `{0: 'cat',`.
-_NUMBERED = re.compile(r"""\{?\s*["']?(?P<number>\d{1,5})["']?(?P<mark>\s*(?:[:,;=)\t]|\.\s)\s*|\s+)(?P<name>.+)""")
-_QUOTED = re.compile(r"""(["'])(.*)\1\s*[,}]?""")
+ClassNames: TypeAlias = Sequence[str] | Mapping[int, str]  # in order, or by the numbers that they were given
+
+_MOST_BYTES = 64 << 20  # COCO's annotations hold the names too
+_MOST_YAML = 1 << 20
+_KEYS = ("names", "id2label", "categories", "class_names", "classes", "labels")  # under which configs list them
+_CONFIG = re.compile(rf"\A\s*(\{{|\[\s*[\"'{{])|^({'|'.join(_KEYS)})\s*:", re.MULTILINE)
+# As in `0 cat`, `0: cat`, `0,cat` and `1. cat`.
+_NUMBERED = re.compile(r"""["']?(?P<number>\d{1,5})["']?(?P<mark>\s*(?:[:,;=)\t]|\.\s)\s*|\s+)(?P<name>.+)""")
+_FIELD = re.compile(r"""\b(\w+) *: *(?:(["'])(.*?)\2|(\w+))""")
+_NUMBER_HEADINGS = ("id", "index", "idx", "number", "class_id", "label_id", "")
+_NAME_HEADINGS = ("display_name", "name", "class_name", "label_name", "label", "class")
 
 
-def read_class_names(names: Sequence[str] | str | os.PathLike[str] | None) -> Sequence[str] | None:
-    """The names themselves, or those in a text file."""
+def read_class_names(names: ClassNames | str | os.PathLike[str] | None) -> ClassNames | None:
+    """The names themselves, or those in a file."""
     if not isinstance(names, str | os.PathLike):
         return names
     try:
-        text = decode(Path(names).expanduser().read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {names}: {error.strerror}. Give --class-names a file, a name a line") from None
-    lines = [line.strip() for line in text.splitlines() if line.strip(" \t{}")]
-    return _by_number(lines) or lines
+        with Path(names).expanduser().open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise InputError(f"it is over {_MOST_BYTES >> 20} MB")
+        text = decode(content).replace("\r\n", "\n").replace("\r", "\n")
+        structured = _CONFIG.search(text) or Path(names).suffix.lower() in (".json", ".yaml", ".yml")
+        if found := _in_config(_parsed(text)) if structured else _in_label_map(text) or _in_lines(text):
+            return found
+        raise InputError("it lists no names")
+    except (OSError, InputError, csv.Error, yaml.YAMLError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())
+        raise InputError(f"cannot read {names}: {cause}. Give --class-names a file with a name on each line") from None
 
 
-def _by_number(lines: list[str]) -> list[str] | None:
-    """The names in the order of their numbers, if those count from 0, perhaps with gaps, or from 1 with none."""
+def _parsed(text: str) -> Any:
+    """YAML also reads a printed Python list or dictionary. Its base loader leaves a class called `no` as text."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        if len(text) > _MOST_YAML:
+            raise InputError(f"it is no JSON ({error}), and YAML may be at most {_MOST_YAML >> 20} MB") from None
+        return yaml.load(text, yaml.BaseLoader)
+
+
+def _in_config(config: Any) -> ClassNames | None:
+    match config:
+        case dict() if key := next((key for key in _KEYS if isinstance(config.get(key), list | dict)), None):
+            return _in_config(config[key])
+        case dict() if all(map(_is_number, config)):  # ImageNet's index has a synset before each name
+            pairs = [(number, name[-1] if name and isinstance(name, list) else name) for number, name in config.items()]
+        case dict():
+            pairs = [(number, name) for name, number in config.items()]
+        case list() if all(isinstance(each, dict) for each in config):
+            pairs = [(each.get("id"), each.get("name")) for each in config]
+        case list() if all(isinstance(each, str | int) for each in config):
+            return [str(each) for each in config]
+        case _:
+            return None
+    return _by_number(pairs) if all(_is_number(at) and isinstance(name, str | int) for at, name in pairs) else None
+
+
+def _in_label_map(text: str) -> ClassNames | None:
+    """TensorFlow's, whose entries are like `item { id: 1 name: 'cat' }`."""
+    pairs = []
+    for item in re.split(r"\bitem\s*:?\s*\{", text)[1:]:
+        own = re.sub(r"\{[^{}]*\}", "", item)  # keypoints have ids of their own
+        fields = {key: quoted or plain for key, _, quoted, plain in _FIELD.findall(own)}
+        pairs.append({"id": fields.get("id"), "name": fields.get("display_name", fields.get("name"))})
+    if pairs and not (found := _in_config(pairs)):
+        raise InputError("an item has no id or no name")
+    return found if pairs else None
+
+
+def _in_lines(text: str) -> ClassNames:
+    lines = [line.strip() for line in text.split("\n") if line.strip(" \t,;") and not re.match(r"#\s|sep=.$", line)]
+    if len(lines) == 1:
+        return [name.strip() for name in next(csv.reader(lines, skipinitialspace=True)) if name.strip()]
+    if table := _in_table(lines):
+        return table
     found = [each for line in lines if (each := _NUMBERED.fullmatch(line))]
-    names = {int(each["number"]): _unquoted(each["name"]) for each in found}
-    if not names or len(names) < len(lines):
-        return None
-    if 0 in names:
-        numbers = range(max(names) + 1)
-    elif max(names) == len(names):
-        numbers = range(1, len(names) + 1)
-    else:
-        return None
-    units = {name.removesuffix("s") for name in names.values()}
-    if len(units) == 1 < len(names) and found[0]["mark"] == " ":  # as in `1 star`, `2 stars`
-        return None
-    return [names.get(number, str(number)) for number in numbers]
+    names = [_unquoted(each["name"]) for each in found]
+    if found and len(found) == len(lines):
+        pairs = [(int(each["number"]), name) for each, name in zip(found, names, strict=True)]
+        measures = min(pairs)[0] > 1 or len({name.removesuffix("s") for name in names}) == 1  # `30 km/h`, `2 stars`
+        if found[0]["mark"] != " " or not measures:
+            return _by_number(pairs)
+    return [_unquoted(line) for line in lines]
+
+
+def _in_table(lines: list[str]) -> ClassNames | None:
+    """A table with a heading for the names, and perhaps one for their numbers."""
+    for delimiter in ",;\t|" if lines else "":
+        first, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        headings = [heading.strip().lower().replace(" ", "_") for heading in first]
+        name = next((headings.index(each) for each in _NAME_HEADINGS if each in headings), None)
+        number = next((headings.index(each) for each in _NUMBER_HEADINGS if each in headings), None)
+        if name is None or len(headings) < 2:
+            continue
+        if any(len(row) <= max(name, number or 0) for row in rows):
+            raise InputError("a row is shorter than the headings")
+        if number is not None and all(_is_number(row[number].strip()) for row in rows):
+            return _by_number([(row[number], row[name].strip()) for row in rows])
+        return [row[name].strip() for row in rows]
+    return None
+
+
+def _by_number(pairs: Sequence[tuple[Any, Any]]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for number, name in pairs:
+        if names.setdefault(int(number), str(name)) != str(name):
+            raise InputError(f"it gives the number {int(number)} to both {names[int(number)]!r} and {name!r}")
+    return names
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, str | int) and bool(re.fullmatch(r"\d{1,5}", str(value)))
 
 
 def _unquoted(name: str) -> str:
-    quoted = _QUOTED.fullmatch(name)
+    quoted = re.fullmatch(r"""(["'])(.*)\1\s*,?""", name)
     return quoted[2] if quoted else name

@@ -1,6 +1,6 @@
 """Classification: one label a frame."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from edgepacb.protocol.answers import Answer
 from edgepacb_server.arrays import Floats, Ints
 from edgepacb_server.models.base import Model, ScoreKind, Scores
 from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 from edgepacb_server.tasks.scores import FLOOR, as_probabilities, check_thresholds, kind_of, log_odds
@@ -37,9 +38,7 @@ class Classify(Task):
         check_thresholds(self.thresholds, self.output)
 
     @classmethod
-    def of(
-        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
-    ) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
         if None in options.thresholds:
             raise UsageError("a --threshold with no class is for --task labels; for one label, give CLASS=P")
         classes = Classes.of(model, names, max(2, scores.shape[1]))

@@ -1,6 +1,8 @@
 """Detection: boxes around the objects of chosen classes."""
 
+import logging
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -23,7 +25,9 @@ from edgepacb_server.tasks.boxes import (
     matched_scores,
     rivalry,
     suppress,
+    unmatched,
 )
+from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 
@@ -31,6 +35,10 @@ from edgepacb_server.tasks.options import TaskOptions
 # lowers scores more often than it raises them, and in a crowd half of all flips come from suppression.
 _JUST_OVER = 0.3
 _RIVALLED = 2.0
+_ENOUGH_BOXES = 30  # to tell a model's own threshold from chance
+_BACKGROUND = re.compile(r"_*(background|unlabell?ed|n/a|\?+)_*", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,14 @@ class Detect(Task):
     nms_iou: float | None = None
 
     @classmethod
-    def of(
-        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
-    ) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
         if model.head is None:
             raise UsageError(
                 "the model gives scores and no boxes, so it is no detector; leave out the options of --task detect, "
                 "or see docs/models.md for the outputs that a detector may have"
             )
+        if isinstance(names, Sequence) and model.head.first_class and not _BACKGROUND.fullmatch("".join(names[:1])):
+            names = dict(enumerate(names, model.head.first_class))
         classes, wanted = Classes.of(model, names, model.head.classes), options.detect
         chosen = str(wanted).split(",") if isinstance(wanted, str | int) else wanted or ()
         columns = tuple(sorted({classes.column(name, "--detect") for name in chosen}))
@@ -76,6 +84,7 @@ class Detect(Task):
                 f"--min-score {task.min_score:g} less and plus --band {task.band:g} must lie between 0 and 1, and "
                 "--match-iou above 0, or some boxes could never flip a frame; narrow the band"
             )
+        task._notice_hidden_scores(scores)
         return task, classes
 
     def decide(self, model: Model, frames: Frame) -> Decided:
@@ -93,12 +102,12 @@ class Detect(Task):
         return bool(self.lost_boxes(served, original) or self.invented_boxes(served, original))
 
     def lost_boxes(self, served: Answer, original: Answer) -> list[Box]:
-        """The original's sure boxes that match no served one."""
-        return self._unmatched(_from(original, self.min_score + self.band), _from(served, self.min_score))
+        """The original's sure boxes that are left with no served one of their own."""
+        return unmatched(_from(original, self.min_score + self.band), _from(served, self.min_score), self.match_iou)
 
     def invented_boxes(self, served: Answer, original: Answer) -> list[Box]:
-        """The served boxes that match none of the original's, not even a doubtful one."""
-        return self._unmatched(_from(served, self.min_score), _from(original, self.min_score - self.band))
+        """The served boxes that are left with none of the original's, not even a doubtful one."""
+        return unmatched(_from(served, self.min_score), _from(original, self.min_score - self.band), self.match_iou)
 
     def groups(self, original: Answer) -> Collection[int]:
         return {box.column for box in _from(original, self.min_score + self.band)}
@@ -129,7 +138,7 @@ class Detect(Task):
         return (
             f"The answer is the boxes of {names} that score at least {self.min_score:g}. A frame flips when a box of "
             f"{self.min_score + self.band:g} or more is lost, or one is invented where the original has none of "
-            f"{self.min_score - self.band:g}; boxes match from an IoU of {self.match_iou:g}."
+            f"{self.min_score - self.band:g}; boxes match one to one, from an IoU of {self.match_iou:g}."
         )
 
     @property
@@ -151,9 +160,16 @@ class Detect(Task):
             doubt += _RIVALLED * rivalry(kept[served], candidates, self.nms_iou, self.match_iou)
         return SCORE_SPREAD * math.log1p(math.exp(self.band / SCORE_SPREAD) / doubt)
 
-    def _unmatched(self, boxes: list[Box], others: list[Box]) -> list[Box]:
-        scores = matched_scores(boxes, others, self.match_iou)
-        return [box for box, score in zip(boxes, scores, strict=True) if not score]
+    def _notice_hidden_scores(self, best: Scores) -> None:
+        """From each probe's best scores, which are padded with 0 where the model gave no more boxes."""
+        given = best[best > 0]
+        if _ENOUGH_BOXES <= given.size < best.size and self.min_score - self.band < given.min() < self.min_score + 0.05:
+            logger.warning(
+                "the model seems to hide boxes under %.2f, and the band reaches down to %g, so boxes near --min-score "
+                "will count as invented and cost bytes. Lower the model's own threshold, or raise --min-score",
+                given.min(),
+                self.min_score - self.band,
+            )
 
 
 def _from(answer: Answer, score: float) -> list[Box]:

@@ -1,6 +1,6 @@
 """Sets of labels: each class is there or not, by a threshold of its own."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,7 @@ from edgepacb.frames import Frame
 from edgepacb.protocol.answers import MAX_NUMBERS, Answer
 from edgepacb_server.models.base import Model, ScoreKind, Scores
 from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 from edgepacb_server.tasks.scores import as_probabilities, check_thresholds, kind_of, log_odds
@@ -30,9 +31,7 @@ class Labels(Task):
     singled_out: tuple[int, ...] = ()  # the columns whose threshold the user gave by name
 
     @classmethod
-    def of(
-        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
-    ) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
         columns = range(scores.shape[1])
         if len(columns) > MAX_NUMBERS:
             raise UsageError(f"--task labels takes up to {MAX_NUMBERS:,} classes; give only the scores that you act on")

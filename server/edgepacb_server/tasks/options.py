@@ -7,6 +7,7 @@ from typing import Any
 
 from edgepacb.frames.spec import Fit
 from edgepacb_server.models.base import ScoreKind
+from edgepacb_server.tasks.class_names import ClassNames
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,7 @@ class TaskOptions:
     """The flags that choose and set up a task, each under its own name. docs/tasks.md describes them."""
 
     task: str | None = None
-    class_names: Sequence[str] | str | os.PathLike[str] | None = None
+    class_names: ClassNames | str | os.PathLike[str] | None = None
     fit: Fit | None = None
     scores: ScoreKind | None = None
     threshold: Mapping[Any, float] | float | None = None  # the key None stands for every other class

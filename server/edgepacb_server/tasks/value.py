@@ -1,6 +1,6 @@
 """Values: a measurement kept within a tolerance, or a score kept on its side of an alarm's level."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,7 @@ from edgepacb.protocol.answers import MAX_NUMBERS, Answer
 from edgepacb_server.arrays import Floats
 from edgepacb_server.models.base import Model, Scores
 from edgepacb_server.tasks.base import Decided, Task, within
+from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 
@@ -35,9 +36,7 @@ class Value(Task):
     side: int = 0  # of the level on which the alarm is raised: 1 above, −1 below
 
     @classmethod
-    def of(
-        cls, options: TaskOptions, model: Model, scores: Scores, names: Sequence[str] | None
-    ) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
         if len(options.particular()) != 1:
             raise UsageError("say when a value has changed, with one of --tolerance, --alarm-above and --alarm-below")
         count = scores.shape[1]

@@ -79,6 +79,7 @@ def save_detector(path, head="yolo", *, spread=1.0, shares=False, free=False, ma
     onnx.save(model, path)
     if detr:
         path.with_name("config.json").write_text(json.dumps({"id2label": names}))
+        path.with_name("preprocessor_config.json").write_text(json.dumps({"do_normalize": True}))
     return path
 
 

@@ -12,9 +12,9 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import ModelOptions, load_model, unpack_model
-from edgepacb_server.models.base import MAX_CANDIDATES, Head
+from edgepacb_server.models.base import Head
 from edgepacb_server.models.onnx.model import OnnxSession
-from tests.server.models.detectors import HEADS, NAMES, SIDE, detect, save_detector, scenes
+from tests.server.models.detectors import HEADS, MEAN, NAMES, SIDE, STD, detect, save_detector, scenes
 from tests.server.models.graphs import as_released, repacked, save_graph
 from tests.server.models.inference_server import InferenceServer
 
@@ -23,13 +23,14 @@ FRAMES[1] //= 4  # it then has no box
 FLOOR = 0.3
 FROZEN = Path(__file__).parents[2] / "frozen" / "detectors-1.msgpack"
 FAMILIES = {
-    "yolo": Head("yolo", 3, "letterbox", 0.25, 0.7),
-    "yolov5": Head("yolov5", 3, "letterbox", 0.25, 0.45),
-    "end-to-end": Head("end-to-end", 3, "letterbox", 0.25, None),
-    "boxes": Head("boxes", None, "stretch", 0.5, 0.5),
-    "detr": Head("detr", 3, "stretch", 0.5, None),
-    "detr-sigmoid": Head("detr-sigmoid", 3, "stretch", 0.5, None),
+    "yolo": Head("yolo", 3, 0.25, 0.7, 0),
+    "yolov5": Head("yolov5", 3, 0.25, 0.45, 0),
+    "end-to-end": Head("end-to-end", 3, 0.25, None, 0),
+    "boxes": Head("boxes", None, 0.5, 0.5, None),
+    "detr": Head("detr", 3, 0.5, None, 0),
+    "detr-sigmoid": Head("detr-sigmoid", 3, 0.5, None, 0),
 }
+IMAGENET = {"input_mean": MEAN.ravel(), "input_std": STD.ravel()}
 
 
 def sure(frames):
@@ -67,13 +68,6 @@ def test_each_head_is_recognised_and_decoded(tmp_path, head, shares):
     assert (model.scores(FRAMES[:0]).shape, model.candidates(FRAMES[:0], 0)) == ((0, 16), [])
 
 
-@pytest.mark.parametrize("head", ["yolo", "yolov5"])
-def test_a_head_is_told_by_its_sizes_where_there_is_no_metadata(tmp_path, head):
-    model = load_model(save_detector(tmp_path / "m.onnx", head, metadata={}))
-    assert model.head == FAMILIES[head]
-    assert_detects(model)
-
-
 def save_blank(path, metadata, **outputs):
     """A model whose outputs have these sizes, and hold zeros."""
     nodes = [make_node("Identity", [f"{name} zeros"], [name]) for name in outputs]
@@ -98,12 +92,9 @@ def test_metadata_settles_what_six_columns_mean(tmp_path, metadata, sizes, head)
     ("metadata", "outputs"),
     [
         ({}, {"output0": (1, 50, 6)}),
-        ({"task": "pose", "names": ["person"]}, {"output0": (1, 56, 84)}),
         ({"names": ["person"]}, {"output0": (1, 56, 84)}),
-        ({"task": "segment", "names": NAMES}, {"output0": (1, 39, 84), "output1": (1, 32, 8, 8)}),
         ({}, {"output0": (1, 39, 84), "output1": (1, 32, 8, 8)}),
-        ({"task": "detect", "names": NAMES, "head": "RTDETRDecoder"}, {"output0": (1, 30, 6)}),
-        ({}, {"boxes": (1, 9, 4), "scores": (1, 9), "labels": (1, 9), "masks": (1, 9, 8, 8)}),
+        ({}, {"output0": (1, 50, 9)}),
         ({}, {"boxes": (1, 9, 4), "scores": (1, 9)}),
         ({}, {"logits": (1, 9, 4), "pred_masks": (1, 9, 8, 8)}),
     ],
@@ -149,7 +140,7 @@ def test_three_outputs_may_have_other_names(tmp_path, names):
 
 def test_tensorflows_name_for_boxes_needs_their_order(tmp_path):
     path = save_detector(tmp_path / "m.onnx", "boxes", rename={"boxes": "detection_boxes"})
-    with pytest.raises(UsageError, match="--box-format yxyx"):
+    with pytest.raises(UsageError, match="--head tensorflow"):
         load_model(path)
     assert_detects(load_model(path, ModelOptions(box_format="xyxy")))
 
@@ -164,8 +155,8 @@ def test_a_released_bundle_of_a_detector_is_still_a_classifier(tmp_path):
 
 @pytest.mark.parametrize("mask", [False, True])
 def test_detr_is_enlarged_on_the_server_as_its_processor_would(tmp_path, mask):
-    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": {"shortest_edge": 96, "longest_edge": 200}}))
     path = save_detector(tmp_path / "m.onnx", "detr", free=True, mask=mask)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": {"shortest_edge": 96, "longest_edge": 200}}))
     model = repacked(load_model(path))
     for size, travels, seen in [((32, 64), (32, 64), (96, 192)), ((900, 300), (200, 67), (200, 67))]:
         assert model.spec_for(FrameSpec((*size, 1), "uint8", "image")).shape == (*travels, 3)
@@ -180,10 +171,10 @@ def test_detr_is_enlarged_on_the_server_as_its_processor_would(tmp_path, mask):
 def test_detr_follows_the_files_beside_it(tmp_path):
     path, processor = save_detector(tmp_path / "m.onnx", "detr", free=True), tmp_path / "preprocessor_config.json"
     processor.write_text(json.dumps({"do_normalize": False, "size": {"height": 40, "width": 48}}))
-    assert load_model(path).options == ModelOptions(shape=(40, 48, 3), input_divisor=255)
+    assert load_model(path).options == ModelOptions(shape=(40, 48, 3), dtype="uint8", input_divisor=255)
     assert load_model(path, ModelOptions(input_mean=0.5)).options == ModelOptions(shape=(40, 48, 3), input_mean=0.5)
     for content, message in [
-        ('{"size": 800}', "give --shape"),
+        ('{"size": {"edge": 800}}', "give --shape"),
         ('{"image_std": 0}', "cannot follow"),
         ("{", "cannot read"),
     ]:
@@ -226,9 +217,8 @@ def host(tmp_path):
 def test_a_remote_model_has_the_same_heads(host, head, about):
     server = host(head, mask=head == "detr")
     server.about = about
-    model = repacked(
-        load_model(server.url, ModelOptions(head=head if head in ("end-to-end", "detr-sigmoid") else None))
-    )
+    told = {"yolov5": {"head": head}, "detr": {"head": head}, "detr-sigmoid": {"head": head, **IMAGENET}}
+    model = repacked(load_model(server.url, ModelOptions(**told.get(head, {}))))
     assert model.head.name == head
     assert_detects(model)
 
@@ -249,9 +239,9 @@ def test_a_remote_model_with_no_metadata_is_known_by_its_first_answer(host, head
 def test_a_remote_detr_with_no_metadata_needs_its_scaling(host):
     url = host("detr", described=False).url
     with pytest.raises(ModelError, match="--input-mean") as refusal:
-        load_model(url, ModelOptions(layout="nchw")).scores(FRAMES)
+        load_model(url, ModelOptions(layout="nchw", head="detr")).scores(FRAMES)
     *_, mean, _, std = str(refusal.value).split()
-    assert_detects(load_model(url, ModelOptions(layout="nchw", input_mean=mean, input_std=std)))
+    assert_detects(load_model(url, ModelOptions(layout="nchw", head="detr", input_mean=mean, input_std=std)))
 
 
 FORMS = {
@@ -272,7 +262,7 @@ def test_a_function_may_give_boxes_in_any_usual_form(form, count):
     model = load_model(lambda frames: FORMS[form](sure(frames)), ModelOptions(model_batch=count))
     assert model.head is None
     assert not model.scores(frames[:count]).any()
-    assert model.head == Head("boxes", None, "stretch", 0.5, None)
+    assert model.head == Head("boxes", None, 0.5, None, None)
     assert_detects(model, frames)
 
 
@@ -327,12 +317,6 @@ def test_nan_empty_and_padding_boxes_are_dropped():
 def test_rows_beyond_a_stated_count_are_padding():
     answer = {"num_dets": [[1]], "boxes": [[[4, 4, 9, 9]] * 2], "scores": [[0.8, 0.9]], "labels": [[1, 2]]}
     assert load_model(lambda frames: answer).candidates(FRAMES[:1], 0)[0].columns.tolist() == [1]
-
-
-def test_only_the_best_of_very_many_boxes_are_kept():
-    scores = np.random.default_rng(0).random(5000, np.float32)
-    (found,) = giving(np.tile([4, 4, 9, 9], (5000, 1)), scores, np.arange(5000)).candidates(FRAMES[:1], 0.01)
-    np.testing.assert_array_equal(found.columns, np.argsort(-scores, kind="stable")[:MAX_CANDIDATES])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
 
+from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import ModelOptions, load_model
@@ -150,11 +151,10 @@ def test_scores_of_three_pairs_do_not_pass_for_those_of_three_classes(tmp_path):
         load_model(path)
 
 
-def test_an_exported_estimator_warns_of_scaled_pixels(tmp_path, caplog):
+def test_an_exported_estimator_is_asked_what_pixels_it_was_fitted_on(tmp_path):
     path = tmp_path / "m.onnx"
     estimator = LogisticRegression().fit(FRAMES, FRAMES[:, 0] // 128)
     path.write_bytes(to_onnx(estimator, FRAMES[:1].astype(np.float32)).SerializeToString())
     load_model(path).spec_for(FrameSpec((6,), "int16", "window"))
-    assert not caplog.text
-    load_model(path).spec_for(FrameSpec((2, 3), "uint8", "image"))
-    assert "--input-divisor 1" in caplog.text
+    with pytest.raises(UsageError, match="--input-divisor 1 if they were raw"):
+        load_model(path).spec_for(FrameSpec((2, 3), "uint8", "image"))

@@ -50,6 +50,7 @@ def after(steps, samples):
     ],
 )
 def test_a_graph_that_scales_its_own_input_gets_raw_pixels(tmp_path, caplog, steps, divisor):
+    caplog.set_level("INFO")
     model = load_model(save_steps(tmp_path / "m.onnx", steps))
     assert model.spec_for(SPEC) == SPEC
     assert ("--input-divisor 1" in caplog.text) == (divisor == 1)

@@ -71,7 +71,7 @@ def test_frames_are_arranged_as_the_graph_asks(echo, dims, batched, layout, samp
     [
         (["n", 3, 20, 24], "float32", {}, "20×24×3 uint8 image"),
         ([1, 8, 8, 1], "uint8", {}, "8×8 uint8 image"),
-        (["n", 1, 64, 8], "float16", {"dtype": "uint16"}, "64×8 uint16 image"),
+        (["n", 1, 64, 8], "float16", {"dtype": "uint16", "input_divisor": 1}, "64×8 uint16 image"),
         (["n", 28, 28], "float32", {}, "28×28 uint8 image"),
         ([3, 20, 24], "float32", {}, "20×24×3 uint8 image"),
         ([20, 20, 3], "float32", {}, "20×20×3 uint8 image"),
@@ -144,15 +144,11 @@ def test_an_integer_input_gets_integers(echo):
     np.testing.assert_array_equal(signed.scores(frames), frames.reshape(2, -1) - 128.0)
 
 
-def test_16_bit_images_keep_their_counts_and_the_user_is_told_once(echo, caplog):
-    frames = random_frames(2, THERMAL.shape, "uint16") * 257
-    model = echo(["n", 1, 30, 40])
-    assert model.spec_for(model.spec_for(THERMAL)) == THERMAL
-    np.testing.assert_array_equal(model.scores(frames), frames.reshape(2, -1))
-    scaled = echo(["n", 1, 30, 40], input_divisor=65535)
-    assert scaled.spec_for(THERMAL) == THERMAL
-    np.testing.assert_allclose(scaled.scores(frames), frames.reshape(2, -1) / 65535, rtol=1e-6)
-    assert caplog.text.count("--input-divisor 65535") == 1
+@pytest.mark.parametrize("divisor", [1, 65535])
+def test_16_bit_images_keep_all_their_bits(echo, divisor):
+    frames, model = random_frames(2, THERMAL.shape, "uint16") * 257, echo(["n", 1, 30, 40], input_divisor=divisor)
+    assert model.spec_for(THERMAL) == THERMAL
+    np.testing.assert_allclose(model.scores(frames), frames.reshape(2, -1) / divisor, rtol=1e-6)
 
 
 def test_a_row_of_pixels_becomes_an_image_once_its_shape_is_given(echo):

@@ -1,20 +1,42 @@
 import pytest
 
+from edgepacb.errors import InputError, UsageError
+from edgepacb_server.models import load_model
 from edgepacb_server.tasks.class_names import read_class_names
+from edgepacb_server.tasks.classes import Classes
+from tests import toy
+
+IN_ORDER, FROM_0, FROM_1 = ["dark", "no"], {0: "dark", 1: "no"}, {1: "dark", 3: "no"}
 
 
 @pytest.mark.parametrize(
     ("text", "names"),
     [
-        ("dark\nbright\n", ["dark", "bright"]),
-        ("0 dark\n1 very bright\n", ["dark", "very bright"]),
-        ("1: bright\r\n0: dark\r\n", ["dark", "bright"]),
-        ("0,dark\n1,bright", ["dark", "bright"]),
-        ("0\tdark\n1\tbright", ["dark", "bright"]),
-        ("1. dark\n2. bright", ["dark", "bright"]),
-        ("{0: 'dark, dim',\n 1: \"it's bright\"}", ["dark, dim", "it's bright"]),
-        ('{\n  "0": "dark",\n  "1": "bright"\n}', ["dark", "bright"]),
-        ("0  person\n2  car", ["person", "1", "car"]),
+        ("dark\nno\n", IN_ORDER),
+        ("# made on Monday\r\rdark \r'no'\r", IN_ORDER),
+        ("dark, no", IN_ORDER),
+        ("['dark', 'no']", IN_ORDER),
+        ("train: images\nnc: 2\nnames: [dark, no]  # two\n", IN_ORDER),
+        ("names:\n- dark\n- no\n", IN_ORDER),
+        ("colour;Name\nred;dark\nblue;no\n", IN_ORDER),
+        ("0 dark\n1 no\n", FROM_0),
+        ("1: no\r\n0: dark\r\n", FROM_0),
+        ("0,dark\n1,no", FROM_0),
+        ("0\tdark\n1\tno", FROM_0),
+        ("path: sets\nnames:\n  0: dark\n  1: no\n", FROM_0),
+        ('{"id2label": {"0": "dark", "1": "no"}, "label2id": {}}', FROM_0),
+        ('{"no": 1, "dark": 0}', FROM_0),
+        ('{"0": ["n01", "dark"], "1": ["n02", "no"]}', FROM_0),
+        ("index,mid,display_name\n0,/m/1,dark\n1,/m/2,no\n", FROM_0),
+        ("1. dark\n3. no", FROM_1),
+        ("1 dark\n3 no", FROM_1),
+        ('{"images": [], "categories": [{"id": 3, "name": "no"}, {"id": 1, "name": "dark"}]}', FROM_1),
+        (
+            "item {\n name: '/m/1'\n id: 1\n display_name: \"dark\"\n key { id: 7 }\n}\nitem { id: 3 name: 'no' }",
+            FROM_1,
+        ),
+        ("{0: 'dark, dim',\n 1: \"it's bright\"}", {0: "dark, dim", 1: "it's bright"}),
+        ("tench, Tinca tinca\ngrün\n", ["tench, Tinca tinca", "grün"]),
         ("0\n1\n", ["0", "1"]),
         ("1 star\n2 stars", ["1 star", "2 stars"]),
         ("30 km/h\n50 km/h", ["30 km/h", "50 km/h"]),
@@ -22,6 +44,39 @@ from edgepacb_server.tasks.class_names import read_class_names
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_numbers_before_names_are_no_part_of_them(tmp_path, text, names, encoding):
+def test_names_are_read_as_people_save_them(tmp_path, text, names, encoding):
     (tmp_path / "names.txt").write_bytes(text.encode(encoding))
     assert read_class_names(tmp_path / "names.txt") == names
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.txt", "\n", "no names"),
+        ("a.txt", "0 cat\n0 dog", "0 to both 'cat' and 'dog'"),
+        ("a.yaml", "train: images\nnc: 2", "no names"),
+        ("a.yaml", "names: [cat", "expected ','"),
+        ("a.json", "[" * 5000, "recursion"),
+        ("a.pbtxt", "item { name: 'cat' }", "no id"),
+    ],
+)
+def test_a_file_that_gives_no_names_is_refused_with_the_cause(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_class_names(tmp_path / name)
+
+
+def test_numbers_are_a_classifiers_columns_or_their_order():
+    model = load_model(toy.lead)
+    assert Classes.of(model, FROM_1, 2).names == ("dark", "no")
+    assert Classes.of(model, FROM_1, 4).names == ("0", "dark", "2", "no")
+    with pytest.raises(UsageError, match="numbered up to 3, and the model 3 classes"):
+        Classes.of(model, FROM_1, 3)
+
+
+def test_a_detector_that_may_count_from_0_or_1_needs_names_that_show_which():
+    model = load_model(toy.detector)
+    model.scores(toy.frames(1, seed=0))
+    assert Classes.of(model, FROM_1, None).names == ("0", "dark", "2", "no")
+    with pytest.raises(UsageError, match="add a class 0"):
+        Classes.of(model, {1: "dark", 2: "no"}, None)

@@ -8,6 +8,7 @@ from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import placement
 from edgepacb.protocol.answers import MAX_BOXES, Answer, Box
 from edgepacb_server import calibrate, evaluate
+from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import Candidates
 from edgepacb_server.tasks.boxes import as_boxes, as_table, matched_scores, suppress
@@ -41,6 +42,34 @@ def test_a_frame_flips_when_a_box_beyond_the_band_is_lost_or_invented(served, or
     assert TASK.flipped(served, original) == bool(lost or invented)
     assert TASK.lost(served, original, 0) == bool(lost)
     assert not TASK.lost(served, original, 1)
+
+
+def people(*lefts):
+    return Answer(boxes=tuple(Box(0, 0.9, left, 0, left + 10, 10) for left in lefts))
+
+
+def test_boxes_match_one_to_one():
+    two, merged = people(0, 5), people(2)
+    assert (TASK.lost_boxes(merged, two), TASK.invented_boxes(merged, two)) == ([two.boxes[1]], [])
+    assert (TASK.lost_boxes(two, merged), TASK.invented_boxes(two, merged)) == ([], [two.boxes[1]])
+    assert not TASK.flipped(people(3, 6), people(3, 0))  # though the closest pair would leave the others apart
+
+
+def test_a_watched_box_is_served_behind_thousands_of_better_ones():
+    answer = [[0, 0, 5, 5]] * 3001, [0.99] * 3000 + [0.8], [0] * 3000 + [1]
+    model = load_model(lambda frames: [answer])
+    (found,) = replace(TASK, columns=(1,)).decide(model, np.zeros((1, 8, 8), np.uint8)).answers
+    assert [(box.column, round(box.score, 2)) for box in found.boxes] == [(1, 0.8)]
+
+
+@pytest.mark.parametrize(("threshold", "noticed"), [(0.5, True), (0.3, False)])
+def test_a_threshold_that_hides_the_band_is_noticed(caplog, threshold, noticed):
+    def detector(frames):
+        scores = [row[row > threshold] for row in frames[:, 0] / 255]
+        return [([[0, 0, 5, 5]] * len(row), row, [0] * len(row)) for row in scores]
+
+    Predictor.of(load_model(detector), FrameSpec((8, 8), "uint8", "image"))
+    assert ("hide boxes under 0.5" in caplog.text) == noticed
 
 
 def random_candidates(count, side):
@@ -96,7 +125,7 @@ def test_only_the_chosen_classes_are_served():
     assert min(each.score for each in found) >= 0.5
 
 
-@pytest.mark.parametrize("how", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize("how", ["stretch", "letterbox", "corner", "crop"])
 @pytest.mark.parametrize("size", [(300, 500), (500, 301), (120, 160)])
 def test_a_box_comes_back_in_the_pixels_of_the_source(how, size):
     spec = FrameSpec((120, 160), "uint8", "image", fit=how)

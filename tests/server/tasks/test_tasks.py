@@ -156,7 +156,7 @@ def test_no_task_certifies_an_answer_that_it_never_saw(model, options, complaint
         (RidgeClassifier().fit(ROWS, toy.lead(FRAMES) > 0), {"task": "labels"}, "leave out --task"),
         (toy.model, {"task": "labels", "tolerance": 1}, "does not apply"),
         (toy.model, {"detect": "0"}, "no detector"),
-        (toy.model, {"fit": "squash"}, "stretch, letterbox or crop"),
+        (toy.model, {"fit": "squash"}, "stretch, letterbox, corner or crop"),
         (toy.detector, {"task": "classify"}, "is a detector"),
         (toy.detector, {"threshold": {0: 0.5}}, "use --min-score"),
         (toy.detector, {"detect": "person"}, "--class-names"),

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepacb_server.models.base import FINGERPRINT_WIDTH, MAX_CANDIDATES, Candidates, Scores
+from edgepacb.frames.placement import Size
+from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Scores
+from edgepacb_server.models.detectors.grids import cells
 from edgepacb_server.models.traits import HeadFormat
 
 Array: TypeAlias = NDArray[Any]
 
 _SLACK = 1e-2  # how far rounding, in half precision or 8 bits, may take a score above 1
-_MOST_SHARE = 2.0  # boxes in pixels lie far beyond this, and those in shares overshoot 1 only a little
+MOST_SHARE = 2.0  # boxes in pixels lie far beyond this, and those in shares overshoot 1 only a little
 
 
 class Proposals(NamedTuple):
@@ -23,12 +25,17 @@ class Proposals(NamedTuple):
     classes: Array  # a class for each box, or a row of scores whose best is its class
 
 
-def decode(head: HeadFormat, outputs: Mapping[str, Any], rows: int, floor: float) -> list[Candidates]:
-    """The candidates of each of `rows` frames, still in the model's units. A ValueError says what does not fit."""
+def decode(head: HeadFormat, outputs: Mapping[str, Any], rows: int, size: Size, floor: float) -> list[Candidates]:
+    """The candidates of `rows` frames of this size, in the model's units. A ValueError says what does not fit."""
     if missing := [name for name in head.outputs if name not in outputs]:
         raise ValueError(f"it has no output {missing[0]!r}")
     arrays = [outputs[name] for name in head.outputs]
-    if rows == 1 and isinstance(arrays[0], np.ndarray) and arrays[0].ndim == 2:  # outputs with no batch axis
+    if head.name == "yolov7":  # one table for the whole batch, whose first column is the frame
+        table = np.reshape(arrays[0], (-1, 7))
+        arrays = [[table[table[:, 0] == frame] for frame in range(rows)]]
+    elif head.name == "yolox":
+        arrays = [[_in_pixels(table, size) for table in arrays[0]]]
+    elif rows == 1 and isinstance(arrays[0], np.ndarray) and arrays[0].ndim == 2:  # outputs with no batch axis
         arrays = [[array] for array in arrays]
     if any(len(array) != rows for array in arrays):
         raise ValueError(f"it does not answer each of {rows} frames; if it takes one at a time, give --model-batch 1")
@@ -41,7 +48,7 @@ def likely_units(found: Sequence[Candidates]) -> str | None:
     far_corners = np.concatenate([each.boxes[:, 2:] for each in found])
     if not far_corners.size:
         return None
-    return "shares" if np.median(far_corners.max(axis=1)) <= _MOST_SHARE else "pixels"
+    return "shares" if np.median(far_corners.max(axis=1)) <= MOST_SHARE else "pixels"
 
 
 def fingerprints(found: Sequence[Candidates]) -> Scores:
@@ -64,7 +71,7 @@ def _best(head: HeadFormat, proposals: Proposals, floor: float) -> Candidates:
     if proposals.classes.ndim == 1:
         whole &= proposals.classes[kept] >= 0  # some exports pad with the class −1
     order = np.flatnonzero(whole)
-    order = order[np.argsort(-scores[kept[order]], kind="stable")[:MAX_CANDIDATES]]
+    order = order[np.argsort(-scores[kept[order]], kind="stable")]
     scores, classes = scores[kept[order]], proposals.classes[kept[order]]
     columns = classes.argmax(axis=1) if classes.ndim == 2 else classes.astype(np.int64)
     if len(order):
@@ -89,9 +96,29 @@ def _corners(boxes: Array, box_format: str) -> Array:
     return boxes
 
 
+def _in_pixels(table: Array, size: Size) -> Array:
+    """YOLOX gives a box's centre as an offset from its cell, and its size as a logarithm, both in strides."""
+    grid, table = cells(len(table), size), table.astype(np.float32)
+    with np.errstate(over="ignore"):
+        table[:, :4] = np.hstack([table[:, :2] + grid[:, :2], np.exp(table[:, 2:4])]) * grid[:, 2:]
+    return table
+
+
 def _yolo(classes: int | None, output: Array) -> Proposals:
     by_class = output[4:][:classes]
     return Proposals(output[:4].T, by_class.max(axis=0), by_class.T)
+
+
+def _yolo_transposed(classes: int | None, output: Array) -> Proposals:
+    return _yolo(classes, output.T)
+
+
+def _yolov7(classes: int | None, output: Array) -> Proposals:
+    return Proposals(output[:, 1:5], output[:, 6], output[:, 5])
+
+
+def _mmdet(classes: int | None, dets: Array, labels: Array) -> Proposals:
+    return Proposals(dets[:, :4], dets[:, 4], labels)
 
 
 def _yolov5(classes: int | None, output: Array) -> Proposals:
@@ -127,9 +154,12 @@ def _detr_sigmoid(classes: int | None, logits: Array, boxes: Array) -> Proposals
 
 _DECODERS: dict[str, Callable[..., Proposals]] = {
     "yolo": _yolo,
-    "yolov5": _yolov5,
-    "end-to-end": _end_to_end,
-    "boxes": _boxes,
+    "yolov7": _yolov7,
+    "mmdet": _mmdet,
     "detr": _detr,
-    "detr-sigmoid": _detr_sigmoid,
+    **dict.fromkeys(("yolo-transposed", "rtdetr-scores"), _yolo_transposed),
+    **dict.fromkeys(("yolov5", "yolox", "yolox-decoded"), _yolov5),
+    **dict.fromkeys(("end-to-end", "rtdetr"), _end_to_end),
+    **dict.fromkeys(("detr-sigmoid", "rf-detr"), _detr_sigmoid),
+    **dict.fromkeys(("boxes", "tensorflow", "tflite"), _boxes),
 }

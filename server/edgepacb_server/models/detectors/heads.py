@@ -1,139 +1,139 @@
-"""Recognising a detector's head from its outputs, its metadata and the user's options."""
+"""Recognising a detector's head, and finding the outputs that it is read from."""
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from edgepacb.errors import UsageError
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.base import Head
+from edgepacb_server.models.detectors.evidence import Clues, head_of_logits, head_of_rows, head_of_table
+from edgepacb_server.models.detectors.families import FAMILIES
+from edgepacb_server.models.detectors.grids import is_dense
+from edgepacb_server.models.detectors.returns import as_array
 from edgepacb_server.models.inputs.signature import SCORE_NAMES, TensorInfo, listing
-from edgepacb_server.models.options import HEADS, ModelOptions
+from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.traits import HeadFormat
 
 Outputs: TypeAlias = Mapping[str, TensorInfo]
 
-
-class Family(NamedTuple):
-    """The defaults of the detectors that share a head, as their makers' own code has them."""
-
-    fit: Literal["stretch", "letterbox"]
-    min_score: float
-    nms_iou: float | None
-    box_format: str
-
-
-_FAMILIES = {
-    "yolo": Family("letterbox", 0.25, 0.7, "cxcywh"),
-    "yolov5": Family("letterbox", 0.25, 0.45, "cxcywh"),
-    "end-to-end": Family("letterbox", 0.25, None, "xyxy"),
-    "boxes": Family("stretch", 0.5, 0.5, "xyxy"),
-    "detr": Family("stretch", 0.5, None, "cxcywh"),
-    "detr-sigmoid": Family("stretch", 0.5, None, "cxcywh"),
-}
-_CLASS_AXES = {"yolo": (-2, 4), "yolov5": (-1, 5), "detr": (-1, 1), "detr-sigmoid": (-1, 0)}  # axis, other entries
+# The axis of a head's first output that holds the classes, and how many other entries it has.
+_CLASS_AXES = {"yolo": (1, 4), "detr": (2, 1), "detr-sigmoid": (2, 0), "rf-detr": (2, 0)}
+_CLASS_AXES |= dict.fromkeys(("yolo-transposed", "rtdetr-scores"), (2, 4))
+_CLASS_AXES |= dict.fromkeys(("yolov5", "yolox", "yolox-decoded"), (2, 5))
 _ROLES = (r"b?box(es)?", r"scores?|confs?|confidences?", r"labels?|class(es|_ids?|_idx)?")
 _COUNT = r"num_\w+"
 _BEYOND_BOXES = re.compile("mask|keypoint|kpt", re.IGNORECASE)
+_MOST_QUERIES = 1000  # a detector that needs no suppression proposes no more boxes than this
 _WAYS_OUT = (
-    f"if it is a detector, give --head one of {', '.join(HEADS)}, which reads its boxes and nothing else; "
+    f"if it is a detector, give --head one of {', '.join(FAMILIES)} (see docs/models.md); "
     "or wrap it in a function that gives each frame's boxes, scores and classes, or one row of scores a frame"
 )
 
 
-class Hints(NamedTuple):
-    """What is known of a model besides its outputs."""
-
-    takes_images: bool = True
-    classes: int | None = None  # how many names it lists
-    metadata: Mapping[str, Any] = {}
-    never_suppresses: bool = False  # its graph is at hand, and has no NonMaxSuppression
-
-
-def head_of(form: HeadFormat) -> Head:
-    family = _FAMILIES[form.name]
-    return Head(form.name, form.classes, family.fit, family.min_score, form.nms_iou)
-
-
-def recognise(model: str, outputs: Outputs, options: ModelOptions, hints: Hints) -> HeadFormat | None:
-    """None for a classifier. A model that is neither that nor a known detector is an error."""
+def recognise(model: str, outputs: Outputs, options: ModelOptions, clues: Clues) -> HeadFormat | None:
+    """None for a classifier. A model that is neither that nor shown to be a known detector is an error."""
+    if clues.metadata.get("task") == "obb":
+        raise ModelError(f"{model} gives oriented boxes, and edgepacb keeps only upright ones; export a plain detector")
     if options.model_output:
         if options.model_output not in outputs:
             return None
         outputs = {options.model_output: outputs[options.model_output]}
-    name = options.head or _guess(model, outputs, hints)
+    name = options.head or _shown(model, outputs, clues)
     if name is None:
         if options.box_format or options.box_units:
             raise UsageError(f"--box-format and --box-units are for detectors, and {model} seems none; give --head")
         return None
-    used = _used_by(name, outputs)
-    if not used:
+    if not (used := _used_by(name, outputs)):
         raise ModelError(f"--head {name} does not fit {model}, whose outputs are {listing(outputs)}; {_WAYS_OUT}")
-    if used[0] == "detection_boxes" and not options.box_format:
+    match options.head, outputs[used[0]].dims:
+        case "yolo", (_, int(rows), int(columns)) if rows > columns > 4:
+            name = "yolo-transposed"
+    if name == "boxes" and used[0] == "detection_boxes" and not options.box_format:
         raise UsageError(
-            f"the boxes of {model} may be in either order; give --box-format yxyx if it comes from TensorFlow's "
+            f"the boxes of {model} may be in either order; give --head tensorflow if it comes from TensorFlow's "
             "Object Detection API, and else --box-format xyxy"
         )
-    family = _FAMILIES[name]
+    family = FAMILIES[name]
     return HeadFormat(
         name=name,
         outputs=used,
-        classes=_classes(name, outputs[used[0]], hints.classes),
-        nms_iou=family.nms_iou if name != "boxes" or hints.never_suppresses else None,
+        classes=_classes(name, outputs[used[0]], clues.classes),
+        nms_iou=family.nms_iou if name != "boxes" or _has_duplicates(used[0], clues) else None,
         box_format=options.box_format or family.box_format,
-        box_units=options.box_units or ("shares" if name.startswith("detr") else None),
+        box_units=options.box_units or family.box_units,
     )
 
 
-def _guess(model: str, outputs: Outputs, hints: Hints) -> str | None:
-    unknown = ModelError(f"{model} has no head that edgepacb knows: its outputs are {listing(outputs)}; {_WAYS_OUT}")
-    task = hints.metadata.get("task")
-    named = next((name for name in ("detr", "boxes") if _used_by(name, outputs)), None)
-    if task in ("segment", "pose", "obb") or (named and any(map(_BEYOND_BOXES.search, outputs))):
-        raise unknown
-    if named == "detr" and hints.classes and (outputs["logits"].dims or (None,))[-1] == hints.classes:
-        return "detr-sigmoid"  # it has no column for "no object"
-    if named:
-        return named
-    if any("box" in name and len(each.dims or ()) == 3 and _is_boxes(each) for name, each in outputs.items()):
-        raise unknown
-    yolov5 = task is None and {"stride", "names"} <= hints.metadata.keys() and _used_by("yolov5", outputs)
-    real = [each for each in outputs.values() if each.real] or outputs.values()
-    if task != "detect" and not yolov5 and (not real or any(map(_may_be_scores, real))):
-        return None
-    if len(outputs) == 1 and hints.takes_images and (name := _by_sizes(next(iter(outputs.values())), hints)):
+def _shown(model: str, outputs: Outputs, clues: Clues) -> str | None:
+    """The head that the evidence shows, or None for a classifier."""
+    task, name = clues.metadata.get("task"), _by_names(outputs, clues)
+    if task in ("segment", "pose") or (name and any(map(_BEYOND_BOXES.search, outputs))):
+        name = name or ("end-to-end" if clues.ends_in_boxes else "yolo")
+        raise ModelError(
+            f"{model} gives masks or keypoints, which edgepacb does not keep; for its boxes alone, give --head {name}"
+        )
+    if name == "detr":
+        name = head_of_logits(as_array(clues.answer()[_used_by(name, outputs)[0]][0]), clues)
+        if not name:
+            raise ModelError(
+                f"nothing shows whether the last class of {model} means 'no object'; put its config.json beside it, "
+                "or give --head detr if it does, and --head detr-sigmoid if not"
+            )
+    if name:
         return name
-    raise unknown
-
-
-def _by_sizes(output: TensorInfo, hints: Hints) -> str | None:
-    """Which of Ultralytics' heads has this one output. N×M×6 is also YOLOv5's head for one class."""
-    stated, classes = hints.metadata, hints.classes
-    if len(dims := output.dims or ()) != 3 or "rtdetr" in f"{stated.get('head')}{stated.get('description')}".lower():
+    if clues.takes_images and len(outputs) == 1 and (used := _used_by("yolov7", outputs)):
+        rows = as_array(clues.answer()[used[0]])
+        if rows.ndim == 2 and (name := head_of_rows(rows)):
+            return name
+    real = [each for each in outputs.values() if each.real] or outputs.values()
+    has_boxes = any("box" in name and len(each.dims or ()) == 3 and _has(4, each) for name, each in outputs.items())
+    says_so = task == "detect" or (task is None and {"stride", "names"} <= clues.metadata.keys() and _tables(outputs))
+    if not (has_boxes or says_so) and (not real or any(map(_may_be_scores, real))):
         return None
-    _, rows, columns = dims
-    detects = stated.get("task") == "detect"
-    if stated.get("end2end") is True or (isinstance(stated.get("args"), dict) and stated["args"].get("nms")):
-        return "end-to-end"
-    if classes is None:
-        if not (rows and columns):
-            return None
-        return "yolo" if 4 < rows < columns and columns != 6 else "yolov5" if rows > columns > 6 else None
-    if rows == 4 + classes:
-        return "yolo"
-    if columns == 6 and (detects or classes > 1):
-        return "end-to-end"
-    if columns == 5 + classes:
-        return "yolov5"
-    return None if columns and rows else "yolo" if detects else "yolov5"
+    tables = [name for name, each in outputs.items() if len(each.dims or ()) != 5]  # some YOLOs add their raw maps
+    if clues.takes_images and tables == _tables(outputs) and len(tables) == 1:
+        table = as_array(clues.answer()[tables[0]][0])
+        if table.ndim == 2 and (name := head_of_table(table, clues)):
+            return name
+    raise ModelError(f"nothing shows what head {model} has: its outputs are {listing(outputs)}; {_WAYS_OUT}")
+
+
+def _by_names(outputs: Outputs, clues: Clues) -> str | None:
+    """The head whose outputs have these names. Both kinds of DETR are "detr" here."""
+    name = next((name for name in ("detr", "rf-detr", "mmdet", "tflite", "boxes") if _used_by(name, outputs)), None)
+    if name == "boxes" and _used_by(name, outputs)[0].startswith("detection_boxes"):
+        marks = clues.metadata.get("producer") == "tf2onnx" or {"detection_boxes:0", "raw_detection_boxes"} & {*outputs}
+        return "tensorflow" if marks else name
+    return name
 
 
 def _used_by(head: str, outputs: Outputs) -> tuple[str, ...]:
     """The outputs that a head's decoder takes, or none if they are not there."""
-    if head.startswith("detr"):
-        return ("logits", "pred_boxes") if {"logits", "pred_boxes"} <= outputs.keys() else ()
-    if head != "boxes":
-        return tuple(name for name, each in outputs.items() if each.dims is None or len(each.dims) == 3)[:1]
+    ranks = {name: len(each.dims or ()) for name, each in outputs.items()}
+    match head:
+        case "detr" | "detr-sigmoid":
+            logits = "logits" if "logits" in outputs else "pred_logits"
+            return (logits, "pred_boxes") if {logits, "pred_boxes"} <= outputs.keys() else ()
+        case "rf-detr":
+            fits = "dets" in outputs and _has(4, outputs["dets"]) and ranks.get("labels") == 3
+            return ("labels", "dets") if fits else ()
+        case "mmdet":
+            dets = outputs.get("dets") or outputs.get("boxes")
+            fits = bool(dets and _has(5, dets)) and "labels" in outputs and not _called(_ROLES[1], outputs)
+            return ("dets" if "dets" in outputs else "boxes", "labels") if fits else ()
+        case "tflite":  # its outputs are numbered: boxes, classes, scores and their count, or the reverse
+            names = sorted(outputs)
+            names = names if names and ranks[names[0]] == 3 else names[::-1]
+            fits = [ranks[name] for name in names] == [3, 2, 2, 1] and len({name.split(":")[0] for name in names}) == 1
+            return (names[0], names[2], names[1], names[3]) if fits else ()
+        case "tensorflow" | "boxes":
+            return _boxes_scores_and_labels(outputs)
+        case "yolov7":
+            return tuple(name for name, each in outputs.items() if ranks[name] in (0, 2) and _has(7, each))[:1]
+    return tuple(_tables(outputs)[:1])
+
+
+def _boxes_scores_and_labels(outputs: Outputs) -> tuple[str, ...]:
     used = [_called(role, outputs) for role in _ROLES]
     if not all(used) and len(outputs) == 3:  # torchvision's exports number their outputs
         used = sorted(outputs, key=lambda name: (-len(outputs[name].dims or ()), not outputs[name].real))
@@ -141,7 +141,7 @@ def _used_by(head: str, outputs: Outputs) -> tuple[str, ...]:
             return ()
         if (outputs[used[0]].dims or ())[-1:] != (4,):
             return ()
-    if not all(used) or not _is_boxes(outputs[used[0]]):
+    if not all(used) or not _has(4, outputs[used[0]]):
         return ()
     boxes, scores = (outputs[name].dims for name in used[:2])
     if boxes and scores and len(scores) != len(boxes) - 1:
@@ -151,7 +151,12 @@ def _used_by(head: str, outputs: Outputs) -> tuple[str, ...]:
 
 def _called(role: str, outputs: Outputs) -> str:
     """The plainest name that ends in `role`, so `detection_boxes` and not `raw_detection_boxes`; or ""."""
-    return min((name for name in outputs if re.fullmatch(rf"(\w+_)?({role})", name.lower())), key=len, default="")
+    named = (name for name in outputs if re.fullmatch(rf"(\w+_)?({role})(:0)?", name.lower()))
+    return min(named, key=len, default="")
+
+
+def _tables(outputs: Outputs) -> list[str]:
+    return [name for name, each in outputs.items() if each.dims is None or len(each.dims) == 3]
 
 
 def _may_be_scores(output: TensorInfo) -> bool:
@@ -159,8 +164,16 @@ def _may_be_scores(output: TensorInfo) -> bool:
     return sum((size or 1) > 1 for size in (output.dims or ())[1:]) <= 1
 
 
-def _is_boxes(output: TensorInfo) -> bool:
-    return output.dims is None or output.dims[-1] in (4, None)
+def _has(columns: int, output: TensorInfo) -> bool:
+    return output.dims is None or output.dims[-1] in (columns, None)
+
+
+def _has_duplicates(boxes: str, clues: Clues) -> bool:
+    """Whether it proposes a box from every part of the image, and chooses none of them itself."""
+    if clues.operators is None or clues.used("NonMaxSuppression", "TopK"):
+        return False
+    rows = as_array(clues.answer()[boxes]).size // 4
+    return rows > _MOST_QUERIES or is_dense(rows, clues.size)
 
 
 def _classes(head: str, output: TensorInfo, listed: int | None) -> int | None:

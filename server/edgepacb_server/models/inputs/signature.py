@@ -57,9 +57,10 @@ class Inputs(NamedTuple):
 
     def preprocessor(self, options: ModelOptions, traits: Traits, size: Shape | None = None) -> Preprocessor:
         dims = self.frames.dims
-        if traits.head and traits.head.name.startswith("detr") and dims and dims[1:] == (None, None, None):
+        named = self.name == "pixel_values" and not options.layout
+        if dims and dims[1:] == (None, None, None) and (named or (traits.head and traits.head.name.startswith("detr"))):
             dims = (dims[0], 3, None, None)  # optimum declares even the number of channels free
-        return Preprocessor(dims, self.frames.type, options, unit_range=True, size=size, edges=traits.edges)
+        return Preprocessor(dims, self.frames.type, options, traits, unit_range=True, size=size)
 
     def filled(self, tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Every input, by its name."""

@@ -10,10 +10,12 @@ from onnx import external_data_helper
 
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import describe
-from edgepacb_server.models.detectors.heads import Hints, recognise
+from edgepacb_server.models.detectors.heads import recognise
+from edgepacb_server.models.inputs.configs import read_config, recipe_beside
 from edgepacb_server.models.inputs.preprocessing import PREPROCESSING_OPTIONS
-from edgepacb_server.models.inputs.processor import read_config, with_detr_preprocessing
-from edgepacb_server.models.onnx.graph import listed_names, metadata, operators, scales_its_input
+from edgepacb_server.models.network import prepared, trial
+from edgepacb_server.models.onnx.graph import lower_thresholds, nodes, scales_its_input
+from edgepacb_server.models.onnx.metadata import listed_names, metadata, stated_names, stated_recipe
 from edgepacb_server.models.onnx.model import OnnxModel, OnnxSession
 from edgepacb_server.models.options import HEAD_OPTIONS, ModelOptions
 from edgepacb_server.models.traits import Traits
@@ -26,13 +28,26 @@ _QUANTISED = re.compile("Quantize|QLinear|QGemm|Integer")
 def load_onnx(path: Path, options: ModelOptions, traits: Traits) -> OnnxModel:
     options.allow_only((*PREPROCESSING_OPTIONS, *HEAD_OPTIONS, "model_output", "model_batch"), "an ONNX model")
     content, model = _read(path)
-    session, exact_int8 = _start(content, path, quantised=any(map(_QUANTISED.search, operators(model.graph))))
+    used = frozenset(node.op_type for node in nodes(model.graph))
+    if "NonMaxSuppression" in used and not traits.values and (threshold := lower_thresholds(model.graph)):
+        content, traits = model.SerializeToString(), replace(traits, own_min_score=threshold)
+    session, exact_int8 = _start(content, path, quantised=any(map(_QUANTISED.search, used)))
+    inputs, stated = session.inputs, metadata(model)
     traits = replace(traits, exact_int8=exact_int8)
     if not traits.values:
-        traits = _with_head(traits, session, model, path.parent, options)
-    options, note = _with_scaling(options, session, model)
-    options, traits = with_detr_preprocessing(options, traits, session.inputs.frames, path.parent)
-    return OnnxModel(session, options, traits, note)
+        names = stated_names(stated) or listed_names(read_config(path.parent, "config.json").get("id2label"))
+        clues = trial(path.name, inputs, options, session.run)
+        clues = clues._replace(classes=len(names or ()) or None, metadata=stated, operators=used)
+        head = recognise(path.name, session.outputs, options, clues)
+        traits = replace(traits, head=head, class_names=names or ())
+    recipe = recipe_beside(path.parent, images=inputs.take_images).over(stated_recipe(stated))
+    if inputs.frames.real and scales_its_input(model.graph, inputs.name):
+        if not options.scales:
+            logger.info("%s scales its own input, so it gets raw samples, as with --input-divisor 1", path.name)
+            options = replace(options, input_divisor=1)
+        elif not options.input_divisor:
+            logger.warning("%s scales its own input, and the options scale it too", path.name)
+    return OnnxModel(session, *prepared(path.name, inputs, options, traits, recipe))
 
 
 def _read(path: Path) -> tuple[bytes, onnx.ModelProto]:
@@ -63,33 +78,3 @@ def _start(content: bytes, path: Path, *, quantised: bool) -> tuple[OnnxSession,
     session = OnnxSession(content, path.name, exact_int8=False)  # onnxruntime cannot convert weights that layers share
     logger.warning("%s cannot run with exact int8 products, so another processor may refuse its bundle", path)
     return session, False
-
-
-def _with_head(
-    traits: Traits, session: OnnxSession, model: onnx.ModelProto, folder: Path, options: ModelOptions
-) -> Traits:
-    stated = metadata(model)
-    beside = (
-        listed_names(read_config(folder / "config.json").get("id2label")) if "pred_boxes" in session.outputs else None
-    )
-    hints = Hints(
-        takes_images=session.inputs.take_images,
-        classes=len(beside or listed_names(stated.get("names")) or ()) or None,
-        metadata=stated,
-        never_suppresses="NonMaxSuppression" not in operators(model.graph),
-    )
-    head = recognise(session.name, session.outputs, options, hints)
-    return replace(traits, head=head, class_names=beside or ()) if head else traits
-
-
-def _with_scaling(options: ModelOptions, session: OnnxSession, model: onnx.ModelProto) -> tuple[ModelOptions, str]:
-    """The options, and a warning for 8-bit frames."""
-    if options.input_divisor or not session.inputs.frames.real:
-        return options, ""
-    if not scales_its_input(model.graph, session.inputs.name):
-        doubt = "gets pixels in [0, 1]. If it was fitted on 0 to 255, give --input-divisor 1"
-        return options, doubt if model.producer_name == "skl2onnx" else ""
-    if options.input_mean or options.input_std:
-        return options, "scales its own input, and the options scale it too; give --input-divisor 1 in their place"
-    note = "scales its own input, so it gets pixels from 0 to 255, as with --input-divisor 1"
-    return replace(options, input_divisor=1), note

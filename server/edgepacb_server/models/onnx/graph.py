@@ -1,6 +1,5 @@
-"""Facts that an ONNX model's graph and metadata give about it."""
+"""Facts that an ONNX model's graph gives about it, and the one change that is made to a graph."""
 
-import ast
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,22 +13,23 @@ from edgepacb.result import Label
 _RESHAPES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "ZipMap")
 _KEEP_RANGE = (*_RESHAPES, "Unsqueeze", "Transpose", "Gather", "Slice", "Resize", "Pad")
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+_LOW_SCORE = 0.05
 _MANY_LEVELS = 32  # no mean or spread of samples in [0, 1] comes near this, and those of 8-bit pixels exceed it
 
 
-def operators(graph: onnx.GraphProto) -> Iterator[str]:
-    """Every node's operator, also inside branches and loops."""
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Every node, also inside branches and loops."""
     for node in graph.node:
-        yield node.op_type
+        yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from operators(attribute.g)
+                yield from nodes(attribute.g)
 
 
 def maker(graph: onnx.GraphProto, tensor: str) -> onnx.NodeProto:
     """The last node to change a tensor's values, or an empty one. It proves what they are; a name proves nothing."""
-    nodes: list[onnx.NodeProto] = list(graph.node)
-    for node in reversed(nodes):
+    steps: list[onnx.NodeProto] = list(graph.node)
+    for node in reversed(steps):
         if tensor in node.output:
             if node.op_type not in _RESHAPES:
                 return node
@@ -74,32 +74,26 @@ def scales_its_input(graph: onnx.GraphProto, tensor: str) -> bool:
     return bool(np.all(gain * _MANY_LEVELS < 1) or np.all(np.abs(zero) > gain * _MANY_LEVELS))
 
 
-def metadata(model: onnx.ModelProto) -> dict[str, Any]:
-    """The model's metadata. Ultralytics writes Python literals there, and other text stays text."""
-    return {entry.key: _literal(entry.value) for entry in model.metadata_props}
+def lower_thresholds(graph: onnx.GraphProto) -> float:
+    """Let a graph that suppresses boxes also give those under its threshold, and return that threshold, or 0.
+
+    The band needs those boxes. They change no other, since a box is only ever suppressed by a better one.
+    """
+    masks = {maker(graph, node.input[0]).output[0] for node in graph.node if _selects(graph, node)}
+    highest = 0.0
+    for node in graph.node:
+        place = 4 if node.op_type == "NonMaxSuppression" else 1 if node.output[0] in masks else len(node.input)
+        value = _constant(graph, node.input[place]) if place < len(node.input) else None
+        if value is not None and value.size == 1 and _LOW_SCORE < round(float(value.item()), 3) < 1:
+            highest = max(highest, round(float(value.item()), 3))
+            node.input[place] = f"{node.output[0]} threshold"  # other nodes may share the old constant
+            graph.initializer.append(numpy_helper.from_array(np.full_like(value, _LOW_SCORE), node.input[place]))
+    return highest
 
 
-def listed_names(names: object) -> tuple[str, ...] | None:
-    """Class names from a list, or from a mapping of column numbers. None if `names` is neither."""
-    if isinstance(names, dict):
-        numbered = {str(column): name for column, name in names.items()}
-        names = [numbered.get(str(column)) for column in range(len(numbered))]
-    return tuple(map(str, names)) if isinstance(names, list | tuple) and names and None not in names else None
-
-
-def image_size(imgsz: object) -> tuple[int, int] | None:
-    """Height and width, from Ultralytics' metadata."""
-    match [imgsz, imgsz] if isinstance(imgsz, int) else imgsz:
-        case [int(height), int(width)] if min(height, width) > 0:
-            return height, width
-    return None
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return text
+def _selects(graph: onnx.GraphProto, node: onnx.NodeProto) -> bool:
+    """Whether it finds the places where something exceeds a threshold."""
+    return node.op_type == "NonZero" and maker(graph, node.input[0]).op_type in ("Greater", "GreaterOrEqual")
 
 
 def _constant(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:

@@ -1,7 +1,6 @@
 """ONNX models, run by onnxruntime on the CPU."""
 
 import hashlib
-import logging
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -11,16 +10,17 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from edgepacb.errors import UsageError
 from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.adapter import Adapter, describe
+from edgepacb_server.models.adapter import describe
 from edgepacb_server.models.base import ScoreKind
 from edgepacb_server.models.inputs.signature import Inputs, TensorInfo, choose_output
-from edgepacb_server.models.onnx.graph import class_values, image_size, listed_names, maker, metadata
-from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
+from edgepacb_server.models.network import Network
+from edgepacb_server.models.onnx.graph import class_values, maker
+from edgepacb_server.models.onnx.metadata import image_size, metadata, stated_names
+from edgepacb_server.models.options import FULL_SCALE, INPUT_TYPES, ModelOptions
 from edgepacb_server.models.traits import Traits
-
-logger = logging.getLogger(__name__)
 
 _TYPES = {f"tensor({name})": name for name in (*INPUT_TYPES, "bool")}
 _TYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
@@ -51,20 +51,24 @@ class OnnxSession:
         self.inputs = Inputs.of(name, _declared(self.runtime.get_inputs()))
         self.outputs = _declared(self.runtime.get_outputs())
 
+    def run(self, tensor: NDArray[Any], outputs: list[str] | None = None) -> dict[str, Any]:
+        """Those outputs, or all of them, by their names."""
+        outputs = outputs or list(self.outputs)
+        return dict(zip(outputs, self.runtime.run(outputs, self.inputs.filled(tensor)), strict=True))
 
-class OnnxModel(Adapter):
-    """An ONNX classifier or detector. `scaling_note` is a warning for whoever is about to give it 8-bit frames."""
 
-    def __init__(self, session: OnnxSession, options: ModelOptions, traits: Traits, scaling_note: str = "") -> None:
-        super().__init__(session.name, options, traits)
-        self._session = session
-        self._scaling_note = scaling_note
+class OnnxModel(Network):
+    """An ONNX classifier or detector."""
+
+    def __init__(self, session: OnnxSession, options: ModelOptions, traits: Traits) -> None:
         model = onnx.load_model_from_string(session.content)
         if any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node):
-            self.options = replace(options, model_batch=1)  # else a frame's scores depend on the others in its batch
+            options = replace(options, model_batch=1)  # else a frame's scores depend on the others in its batch
         stated = metadata(model)
-        self._preprocessor = session.inputs.preprocessor(self.options, traits, image_size(stated.get("imgsz")))
-        names = traits.class_names or listed_names(stated.get("names"))
+        super().__init__(session.name, session.inputs, options, traits, image_size(stated))
+        self._session = session
+        self._classical = model.producer_name == "skl2onnx"
+        names = traits.class_names or stated_names(stated)
         if traits.head:
             self._outputs, columns = list(traits.head.outputs), traits.head.classes
         else:
@@ -80,12 +84,13 @@ class OnnxModel(Adapter):
     def pack(self) -> dict[str, Any]:
         return {"type": "onnx", "name": self.name, "content": self._session.content} | self._packed_settings()
 
-    def spec_for(self, sample: FrameSpec | None) -> FrameSpec:
-        spec = super().spec_for(sample)
-        if self._scaling_note and spec.dtype == "uint8":
-            logger.warning("%s %s", self.name, self._scaling_note)
-            self._scaling_note = ""
-        return spec
+    def _require_known_scale(self, spec: FrameSpec, *, sound: bool) -> None:
+        if self._classical and (spec.dtype == "uint8" or sound):
+            raise UsageError(
+                f"nothing shows what samples {self.name} was fitted on. Give --input-divisor 1 if they were raw, and "
+                f"--input-divisor {FULL_SCALE if sound else 255} if full scale was 1"
+            )
+        super()._require_known_scale(spec, sound=sound)
 
     def _read_classifier(self, graph: onnx.GraphProto) -> None:
         self.classes = class_values(graph)
@@ -101,10 +106,10 @@ class OnnxModel(Adapter):
                 )
 
     def _run(self, tensor: NDArray[Any]) -> object:
-        arrays = self._session.runtime.run(self._outputs, self._session.inputs.filled(tensor))
+        arrays = self._session.run(tensor, self._outputs)
         if self.traits.head:
-            return dict(zip(self._outputs, arrays, strict=True))
-        scores, *labels = arrays
+            return arrays
+        scores, *labels = arrays.values()
         if isinstance(scores, list) and self.classes:  # ZipMap gives a dictionary for each frame
             scores = [[row[value] for value in self.classes] for row in scores]
         if labels and self.classes:

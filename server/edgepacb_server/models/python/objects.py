@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.adapter import Adapter, describe
+from edgepacb_server.models.adapter import Adapter, describe, size_of
 from edgepacb_server.models.detectors.returns import by_frame, named_outputs
 from edgepacb_server.models.inputs.preprocessing import Preprocessor
 from edgepacb_server.models.inputs.signature import TensorInfo
@@ -72,7 +72,8 @@ class CallableModel(PythonModel):
             return answer
         outputs = named_outputs(answer) or ({"output": answer} if self.options.head else {})
         if self._may_detect:
-            self._recognise({name: _described(output) for name, output in outputs.items()})
+            described = {name: _described(output) for name, output in outputs.items()}
+            self._recognise(described, outputs, size_of(tensor.shape[1:]))
         if not self.traits.head:
             return answer
         return {name: by_frame(outputs[name]) for name in self.traits.head.outputs if name in outputs}

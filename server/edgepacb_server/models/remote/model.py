@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from edgepacb.frames import Frame
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.adapter import Adapter
-from edgepacb_server.models.detectors.heads import Hints, recognise
-from edgepacb_server.models.inputs.processor import with_detr_preprocessing
+from edgepacb_server.models.adapter import size_of
+from edgepacb_server.models.detectors.heads import recognise
+from edgepacb_server.models.inputs.recipe import Recipe
 from edgepacb_server.models.inputs.signature import Inputs, TensorInfo, choose_output
+from edgepacb_server.models.network import Network, prepared, trial
 from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.remote.http_client import HttpClient
 from edgepacb_server.models.remote.tensors import TYPES, read_answer, write_request
@@ -29,7 +30,7 @@ class ServerFeatures(NamedTuple):
     max_batch: int = 0  # 0 where it states no limit
 
 
-class RemoteModel(Adapter):
+class RemoteModel(Network):
     """A model behind a URL. A bundle holds that, with the inputs and outputs that it had at calibration.
 
     `output` is the one with a classifier's scores, and None leaves the choice to the server.
@@ -38,9 +39,8 @@ class RemoteModel(Adapter):
     def __init__(
         self, client: HttpClient, inputs: Inputs, output: str | None, options: ModelOptions, traits: Traits
     ) -> None:
-        super().__init__(client.url, options, traits)
-        self._client, self._inputs, self._output = client, inputs, output
-        self._preprocessor = inputs.preprocessor(options, traits)
+        super().__init__(client.url, inputs, options, traits)
+        self._client, self._output = client, output
 
     @classmethod
     def connect(cls, url: str, options: ModelOptions, traits: Traits) -> Self:
@@ -50,12 +50,13 @@ class RemoteModel(Adapter):
         inputs = Inputs.of(client.url, published or {"input-0": TensorInfo("float32", None)})
         inputs = inputs._replace(frames=TensorInfo(options.input_type or inputs.frames.type, inputs.frames.dims))
         if outputs and not traits.values:
-            traits = replace(traits, head=recognise(client.url, outputs, options, Hints(inputs.take_images)))
+            clues = trial(client.url, inputs, options, cls(client, inputs, None, options, traits)._infer)
+            head = recognise(client.url, outputs, options, clues._replace(operators=frozenset()))
+            traits = replace(traits, head=head)
         output = options.model_output
         if outputs and not traits.head:
             output = choose_output(client.url, outputs, output)
-        options, traits = with_detr_preprocessing(options, traits, inputs.frames)
-        model = cls(client, inputs, output, options, traits)
+        model = cls(client, inputs, output, *prepared(client.url, inputs, options, traits, Recipe()))
         model._may_detect = not (outputs or traits.values)
         return model
 
@@ -93,12 +94,10 @@ class RemoteModel(Adapter):
         arrays = self._infer(tensor)
         outputs = {name: TensorInfo(array.dtype.name, array.shape) for name, array in arrays.items()}
         if self._may_detect:
-            self._recognise(outputs)
-        if with_detr_preprocessing(self.options, self.traits, self._inputs.frames)[0] != self.options:
-            raise ModelError(  # it was recognised only by this answer, too late to scale the input
-                f"{self.name} is of the DETR family and publishes no outputs; give its scaling, which for DETR is "
-                "--input-mean 0.485,0.456,0.406 --input-std 0.229,0.224,0.225"
-            )
+            self._recognise(outputs, arrays, size_of(tensor.shape[1 + (self.options.layout == "nchw") :]))
+            wanted, _ = prepared(self.name, self._inputs, self.options, self.traits, Recipe())
+            if wanted != self.options:  # it was recognised only by this answer, too late to scale the input
+                raise ModelError(f"{self.name} publishes no outputs, so give its scaling: {wanted.scaling_flags}")
         return arrays if self.traits.head else arrays[choose_output(self.name, outputs, self._output)]
 
     def _infer(self, tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:
