@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -45,16 +45,20 @@ class Constraint(NamedTuple):
         return int(self.members.sum())
 
 
-def constraints(goal: Goal, tested: Subset, typical: Flags | None = None) -> list[Constraint]:
-    """The overall constraint, then each class's. Only `typical` frames count towards the overall one."""
-    everyone = np.ones(len(tested), bool) if typical is None else typical
+def constraints(goal: Goal, tested: Subset, lent: Mapping[int, Flags] | None = None) -> list[Constraint]:
+    """The overall constraint, then each class's.
+
+    `lent` marks the frames that joined the test for a scarce class's sake. They would skew any other constraint's mix.
+    """
+    lent = lent or {}
+    typical = ~np.any([np.zeros(len(tested), bool), *lent.values()], axis=0)
     found = []
     for column, eta in goal.limits.items():
-        members = everyone if column is None else tested.members(column)
+        members = typical if column is None else tested.members(column) & typical | lent.get(column, False)
         found.append(Constraint(column, eta, members, allowed_flips(int(members.sum()), eta, goal.delta)))
     eta = class_eta(goal)
-    for column in protected_by_default(tested, goal):
-        members = tested.members(column)
+    for column in protected_by_default(tested[np.flatnonzero(typical)], goal):
+        members = tested.members(column) & typical
         count = int(members.sum())
         allowed = allowed_flips(count, eta, goal.delta)
         unproved = min(math.ceil(eta * count), count - 1)

@@ -48,24 +48,24 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
     count = _head_length(len(whole), goal, _LEAST_TUNING_GROUPS if isinstance(whole, Picks) else _LEAST_TUNING)
     head, rest = order[:count], order[count:]
     budgets: dict[int | None, float] = {None: _budget(len(rest), goal.eta, goal.delta)}
-    withheld = np.zeros(count, bool)  # frames of a scarce class join that class's test, though not the overall one
+    withheld = np.zeros(count, bool)  # frames of a scarce class join that class's test, and no other
+    lent = {}
     for column, eta in goal.protect.items():
         members = np.flatnonzero(whole[head].members(column))
         spared = _spare(len(members), count, len(rest), frames_needed(eta, goal.delta))
-        withheld[members[spared:]] = True
+        withheld[members[spared:]], lent[column] = True, head[members[spared:]]
         budgets[column] = _budget(len(members) * len(whole) // max(count, 1) - spared, eta, goal.delta)
-    for column in protected_by_default(whole[head], goal):
-        share = float(whole[head].members(column).mean())
+    tuning, rows = whole[head[~withheld]], np.concatenate([rest, head[withheld]])
+    for column in protected_by_default(tuning, goal):
+        share = int(tuning.members(column).sum()) / count
         budget = _budget(round(share * len(rest)), class_eta(goal), goal.delta)
         if budget * share < budgets[None]:  # or else the overall limit is the tighter, wherever the flips fall
             budgets[column] = budget
-    tested = whole[np.concatenate([rest, head[withheld]])]
-    typical = np.arange(len(tested)) < len(rest)
-    tuning = whole[head[~withheld]]
     if isinstance(tuning, Picks):
         tuning = tuning.with_their_groups(_MOST_TUNING, in_order=goal.video)
         tuning = tuning if len(tuning) >= _LEAST_TUNING else tuning[:0]
-    return Split(tuning, budgets, tested, constraints(goal, tested, typical))
+    limits = constraints(goal, whole[rows], {column: np.isin(rows, each) for column, each in lent.items()})
+    return Split(tuning, budgets, whole[rows], limits)
 
 
 def unsplit(whole: Subset, goal: Goal) -> Split:

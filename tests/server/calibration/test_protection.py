@@ -87,3 +87,12 @@ def test_rare_excursions_of_a_value_are_not_certified_away():
 def test_a_class_that_the_user_protects_with_too_few_frames_is_refused():
     with pytest.raises(CertificationError, match=r"protecting '1' .* at least 149 frames .* there are 4;"):
         calibrate(spark, sparks(200, 4), eta=0.05, protect={1: 0.02})
+
+
+def test_frames_lent_to_a_scarce_class_count_for_no_other():
+    def spark_and_always(frames):
+        return np.column_stack([np.ones(len(frames)), spark(frames)])
+
+    certificate = calibrate(spark_and_always, sparks(200, 15), eta=0.1, task="labels", protect={1: 0.2}).certificate
+    assert certificate.frames + certificate.tuning_frames < 200
+    assert [each.frames for each in certificate.protected] == [15, certificate.frames]
