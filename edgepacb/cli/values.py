@@ -2,18 +2,13 @@
 
 import argparse
 import math
-import re
 from pathlib import Path
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt]?)(i?)b?", re.IGNORECASE)
+from edgepacb.text import parse_size
 
 
 def size(text: str) -> int:
-    """Bytes, as in 4096, 500MB or 2GiB."""
-    found = _SIZE.fullmatch(text.strip())
-    if found and (
-        value := int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".find(found[2].lower() or " "))
-    ):
+    if value := parse_size(text):
         return value
     raise argparse.ArgumentTypeError(f"{text!r} is not a size; write it like 500MB or 2GiB")
 
