@@ -11,6 +11,7 @@ import numpy as np
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, Kind
+from edgepacb.frames.footage import Shot
 from edgepacb.frames.pixels import to_eight_bits
 from edgepacb.result import Label
 from edgepacb.sources.history import HasTaken, History, Origin
@@ -32,6 +33,7 @@ class Item(NamedTuple):
     aliases: tuple[Origin, ...] = ()  # other origins under which an earlier run may have taken this very frame
     rate: int | None = None  # samples a second, if the frame is sound
     history: History | None = None  # of its file, which an earlier run may have read when it was shorter
+    shot: Shot | None = None  # the packets that decode to it, if it is a video's
 
     def was_taken(self, has_taken: HasTaken) -> bool:
         """Whether a spool, asked through its `has_taken`, has accepted this frame before."""
@@ -78,7 +80,7 @@ class Source(ABC):
                 if not self._keeps(item.label):
                     continue
                 if self.options.levels and isinstance(item.frame, np.ndarray):
-                    item = item._replace(frame=to_eight_bits(item.frame, *self.options.levels))
+                    item = item._replace(frame=to_eight_bits(item.frame, *self.options.levels), shot=None)
                 yield self._bookmarked_by_label(item)
                 taken += 1
                 if taken == self.options.limit:

@@ -18,10 +18,12 @@ import av
 from av.container import InputContainer
 
 from edgepacb.errors import InputError, UsageError
+from edgepacb.frames.footage import Shot
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tls import Verification
-from edgepacb.sources.video import RateCap, Upright, pictures, video_stream
+from edgepacb.sources.upright import Upright
+from edgepacb.sources.video import RateCap, pictures, video_stream
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import decode
 
@@ -36,16 +38,17 @@ _ENDLESS_BYTES = 2**31 - 1  # a camera may state this length or more for a strea
 _USER = re.compile(r"(\w+://[^:/?#]+)(:.*)?@")
 _REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError, PermissionError)
 
-_Picture: TypeAlias = tuple[av.VideoFrame, Upright]
+_Picture: TypeAlias = tuple[av.VideoFrame, Upright, Shot | None]
 
 logger = logging.getLogger(__name__)
 
 
-class _Shot(NamedTuple):
+class _Capture(NamedTuple):
     """A decoded picture that waits to be taken."""
 
     picture: av.VideoFrame
     upright: Upright
+    shot: Shot | None
     position: int
     captured_at: float
 
@@ -70,38 +73,39 @@ class Camera(Source):
         self._set_count(None)
 
     def _items(self) -> Generator[Item, None, None]:
-        shots: queue.Queue[_Shot | Exception] = queue.Queue(QUEUED_FRAMES)
+        captures: queue.Queue[_Capture | Exception] = queue.Queue(QUEUED_FRAMES)
         done = threading.Event()
-        threading.Thread(target=self._read, args=(shots, done), name="edgepacb-camera", daemon=True).start()
+        threading.Thread(target=self._read, args=(captures, done), name="edgepacb-camera", daemon=True).start()
         try:
             while not self._closed:
                 try:
-                    shot = shots.get(timeout=_POLL_SECONDS)
+                    capture = captures.get(timeout=_POLL_SECONDS)
                 except queue.Empty:
                     continue
-                if isinstance(shot, Exception):
-                    raise shot
-                yield Item(shot.upright(shot.picture), shot.position, None, shot.captured_at)
+                if isinstance(capture, Exception):
+                    raise capture
+                picture, upright, shot, position, captured_at = capture
+                yield Item(upright(picture), position, None, captured_at, shot=shot)
         finally:
             done.set()
 
-    def _read(self, shots: queue.Queue[_Shot | Exception], done: threading.Event) -> None:
-        def offer(shot: _Shot | Exception) -> None:
-            if shots.full():
+    def _read(self, captures: queue.Queue[_Capture | Exception], done: threading.Event) -> None:
+        def offer(capture: _Capture | Exception) -> None:
+            if captures.full():
                 with suppress(queue.Empty):
-                    shots.get_nowait()
+                    captures.get_nowait()
                     self.skipped += 1
                     if self.skipped.bit_count() == 1:
                         logger.warning(
                             "dropped %d frame(s) of %s not taken in time; lower --fps", self.skipped, self.title
                         )
-            shots.put(shot)
+            captures.put(capture)
 
         cap = RateCap(self.options.fps)
         try:
-            for position, (picture, upright) in enumerate(self._pictures(done, cap)):
+            for position, picture in enumerate(self._pictures(done, cap)):
                 if cap.admits(time.monotonic()):
-                    offer(_Shot(picture, upright, position, time.time()))
+                    offer(_Capture(*picture, position, time.time()))
         except Exception as error:  # raised again in the thread that iterates
             offer(error)
 
@@ -159,12 +163,12 @@ class Camera(Source):
             if self._over_http and _is_recording(container, stream):
                 raise InputError(f"{self.title} gives a recording, not a live stream; download it and name the file")
             upright = None
-            for picture, whole in pictures(container, stream):
+            for picture, whole, shot in pictures(container, stream):
                 if done.is_set():
                     return
                 if picture and whole:
-                    upright = upright or Upright(picture, stream)
-                    yield picture, upright
+                    upright = upright or Upright.of(picture, stream)
+                    yield picture, upright, shot
                 elif upright:  # a stream may be joined between two keyframes
                     self.skipped += 1
                     self._damage.warn(f"skipped damaged frames of {self.title}; check its cable or its Wi-Fi")

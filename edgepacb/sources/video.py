@@ -2,7 +2,6 @@
 
 import logging
 import math
-import struct
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -10,20 +9,19 @@ from itertools import chain, islice
 from pathlib import Path
 
 import av
-import numpy as np
 from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
 from av.stream import Disposition
 
 from edgepacb.errors import InputError
-from edgepacb.frames import MAX_SAMPLES, Frame
+from edgepacb.frames.footage import Shot
 from edgepacb.sources import dating
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.history import History
 from edgepacb.sources.options import SourceOptions
+from edgepacb.sources.playback import Recorder
 from edgepacb.sources.timeline import ASSUMED_RATE, Timeline, are_shuffled, length_of
-
-MAX_PIXELS = MAX_SAMPLES // 3
+from edgepacb.sources.upright import MAX_PIXELS, Upright
 
 _TIMESTAMP_SLACK = 0.001  # containers round timestamps to the millisecond
 _DECODING_TIMES_ONLY = ("avi", "asf")  # for these containers, FFmpeg makes up the presentation times
@@ -31,7 +29,6 @@ _DURATION_GUESSED = ("asf", "mpeg", "mpegts", "mpegvideo")
 _RATE_UNSTATED = ("mjpeg", "jpeg_pipe")
 _PROBED_PICTURES = 32
 _SLACK = 2.0  # seconds by which a stated time may be out
-_DISPLAY_BITS = 10  # colour of up to this depth is made for screens, and is read at 8 bits
 _WITHOUT_SEI = "filter_units=remove_types=39|40"
 _STILL = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 
@@ -61,27 +58,6 @@ class RateCap:
         return max(0.0, self._start + (self._slot + 1) / self._fps - moment)
 
 
-class Upright:
-    """A converter of a stream's pictures to arrays as a player shows them: with square pixels, turned and mirrored."""
-
-    def __init__(self, first: av.VideoFrame, stream: av.VideoStream) -> None:
-        matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
-        self._transposed = abs(b) > abs(a)
-        self._down, self._across = (-1 if each < 0 else 1 for each in ((b, c) if self._transposed else (d, a)))
-        self._aspect = stream.sample_aspect_ratio or 1
-
-    def __call__(self, picture: av.VideoFrame) -> Frame:
-        bits = picture.format.components[0].bits
-        grey = "gray16le" if bits > 8 else "gray"
-        form = grey if picture.format.name.startswith("gray") else "rgb48le" if bits > _DISPLAY_BITS else "rgb24"
-        width = min(max(round(picture.width * self._aspect), 1), max(MAX_PIXELS // picture.height, picture.width))
-        array = picture.to_ndarray(format=form, width=width)
-        return np.array(
-            (array.swapaxes(0, 1) if self._transposed else array)[:: self._down, :: self._across], order="C"
-        )
-
-
 def video_tracks(container: InputContainer) -> list[av.VideoStream]:
     """The tracks that move, the largest first. Only where there is none do covers and thumbnails count."""
     tracks = sorted(container.streams.video, key=lambda t: -t.width * t.height if t.codec_context else 0)
@@ -103,23 +79,27 @@ def video_stream(container: InputContainer, title: str) -> av.VideoStream:
     return stream
 
 
-def pictures(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame | None, bool]]:
-    """A stream's pictures, and whether each is whole. None stands for a packet that is too damaged to decode.
+def pictures(
+    container: InputContainer, stream: av.VideoStream
+) -> Iterator[tuple[av.VideoFrame | None, bool, Shot | None]]:
+    """A stream's pictures, whether each is whole, and its packets. None stands for one too damaged to decode.
 
     A decoder paints over damage, and builds the next pictures on that. So none is whole again before a keyframe.
     """
     # Cameras often write flawed notes (SEI), for which the strict H.265 decoder would refuse a whole picture.
     sieve = BitStreamFilterContext(_WITHOUT_SEI, stream, stream) if stream.codec_context.name == "hevc" else None
-    whole = True
+    whole, recorder = True, Recorder(stream)
     for packet in container.demux(stream):
         try:
             kept = sieve.filter(packet) if sieve and packet.size else [packet]
+            for each in kept:
+                recorder.note(each)
             for picture in chain.from_iterable(map(stream.decode, kept)):
                 whole = not picture.is_corrupt and (whole or picture.key_frame)
-                yield picture, whole
+                yield picture, whole, recorder.shot(picture)
         except av.InvalidDataError:
             whole = False
-            yield None, False
+            yield None, False, None
 
 
 class VideoFile(Source):
@@ -154,15 +134,16 @@ class VideoFile(Source):
         if (tracks := len(video_tracks(container))) > 1:
             logger.warning("%s has %d video tracks, and only the largest is read", self.title, tracks)
         cap, upright, was_whole = RateCap(self.options.fps), None, True
-        for index, (picture, whole) in enumerate(pictures(container, stream)):
+        for index, (picture, whole, shot) in enumerate(pictures(container, stream)):
             moment = timeline.place(picture)
             if picture is None or not whole:
                 self.skipped += 1
                 if was_whole:
                     logger.warning("skipped frame %d of %s, which is damaged, and any built on it", index, self.title)
             elif cap.admits(moment):
-                upright = upright or Upright(picture, stream)
-                yield Item(upright(picture), index, None, began + moment, None, history.origin(index), history=history)
+                upright = upright or Upright.of(picture, stream)
+                origin = history.origin(index)
+                yield Item(upright(picture), index, None, began + moment, None, origin, history=history, shot=shot)
             was_whole = whole
 
     def _survey(self, history: History) -> float:
@@ -194,7 +175,7 @@ class VideoFile(Source):
             return True
         with self._open() as container:
             opening = islice(pictures(container, video_stream(container, self.title)), _PROBED_PICTURES)
-            return are_shuffled([(picture.pts, picture.dts) for picture, _ in opening if picture])
+            return are_shuffled([(picture.pts, picture.dts) for picture, *_ in opening if picture])
 
 
 def _stated_length(stream: av.VideoStream) -> float:

@@ -80,13 +80,11 @@ def test_a_mono_model_is_calibrated_on_stereo_files_as_the_hint_says(tmp_path, c
 
 def test_the_spool_keeps_a_frames_rate_for_a_later_run(tmp_path):
     spool = Spool(tmp_path)
-    spool._commit(
-        [Entry(seq, spool.stream, 0, None, 0.0, tone(1, 9), (), rate=rate) for seq, rate in enumerate((None, 16000))],
-        {},
-    )
+    for seq, rate in enumerate((None, 16000)):
+        spool.append(Entry(seq, spool.stream, 0, None, 0.0, tone(1, 9), (), rate=rate))
     spool.close()
     spool = Spool(tmp_path)
-    assert [(entry.rate, entry.damaged) for entry in spool._waiting_entries()] == [(None, False), (16000, False)]
+    assert [(entry.rate, entry.damaged) for entry in spool.read()] == [(None, False), (16000, False)]
     spool.close()
 
 
