@@ -35,6 +35,7 @@ _LONGEST_NAME = 60  # characters
 
 _EXCEL_EPOCH = -25569  # 30 December 1899, in days from 1970
 _EXCEL_DAYS = (30_000, 60_000)  # the years 1982 to 2064
+_YEAR_LAST = re.compile(r"\b(\d\d?)[-/](\d\d?)[-/](\d{4})\b")
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
@@ -68,6 +69,7 @@ class Times:
         self._dated = names_date(name)
         self._in_days = form == "excel"
         self._unclear = False
+        self._day_first = next((order for cell in sample if (order := _day_first(cell)) is not None), None)
         # Decided once, or a count of seconds would turn into dates as it passed 30,000.
         if not form and self._unit in (None, 86400) and _EXCEL_DAYS[0] <= self._first(sample) < _EXCEL_DAYS[1]:
             self._in_days = self._dated or any(re.search(r"[.,]\d{5}", cell) for cell in sample)
@@ -79,7 +81,7 @@ class Times:
         if self._format:
             return _seconds(datetime.strptime(" ".join(parts), self._format))
         if not cells.is_number(first):
-            return _written(" ".join(parts))
+            return _written(self._year_first(" ".join(parts)))
         if self._in_days:
             days = sum(self._numbers.read(part) for part in parts if cells.is_number(part))
             return round((days + _EXCEL_EPOCH) * 86400, 3) + sum(_written(part) for part in clock if ":" in part)
@@ -91,11 +93,24 @@ class Times:
         # Unix time in seconds stays under 1e11 until the year 5138.
         return value * (self._unit or (1 if value < 1e11 else 1e-3 if value < 1e14 else 1e-6 if value < 1e17 else 1e-9))
 
+    def _year_first(self, text: str) -> str:
+        """A date such as 01/02/2024 is read once any in its column has shown which number is the day."""
+        if self._day_first is None:
+            self._day_first = _day_first(text)
+        if self._day_first is None:
+            return text
+        return _YEAR_LAST.sub(r"\3/\2/\1" if self._day_first else r"\3/\1/\2", text)
+
     def _first(self, sample: Sequence[str]) -> float:
         for cell in sample:
             with suppress(ValueError):
                 return self._numbers.read(cell)
         return 0
+
+
+def _day_first(cell: str) -> bool | None:
+    date = _YEAR_LAST.search(cell)
+    return int(date[1]) > 12 if date and max(int(date[1]), int(date[2])) > 12 else None
 
 
 def _key(name: str) -> str:

@@ -74,6 +74,7 @@ FORMS = {
     "notes": HEADER.replace("\n", ",notes\n")
     + ROWS.replace("\n", ',"a,\nb"\n', 1).replace("k\n", "k,\n").replace("é\n", "é,\n"),
     "date and time apart": "date," + CLEAN.replace("2024-01-31 ", "31.01.2024,"),
+    **{date: CLEAN.replace("2024-01-31", date) for date in ("31/01/2024", "1/31/2024", "31-01-2024")},
     "milliseconds": CLEAN.replace("2024-01-31 10:00:0", "170669520").replace(".0,", "000,"),
 }
 
@@ -152,6 +153,10 @@ def test_label_and_time_columns_can_be_named(table):
     (item,) = table(content, label_column=1, time_format="%d/%m/%Y %H:%M", classes=["5"])
     assert (item.index, item.label, item.captured_at, item.frame.tolist()) == (1, 5, START + 86400, [9, 6])
     assert [item.captured_at for item in table("a,b\n1500,1\n", time_column="a", time_format="ms")] == [1.5]
+
+
+def test_one_date_shows_the_order_of_day_and_month_for_all(table):
+    assert next(iter(table("01/02/2024 10:00,1\n13/02/2024 10:00,2\n"))).captured_at == START + 86400
 
 
 def test_an_unclear_date_is_reported_and_costs_no_frame(table, caplog):
