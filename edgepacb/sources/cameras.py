@@ -221,9 +221,11 @@ def _with_password(address: str, path: str | os.PathLike[str] | None) -> str:
     if not user or user[2]:
         raise UsageError("--camera-password-file needs a URL with a user and no password, as in rtsp://admin@HOST/main")
     try:
-        password = decode(Path(path).expanduser().read_bytes()).strip("\r\n")
+        password = decode(Path(path).expanduser().read_bytes()).strip()
     except (OSError, InputError) as error:
         raise UsageError(f"cannot read the password file {path}: {error}") from None
+    if not password:
+        raise UsageError(f"the password file {path} is empty; write the camera's password in it")
     return f"{user[1]}:{quote(password, safe='')}@{address[user.end() :]}"
 
 

@@ -44,7 +44,7 @@ def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
     return FrameSpec((*size, 3) if colour else size, usual.dtype, "image")
 
 
-def with_rate(spec: FrameSpec, items: list[Item]) -> FrameSpec:
+def with_units(spec: FrameSpec, items: list[Item]) -> FrameSpec:
     """`spec` with what the items show and it leaves open: their commonest sample rate, and the scale of its floats."""
     rates = Counter(item.rate for item in items if item.rate)
     rate = spec.rate or (rates.most_common(1)[0][0] if rates else None)

@@ -28,7 +28,7 @@ from edgepacb_server.errors import ModelError
 from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.models import ModelOptions, load_model
-from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, with_rate
+from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, with_units
 from edgepacb_server.report import write_report
 from edgepacb_server.tasks import task_class
 from edgepacb_server.tasks.options import TaskOptions
@@ -87,11 +87,11 @@ def calibrate(
         items = (item._replace(label=given[item.index] if item.index < len(given) else None) for item in items)
 
     first = glance(items)
-    usual = with_rate(usual_spec([item.frame for item in first], source.kind), first)
+    usual = with_units(usual_spec([item.frame for item in first], source.kind), first)
     if first[0].rate and usual.channels == 2 and not model_options.shape:
         logger.warning("the sound is stereo; if the model takes mono, give --shape %d", usual.shape[0])
     loaded = load_model(model, model_options, sample=usual, values=task_class(task_options) is Value)
-    spec = with_rate(loaded.spec_for(usual), first)
+    spec = with_units(loaded.spec_for(usual), first)
     if spec.kind == "window" and len(first[0].names) == spec.shape[-1]:
         spec = replace(spec, names=first[0].names)
     examples = np.array([frame for _, frame in fitted(first[:: len(first) // 32 + 1], spec)])

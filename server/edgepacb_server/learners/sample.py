@@ -18,7 +18,7 @@ from edgepacb.sources import Item, Source
 from edgepacb.text import printable
 from edgepacb_server.learners.base import MAX_CLASSES
 from edgepacb_server.progress import progress_bar
-from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, with_rate
+from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, with_units
 
 MAX_VALUES = 1 << 26  # in all the frames that are trained on, since the learners hold them as float64
 MAX_HELD_OUT = 5000
@@ -49,7 +49,7 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
     require_an_end(source)
     items = _labelled(source)
     first = glance(items)
-    spec = with_rate(usual_spec([item.frame for item in first], source.kind), first)
+    spec = with_units(usual_spec([item.frame for item in first], source.kind), first)
     if shape is not None:
         rows_of_pixels = len(spec.shape) == 1 and len(shape) > 1  # as a table holds images
         spec = replace(spec, shape=shape, kind=(source.options.kind or "image") if rows_of_pixels else spec.kind)

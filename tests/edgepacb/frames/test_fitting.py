@@ -11,7 +11,7 @@ from edgepacb.errors import InputError
 from edgepacb.frames import DTYPES, FrameSpec
 from edgepacb.frames.fitting import FIT_VERSION, fit
 from edgepacb.sources import Item, SourceOptions, open_source
-from edgepacb_server.reading import with_rate
+from edgepacb_server.reading import with_units
 
 
 def image(shape, dtype="uint8"):
@@ -126,7 +126,7 @@ def test_transparency_is_shown_on_white_unless_the_spec_has_four_channels():
 
 
 def calibrated_on(frame, spec, rate=None):
-    return FrameSpec.unpack(with_rate(spec, [Item(frame, 0, rate=rate)]).pack())
+    return FrameSpec.unpack(with_units(spec, [Item(frame, 0, rate=rate)]).pack())
 
 
 @pytest.mark.parametrize("white", [1, 255])

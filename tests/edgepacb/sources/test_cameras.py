@@ -321,7 +321,7 @@ def test_a_stream_with_a_duration_is_live_unless_it_has_a_length(form, options):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_the_password_may_come_from_a_file(tmp_path, authority, encoding):
-    (path := tmp_path / "password").write_text("p@ss/w:rd+%41 é\r\n", encoding)
+    (path := tmp_path / "password").write_text("p@ss/w:rd+%41 é \r\n\r\n", encoding)
     with locked_rtsps_camera(certified(authority), heard := []) as address:
         with pytest.raises(UsageError, match="a user and no password"):
             take(address, 1, camera_password_file=path)
