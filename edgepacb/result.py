@@ -1,8 +1,7 @@
 """What a sensor learns of each frame."""
 
 import json
-from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, TypeAlias
 
 from edgepacb.text import printable
@@ -33,33 +32,22 @@ class Result:
     code_length: int = 0  # payload bytes, all rounds together
     sigma2: float = 0.0  # mean squared error of the frame that the model saw
     rounds: int = 0
-    certified: bool = True  # False once the server's audits have shown that the certificate no longer holds
+    certified: bool = True  # whether a proved bound on flips covers this answer
     labels: list[Label] | None = None  # the classes at or over their thresholds
     class_names: list[str] | None = None  # of those
     value: float | list[float] | None = None
     detections: list[Detection] | None = None
+    words: str = field(default="", repr=False, compare=False)  # the answer for people, such as `2 person, 1 car`
 
 
 def as_json(record: Any) -> dict[str, Any]:
     """Plain values from a result or a row of results, without the fields of other tasks."""
     names = record._fields if isinstance(record, tuple) else record.__slots__  # type: ignore[attr-defined]
     fields = {name: value for name in names if (value := getattr(record, name)) is not None or name == "name"}
+    fields.pop("words", None)
     if "detections" in fields:
         fields["detections"] = [asdict(each) for each in fields["detections"]]
     return fields
-
-
-def in_words(result: Result) -> str:
-    """A result's answer in a few words, such as `cat`, `72.5` or `2 person, 1 car`."""
-    if result.detections is not None:
-        counts = Counter(each.class_name for each in result.detections)
-        return ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
-    if result.class_names is not None:
-        return ", ".join(result.class_names) or "nothing"
-    if result.value is None:
-        return result.class_name or ""
-    numbers = ", ".join(f"{each:.6g}" for each in (result.value if isinstance(result.value, list) else [result.value]))
-    return numbers if result.class_name is None else f"{result.class_name} ({numbers})"
 
 
 def json_line(result: Result) -> str:
@@ -69,4 +57,4 @@ def json_line(result: Result) -> str:
 def text_line(result: Result) -> str:
     score = [] if result.score is None else [f"{result.score:.3f}"]
     cost = f"{result.code_length} bytes{'' if result.certified else ' (uncertified)'}"
-    return "\t".join([printable(result.name or str(result.index)), printable(in_words(result)), *score, cost]) + "\n"
+    return "\t".join([printable(result.name or str(result.index)), printable(result.words), *score, cost]) + "\n"

@@ -5,6 +5,7 @@ import pytest
 
 from edgepacb.net import keys
 from edgepacb_server import calibrate
+from edgepacb_server.serving.guarantee import auditor
 from tests import toy
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
@@ -27,6 +28,14 @@ def _toy_bundle_file(tmp_path_factory):
 def toy_bundle(_toy_bundle_file, tmp_path):
     """A copy of its own for each test, since a server keeps its state beside it."""
     return shutil.copy(_toy_bundle_file, tmp_path / "toy.bundle")
+
+
+@pytest.fixture
+def coins(monkeypatch):
+    """The ledger's next coins, which a test appends. One of 0 always audits; by default none does unless it must."""
+    coins = []
+    monkeypatch.setattr(auditor, "coin", lambda *_: coins.pop(0) if coins else 1 - 1e-12)
+    return coins
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import zmq
 
+from edgepacb.cli.settings import parse_with_settings
 from edgepacb.net import keys
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol import messages as m
@@ -24,7 +25,12 @@ class Live(NamedTuple):
     url: str
     metrics: str
     publish: str
+    results: str
     server: Server
+
+    @property
+    def guarantee(self):
+        return self.server.pipeline.model_named("").guarantee
 
     def status(self):
         return fetch(Endpoint.parse(self.metrics))
@@ -34,7 +40,10 @@ class Live(NamedTuple):
 def serving(*arguments):
     parser = argparse.ArgumentParser()
     serve.add_arguments(parser)
-    with serve.assembled(parser.parse_args([*ANY_PORT, *map(str, arguments)])) as (server, addresses):
+    with serve.assembled(parse_with_settings(parser, "serve", [*ANY_PORT, *map(str, arguments)])) as (
+        server,
+        addresses,
+    ):
         thread = threading.Thread(target=server.run, daemon=True)
         thread.start()
         try:
@@ -92,8 +101,8 @@ class Peer:
         self.send(message)
         return self.receive()
 
-    def greet(self, stream=bytes(8), name="peer"):
-        return self.ask(m.Hello(stream, name, b""))
+    def greet(self, stream=bytes(8), name="peer", feed=""):
+        return self.ask(m.Hello(stream, name, b"", feed))
 
     def __enter__(self):
         return self

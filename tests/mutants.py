@@ -28,7 +28,7 @@ def fuzz(url, count, seed):
             sensor.open(seq, frame, 0.0, "name")
         hello = wire.encode(sensor.hello._replace(policy_tag=m.policy_tag(sensor.policy)))
         exact = sensor.policy.codec.encoder(frame).advance(0).payload
-        real = [wire.encode(sensor.outgoing())] * 3 + [hello, wire.encode(m.Audit(0, exact))]
+        real = [wire.encode(sensor.outgoing())] * 3 + [hello, wire.encode(m.Adopted())]
         real += [wire.encode(m.Pieces([], 0, [m.Opening(m.WirePiece(exact, 0, True), 0, None)]))]
         for _ in range(count):
             for data in (hello, mutate(real[random.integers(len(real))], random)):

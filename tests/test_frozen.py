@@ -3,22 +3,22 @@
 import shutil
 from contextlib import closing
 
-import msgpack
 import pytest
 
 from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
-from edgepacb.protocol.answers import Answer
 from edgepacb.sensor.spool import Spool
+from edgepacb.protocol.answers import OneLabel
 from edgepacb_server import calibrate
 from edgepacb_server.bounds.ledger import Promise
-from edgepacb_server.serving.guarantee.accounts import AccountKey, Accounts
-from edgepacb_server.serving.guarantee.drift import DriftTest
+from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
-from edgepacb_server.serving.guarantee.state import GuaranteeState, SavedState, StateStore
-from edgepacb_server.serving.sessions.session import Identity
+from edgepacb_server.serving.guarantee.standing import SavedStanding, Standing
+from edgepacb_server.serving.incoming import Identity
+from edgepacb_server.serving.state import State
+from edgepacb_server.serving.state_format import restored
 from tests import toy
 from tests.live import rows, serving
 from tests.processes import ROOT
@@ -59,9 +59,9 @@ def test_results_take_every_task_after_their_upgrade(frozen):
 
 
 def test_a_servers_state(frozen):
-    with closing(StateStore(frozen / "state-1")) as store:
-        saved = SavedState(store, "base", GuaranteeState([]))
-        assert saved.state == GuaranteeState([DriftTest(0.02, 9, 1, [1.5, 2.5, 6.5])], True, None, 2, 300, 1, [])
+    with closing(State(frozen / "state-1")) as store:
+        saved = SavedStanding(store, "base", Standing())
+        assert saved.standing == Standing(True, None, 2, 300, 1, [])
         assert LiveSample(store.folder, "base", FrameSpec((2,), "int16", "window")).read(1)[1].tolist() == [[1, -2]]
         with saved.update() as (_, is_new):
             assert [is_new(Identity("s", b"frozen 1", seq)) for seq in (0, 1)] == [False, True]
@@ -82,12 +82,13 @@ def test_a_servers_state_takes_a_ledger_after_its_upgrade(frozen, toy_bundle):
 
 def test_a_servers_state_of_version_2(frozen):
     """One flip was found at a stake of 25, and another audit is open."""
-    with closing(StateStore(frozen / "state-2")) as store:
-        accounts = Accounts(store, used_before=True)
-        account = accounts.by_key[AccountKey(Promise(0.01, 0.05, 232), "gate")]
+    with closing(State(frozen / "state-2")) as store:
+        accounts = Accounts(store)
+        account = accounts.by_holder["sensor:gate"]
+        assert account.ledger.promise == Promise(0.01, 0.05, 232)
         assert (account.ledger.balance, account.ledger.free, account.ledger.frames) == (75.0, 65.0, 40)
         assert (account.since, account.audits, account.flips) == (1700000000.25, 1, 1)
-        assert Answer(*msgpack.unpackb(accounts.withheld(b"open"))) == Answer(1, 0.5)
+        assert restored(accounts.withheld(b"open")) == OneLabel(1, 0.5)
 
 
 def test_keys(tmp_path):

@@ -10,7 +10,7 @@ from edgepacb.frames.placement import Size
 from edgepacb.protocol import checks, wire
 from edgepacb.protocol import messages as m
 
-VERSION = 1
+VERSION = 2
 MAX_FRAMES = 64
 _SAMPLES = 1_250_000  # of a message's frames together, since a few bytes can decode to a whole frame
 
@@ -36,6 +36,9 @@ class Frames(NamedTuple):
     number: int  # rises with each message of a connection, and comes back in the receipts
     records: list[Record]
     wants_receipts: bool
+    feed: str = ""  # as in a hello
+    model: str = ""
+    version: int = VERSION
 
 
 class Receipts(NamedTuple):
@@ -52,20 +55,25 @@ def encode_frames(message: Frames) -> bytes:
         [each.seq, round(each.captured_at * 1000), each.name, each.packet, *(each.size or ())]
         for each in message.records
     ]
-    return msgpack.packb([VERSION, message.number, message.wants_receipts, message.records[0].stream, rows])
+    names = [message.feed, message.model] if message.model else [message.feed] if message.feed else []
+    return msgpack.packb([VERSION, message.number, message.wants_receipts, message.records[0].stream, rows, *names])
 
 
 def decode_frames(data: bytes) -> Frames:
     match checks.unpack(data, MAX_FRAMES + 2, MAX_FRAMES):
-        case [int(version), *_] if version != VERSION:
-            raise ProtocolError(f"a message of version {version}; upgrade the older edgepacb")
-        case [_, number, bool(wants_receipts), bytes(stream), [_, *_] as rows] if len(stream) == m.STREAM_ID_BYTES:
-            return Frames(checks.count(number), [_record(stream, row) for row in rows], wants_receipts)
+        case [int(version), *_] if version > VERSION:
+            raise ProtocolError(wire.version_advice(version, VERSION))
+        case [int(version), number, bool(wants_receipts), bytes(stream), [_, *_] as rows, *names]:
+            if len(stream) == m.STREAM_ID_BYTES and len(names) <= 2:
+                feed, model = map(checks.text, [*names, "", ""][:2])
+                records = [_record(stream, row) for row in rows]
+                return Frames(checks.count(number), records, wants_receipts, feed, model, version)
     raise ProtocolError("a message of unknown layout; bare packets go to TOPIC/SENSOR")
 
 
-def encode_receipts(message: Receipts) -> bytes:
-    return msgpack.packb([VERSION, message.number, message.stream, message.seqs, wire.encode(message.outcome)])
+def encode_receipts(message: Receipts, version: int = VERSION) -> bytes:
+    """A refusal is the same in every `version`, so any sensor can be told to upgrade."""
+    return msgpack.packb([version, message.number, message.stream, message.seqs, wire.encode(message.outcome)])
 
 
 def decode_receipts(data: bytes) -> Receipts:

@@ -5,10 +5,13 @@ from typing import Any
 import msgpack
 
 from edgepacb.errors import ProtocolError
-from edgepacb.protocol import messages as m
+
+MAX_WINDOW = 1024
+MAX_TEXT = 1024  # characters of a name or a reason
+MAX_SEQ = 1 << 62
 
 
-def unpack(data: bytes, max_lists: int, max_items: int = m.MAX_WINDOW) -> Any:
+def unpack(data: bytes, max_lists: int, max_items: int = MAX_WINDOW) -> Any:
     """A byte of msgpack can cost 70 of memory, so lists are counted and maps are not taken at all."""
 
     def count_list(items: list[Any]) -> list[Any]:
@@ -30,12 +33,12 @@ def unpack(data: bytes, max_lists: int, max_items: int = m.MAX_WINDOW) -> Any:
 
 
 def count(value: object) -> int:
-    if type(value) is int and 0 <= value <= m.MAX_SEQ:
+    if type(value) is int and 0 <= value <= MAX_SEQ:
         return value
     raise ProtocolError("a count out of range")
 
 
 def text(value: object) -> str:
-    if isinstance(value, str) and len(value) <= m.MAX_TEXT:
+    if isinstance(value, str) and len(value) <= MAX_TEXT:
         return value
-    raise ProtocolError(f"a text that is none, or is over {m.MAX_TEXT} characters")
+    raise ProtocolError(f"a text that is none, or is over {MAX_TEXT} characters")

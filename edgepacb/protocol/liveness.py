@@ -20,7 +20,7 @@ class Liveness:
         self._patience = patience
         self._quiet_since = self._pinged_at = now
         self._waiting = False  # for an answer or a pong
-        self._pong_due = False
+        self._pong_due = self._asked = False
         self._largest = 0  # of the messages that may still be on their way
         self.reported = Ping(0, 0)
 
@@ -34,6 +34,9 @@ class Liveness:
     def heard(self, now: float) -> None:
         self._quiet_since, self._pong_due = now, False
 
+    def ping_soon(self) -> None:
+        self._asked = True
+
     def excuse(self, seconds: float, now: float) -> None:
         """Time that the sensor spent working, and not listening, is no silence of the server's."""
         self._quiet_since = min(now, self._quiet_since + seconds)
@@ -46,8 +49,10 @@ class Liveness:
         if self._waiting and silence > self._patience + self._largest / SLOWEST_LINK:
             raise SilenceError("no answer; the link is down or the server is stalled")
         news = status != self.reported and now - self._pinged_at > _REPORT_EVERY
-        if self._pong_due or not (news or silence > (PATIENCE / 3 if self._waiting else KEEPALIVE)):
+        due = not self._pong_due and (news or silence > (PATIENCE / 3 if self._waiting else KEEPALIVE))
+        if not (due or self._asked):
             return False
+        self._asked = False
         self._pinged_at, self._pong_due, self.reported = now, True, status
         self._start_waiting(now)
         return True

@@ -4,16 +4,14 @@ from typing import NamedTuple, TypeAlias
 
 from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy
+from edgepacb.protocol import checks
 from edgepacb.protocol.answers import Answer, Class
 
-VERSIONS = (2, 1)  # in the order that a sensor tries them
+VERSION = 3
 STREAM_ID_BYTES = 8
 POLICY_TAG_BYTES = 8
-MAX_WINDOW = 1024
-MAX_TEXT = 1024  # characters of a name or a reason
-MAX_SEQ = 1 << 62
+MAX_WINDOW, MAX_TEXT, MAX_SEQ = checks.MAX_WINDOW, checks.MAX_TEXT, checks.MAX_SEQ
 MAX_TIME_MS = 10**15
-MAX_SCORE = 3e38  # scores travel as float32
 BATCH_BYTES = 32 << 10  # a sensor adds no piece to a message that is this long already
 MAX_SERVER_MESSAGE = 4 << 20
 TYPICAL_WELCOME_BYTES = 32 << 10  # with a policy and its learned priors
@@ -38,6 +36,8 @@ class Opening(NamedTuple):
     captured_ms: int
     name: str | None
     size: Size | None = None  # at which the image was read, where the policy asks for that and it is not the spec's
+    still: bool = False  # the scene has not changed, by a gate that no policy can move
+    original: bool = True  # the sensor has the original, and so can refine the frame or answer an audit
 
 
 class Hello(NamedTuple):
@@ -46,7 +46,8 @@ class Hello(NamedTuple):
     stream: bytes
     name: str
     policy_tag: bytes  # of the policy that the sensor holds already, or empty
-    version: int = VERSIONS[0]
+    feed: str = ""  # empty for the sensor's own name
+    model: str = ""  # empty where the server has one
 
 
 class Pieces(NamedTuple):
@@ -57,11 +58,8 @@ class Pieces(NamedTuple):
     openings: list[Opening]
 
 
-class Audit(NamedTuple):
-    """The original of a frame that the server drew for an audit."""
-
-    seq: int
-    payload: bytes  # the exact frame; empty if the server has it already
+class Adopted(NamedTuple):
+    """The sensor's word that all its later frames follow the last `Change`."""
 
 
 class Ping(NamedTuple):
@@ -78,36 +76,40 @@ class Welcome(NamedTuple):
     policy: Policy | None  # None: the one that the hello named
 
 
+class Change(NamedTuple):
+    """New terms for the feed. Frames that are open already finish under the old ones."""
+
+    window: int
+    policy: Policy
+
+
 class Final(NamedTuple):
     """A frame's last answer."""
 
     answer: Answer
-    audit: bool  # the frame stays open until its audit is released
+    certified: bool
 
 
 class SendExact(NamedTuple):
-    """A request for the exact frame as the next piece, whatever rungs are left. Protocol 2 added it."""
+    """An audit: a request for the exact frame as the next piece, whatever rungs are left."""
 
 
 Reply: TypeAlias = Final | SendExact | str | None  # an answer, an audit, why there is no answer, or "refine"
 
 
 class Answers(NamedTuple):
-    """The answers to the oldest pieces that had none."""
+    """The replies to the oldest pieces that had none. Their answers are all of one kind."""
 
     replies: list[Reply]
-    classes: list[Class]  # those that this session has not met before
-    certified: bool
+    classes: list[Class]  # those that this session has not met before, or that a new bundle has renamed
 
 
-class Release(NamedTuple):
-    """The audited frames that the server has now recorded."""
-
-    seqs: list[int]
+class Probe(NamedTuple):
+    """A request for a ping, since another stream asks for this feed's name."""
 
 
-class Renew(NamedTuple):
-    """A request to open no more frames, finish the open ones, and say hello again."""
+class Drain(NamedTuple):
+    """A request to open no more frames, since the server is shutting down."""
 
 
 class Notice(NamedTuple):
@@ -123,5 +125,5 @@ class Refusal(NamedTuple):
     lasting: bool  # trying again will not help until someone acts
 
 
-SensorMessage: TypeAlias = Hello | Pieces | Audit | Ping
-ServerMessage: TypeAlias = Welcome | Answers | Release | Renew | Notice | Refusal
+SensorMessage: TypeAlias = Hello | Pieces | Adopted | Ping
+ServerMessage: TypeAlias = Welcome | Change | Answers | Probe | Drain | Notice | Refusal

@@ -1,56 +1,47 @@
 """The server's end of a session."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from edgepacb.codecs.exact import max_payload
 from edgepacb.errors import ProtocolError
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
-from edgepacb.protocol.answers import Class
+from edgepacb.protocol.answers import Class, ClassOf
 
 
 class Turn(NamedTuple):
-    """A piece that awaits its answer."""
+    """A piece that awaits its reply."""
 
     seq: int
     part: m.WirePiece
     opening: m.Opening | None  # of a frame's first piece
 
 
-def sendable(named: Class) -> Class:
-    """With its texts cut to the wire's limit."""
-    column, label, name = named
-    return Class(column, label[: m.MAX_TEXT] if isinstance(label, str) else label, name[: m.MAX_TEXT])
-
-
 class ServerEnd:
-    """The server's state in one session. Send `welcome`, `receive` pieces, and `answer` the `turns`, oldest first."""
+    """The server's state in one session. Send `welcome`, `receive` pieces, and `answer` their turns, oldest first."""
 
-    def __init__(self, hello: m.Hello, policy: Policy, window: int, class_of: Callable[[int], Class]) -> None:
+    def __init__(self, hello: m.Hello, policy: Policy, window: int) -> None:
         self.welcome = m.Welcome(window, None if hello.policy_tag == m.policy_tag(policy) else policy)
-        self._max_payload = max_payload(policy.spec)
-        self._class_of = class_of
-        self._can_skip = hello.version > 1
-        self._named: set[int] = set()
+        self._window, self._max_payload = window, max_payload(policy.spec)  # the largest that the session has had
+        self._named: dict[int, Class] = {}
         self._next_seq = 0
-        self._openings_left: int | None = None  # set once the sensor is asked to renew
+        self._openings_left: int | None = None  # before the sensor must adopt a change
         # Each open frame is in exactly one of these.
-        self.turns: deque[Turn] = deque()
+        self._turns: deque[int] = deque()
         self._refining: deque[int] = deque()
-        self._audit_due: set[int] = set()
-        self._audit_taken: set[int] = set()
 
     @property
     def open_frames(self) -> int:
-        return len(self.turns) + len(self._refining) + len(self._audit_due) + len(self._audit_taken)
+        return len(self._turns) + len(self._refining)
 
     @property
-    def renewing(self) -> bool:
+    def changing(self) -> bool:
+        """Whether the sensor has yet to adopt a change. There is one at a time."""
         return self._openings_left is not None
 
-    def receive(self, pieces: m.Pieces) -> None:
+    def receive(self, pieces: m.Pieces) -> list[Turn]:
         refinements, first_seq, openings = pieces
         if len(refinements) > len(self._refining):
             raise ProtocolError("a refinement that was not asked for")
@@ -58,53 +49,44 @@ class ServerEnd:
             self._admit(first_seq, len(openings))
         turns = [Turn(self._refining.popleft(), part, None) for part in refinements]
         turns += [Turn(seq, opening.part, opening) for seq, opening in enumerate(openings, first_seq)]
-        self._check_size(max(len(turn.part.payload) for turn in turns))
-        self.turns += turns
+        if (size := max(len(turn.part.payload) for turn in turns)) > self._max_payload:
+            raise ProtocolError(f"a payload of {size} bytes, where the limit is {self._max_payload}")
+        self._turns += (turn.seq for turn in turns)
+        return turns
 
-    def receive_audit(self, audit: m.Audit) -> None:
-        if audit.seq not in self._audit_due:
-            raise ProtocolError("an audit that was not asked for")
-        self._check_size(len(audit.payload))
-        self._audit_due.remove(audit.seq)
-        self._audit_taken.add(audit.seq)
-
-    def answer(self, replies: list[m.Reply], certified: bool) -> m.Answers:
-        """Answer the oldest turns. A sensor of protocol 1 cannot skip to the exact frame, and is asked to refine."""
-        if not self._can_skip:
-            replies = [None if isinstance(reply, m.SendExact) else reply for reply in replies]
-        columns: set[int] = set()
+    def answer(self, replies: list[m.Reply], class_of: ClassOf) -> m.Answers:
+        """Reply to the oldest turns."""
         for reply in replies:
-            seq = self.turns.popleft().seq
+            seq = self._turns.popleft()
             if reply is None or isinstance(reply, m.SendExact):
                 self._refining.append(seq)
-            elif isinstance(reply, m.Final):
-                columns.update(reply.answer.classes)
-                if reply.audit:
-                    self._audit_due.add(seq)
-        classes = [sendable(self._class_of(column)) for column in sorted(columns - self._named)]
-        self._named |= columns
-        return m.Answers(replies, classes, certified)
+        classes = [each for each in classes_in(replies, class_of) if self._named.get(each.column) != each]
+        self._named.update((each.column, each) for each in classes)
+        return m.Answers(replies, classes)
 
-    def release(self, seqs: list[int]) -> m.Release:
-        self._audit_taken.difference_update(seqs)
-        return m.Release(seqs)
+    def change(self, policy: Policy, window: int) -> m.Change:
+        """Frames may be on their way under the old policy, but no more than a window of them."""
+        self._openings_left = self._window
+        self._window, self._max_payload = max(self._window, window), max(self._max_payload, max_payload(policy.spec))
+        return m.Change(window, policy)
 
-    def renew(self) -> m.Renew:
-        """Frames may be on their way already, but no more than a window of them."""
-        self._openings_left = self.welcome.window
-        return m.Renew()
+    def adopted(self) -> None:
+        if not self.changing:
+            raise ProtocolError("the adoption of a change that was not made")
+        self._openings_left = None
 
     def _admit(self, first_seq: int, count: int) -> None:
         if first_seq < self._next_seq:
             raise ProtocolError("frames out of order")
-        if self.open_frames + count > self.welcome.window:
-            raise ProtocolError(f"more than {self.welcome.window} open frames")
+        if self.open_frames + count > self._window:
+            raise ProtocolError(f"more than {self._window} open frames")
         if self._openings_left is not None:
             self._openings_left -= count
             if self._openings_left < 0:
                 raise ProtocolError("new frames under a policy that was withdrawn")
         self._next_seq = first_seq + count
 
-    def _check_size(self, size: int) -> None:
-        if size > self._max_payload:
-            raise ProtocolError(f"a payload of {size} bytes, where the limit is {self._max_payload}")
+
+def classes_in(replies: Sequence[m.Reply], class_of: ClassOf) -> list[Class]:
+    columns = {column for reply in replies if isinstance(reply, m.Final) for column in reply.answer.classes}
+    return list(map(class_of, sorted(columns)))

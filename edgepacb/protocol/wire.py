@@ -12,9 +12,10 @@ from edgepacb.frames.placement import Size
 from edgepacb.policy import MAX_SIGMA_CODE, Policy
 from edgepacb.protocol import checks
 from edgepacb.protocol import messages as m
-from edgepacb.protocol.replies import pack_replies, unpack_class, unpack_replies
+from edgepacb.protocol.replies import pack_answers, unpack_answers
 
 _EXACT = 0xFFFF  # in place of a σ_c² code
+_STILL, _NO_ORIGINAL = 1, 2  # the bits of an opening's flags
 _MAX_SENSOR_LISTS = 5
 _MAX_SERVER_LISTS = 2 * m.MAX_WINDOW + 4
 
@@ -24,10 +25,13 @@ class UnknownVersionError(ProtocolError):
 
 
 class _Type:
-    """The number that starts each kind of message."""
+    """The number that starts each kind of message.
 
-    HELLO, PIECES, AUDIT, PING = range(4)
-    WELCOME, ANSWERS, RELEASE, RENEW, NOTICE, REFUSAL = range(16, 22)
+    A hello's first two items and a refusal are the same in every version, so that the older end can be told to upgrade.
+    """
+
+    HELLO, PIECES, ADOPTED, PING = range(4)
+    WELCOME, ANSWERS, CHANGE, DRAIN, NOTICE, REFUSAL, PROBE = range(16, 23)
 
 
 def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
@@ -35,20 +39,22 @@ def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
     match message:
         case m.Pieces():
             fields = [_Type.PIECES, *_pack_pieces(message)]
-        case m.Answers(replies, classes, certified):
-            fields = [_Type.ANSWERS, *pack_replies(replies), classes, certified]
-        case m.Hello(stream, name, tag, version):
-            fields = [_Type.HELLO, version, stream, name, tag]
+        case m.Answers():
+            fields = [_Type.ANSWERS, *pack_answers(message)]
+        case m.Hello():
+            fields = [_Type.HELLO, m.VERSION, *message]
         case m.Welcome(window, policy):
             fields = [_Type.WELCOME, window, policy.pack() if policy else None]
-        case m.Audit():
-            fields = [_Type.AUDIT, *message]
+        case m.Change(window, policy):
+            fields = [_Type.CHANGE, window, policy.pack()]
+        case m.Adopted():
+            fields = [_Type.ADOPTED]
         case m.Ping():
             fields = [_Type.PING, *message]
-        case m.Release():
-            fields = [_Type.RELEASE, *message]
-        case m.Renew():
-            fields = [_Type.RENEW]
+        case m.Probe():
+            fields = [_Type.PROBE]
+        case m.Drain():
+            fields = [_Type.DRAIN]
         case m.Notice(trouble):
             fields = [_Type.NOTICE, trouble[: m.MAX_TEXT]]
         case m.Refusal(reason, lasting):
@@ -58,17 +64,15 @@ def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
 
 def decode_sensor_message(data: bytes) -> m.SensorMessage:
     match checks.unpack(data, _MAX_SENSOR_LISTS):
-        case [_Type.PIECES, list(lengths), bytes(codes), bytes(payloads), first_seq, list(times), list(names), *rest]:
-            return _unpack_pieces(_unpack_parts(lengths, codes, payloads), checks.count(first_seq), times, names, rest)
-        case [_Type.HELLO, int(version), *_] if version not in m.VERSIONS:
-            raise UnknownVersionError(
-                f"the sensor speaks protocol {version} and the server {m.VERSIONS[0]}; upgrade the older edgepacb"
-            )
-        case [_Type.HELLO, int(version), bytes(stream), name, bytes(tag)]:
+        case [_Type.PIECES, list(lengths), bytes(codes), bytes(payloads), first_seq, list(steps), *details]:
+            return _unpack_pieces(_unpack_parts(lengths, codes, payloads), checks.count(first_seq), steps, details)
+        case [_Type.HELLO, int(version), *_] if version != m.VERSION:
+            raise UnknownVersionError(version_advice(version, m.VERSION))
+        case [_Type.HELLO, _, bytes(stream), name, bytes(tag), feed, model]:
             if len(stream) == m.STREAM_ID_BYTES and len(tag) in (0, m.POLICY_TAG_BYTES):
-                return m.Hello(stream, checks.text(name), tag, version)
-        case [_Type.AUDIT, seq, bytes(payload)]:
-            return m.Audit(checks.count(seq), payload)
+                return m.Hello(stream, checks.text(name), tag, checks.text(feed), checks.text(model))
+        case [_Type.ADOPTED]:
+            return m.Adopted()
         case [_Type.PING, backlog, dropped]:
             return m.Ping(checks.count(backlog), checks.count(dropped))
     raise ProtocolError("a message of unknown type or layout")
@@ -76,22 +80,33 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
 
 def decode_server_message(data: bytes) -> m.ServerMessage:
     match checks.unpack(data, _MAX_SERVER_LISTS):
-        case [_Type.ANSWERS, list(replies), bytes(scores), list(classes), bool(certified)]:
-            return m.Answers(unpack_replies(replies, scores), list(map(unpack_class, classes)), certified)
+        case [_Type.ANSWERS, int(kind), list(items), bytes(answers), list(classes)]:
+            return unpack_answers(kind, items, answers, classes)
         case [_Type.WELCOME, window, policy] if 1 <= checks.count(window) <= m.MAX_WINDOW:
-            try:
-                return m.Welcome(window, None if policy is None else Policy.unpack(policy))
-            except InputError as error:
-                raise ProtocolError(f"an unusable policy: {error}") from None
-        case [_Type.RELEASE, list(seqs)]:
-            return m.Release([checks.count(seq) for seq in seqs])
-        case [_Type.RENEW]:
-            return m.Renew()
+            return m.Welcome(window, None if policy is None else _unpack_policy(policy))
+        case [_Type.CHANGE, window, policy] if 1 <= checks.count(window) <= m.MAX_WINDOW:
+            return m.Change(window, _unpack_policy(policy))
+        case [_Type.PROBE]:
+            return m.Probe()
+        case [_Type.DRAIN]:
+            return m.Drain()
         case [_Type.NOTICE, trouble]:
             return m.Notice(checks.text(trouble))
         case [_Type.REFUSAL, reason, bool(lasting)]:
             return m.Refusal(checks.text(reason), lasting)
     raise ProtocolError("a message of unknown type or layout")
+
+
+def version_advice(sensors: int, servers: int) -> str:
+    older = "this sensor; its spool is kept, and will be sent then" if sensors < servers else "the server"
+    return f"the sensor speaks protocol {sensors} and the server {servers}; upgrade edgepacb on {older}"
+
+
+def _unpack_policy(packed: object) -> Policy:
+    try:
+        return Policy.unpack(packed)
+    except InputError as error:
+        raise ProtocolError(f"an unusable policy: {error}") from None
 
 
 def _pack_pieces(message: m.Pieces) -> list[Any]:
@@ -101,14 +116,21 @@ def _pack_pieces(message: m.Pieces) -> list[Any]:
     names = [opening.name for opening in message.openings]
     sizes = [opening.size or (0, 0) for opening in message.openings]
     sides = [side for size in (sizes if len(set(sizes)) > 1 else sizes[:1]) for side in size]
+    flags = bytes(_STILL * opening.still | _NO_ORIGINAL * (not opening.original) for opening in message.openings)
+    details = [
+        flags if any(flags) else None,
+        sides if any(sides) else None,
+        names if any(name is not None for name in names) else None,
+    ]
+    while details and details[-1] is None:
+        details.pop()
     return [
         [len(part.payload) for part in parts],
         struct.pack(f"<{len(parts)}H", *(_EXACT if part.exact else part.sigma_code for part in parts)),
         b"".join(part.payload for part in parts),
         message.first_seq,
         [later - earlier for earlier, later in pairwise([0, *times])],
-        names if any(name is not None for name in names) else [],
-        *([sides] if any(sides) else []),
+        *details,
     ]
 
 
@@ -125,30 +147,32 @@ def _unpack_parts(lengths: list[Any], codes: bytes, payloads: bytes) -> list[m.W
     ]
 
 
-def _unpack_pieces(
-    parts: list[m.WirePiece], first_seq: int, steps: list[Any], names: list[Any], rest: list[Any]
-) -> m.Pieces:
+def _unpack_pieces(parts: list[m.WirePiece], first_seq: int, steps: list[Any], details: list[Any]) -> m.Pieces:
     refined = len(parts) - len(steps)
-    if refined < 0 or len(names) not in (0, len(steps)) or not all(type(step) is int for step in steps):
-        raise ProtocolError("pieces whose times or names do not match them")
+    if refined < 0 or len(details) > 3 or not all(type(step) is int for step in steps):
+        raise ProtocolError("pieces whose times do not match them")
     times = list(accumulate(steps))
     if any(abs(time) > m.MAX_TIME_MS for time in times):
         raise ProtocolError("a time of capture out of range")
-    names = [None if name is None else checks.text(name) for name in names] or [None] * len(steps)
-    sizes = _unpack_sizes(rest, len(steps))
-    return m.Pieces(parts[:refined], first_seq, list(map(m.Opening, parts[refined:], times, names, sizes)))
+    flags, sides, names = [*details, None, None, None][:3]
+    flags, names = flags or bytes(len(steps)), names or [None] * len(steps)
+    if not (isinstance(flags, bytes) and isinstance(names, list) and len(flags) == len(names) == len(steps)):
+        raise ProtocolError("pieces whose flags or names do not match them")
+    columns = zip(parts[refined:], times, names, _unpack_sizes(sides, len(steps)), flags, strict=True)
+    openings = [
+        m.Opening(part, at, None if name is None else checks.text(name), size, bool(f & _STILL), not f & _NO_ORIGINAL)
+        for part, at, name, size, f in columns
+    ]
+    return m.Pieces(parts[:refined], first_seq, openings)
 
 
-def _unpack_sizes(rest: list[Any], openings: int) -> list[Size | None]:
-    """From no further item, from one size for all the openings, or from one for each."""
-    match rest:
-        case []:
-            return [None] * openings
-        case [list(sides)] if (
-            len(sides) in (2, 2 * openings) and max(map(checks.count, sides), default=0) <= MAX_SAMPLES
-        ):
-            sizes: list[Size | None] = [
-                size if all(size) else None for size in zip(sides[::2], sides[1::2], strict=True)
-            ]
-            return sizes if len(sizes) == openings else sizes * openings
-    raise ProtocolError("pieces whose sizes do not match them")
+def _unpack_sizes(sides: object, openings: int) -> list[Size | None]:
+    """From none, from one size for all the openings, or from one for each."""
+    if sides is None:
+        return [None] * openings
+    if not isinstance(sides, list) or len(sides) not in (2, 2 * openings):
+        raise ProtocolError("pieces whose sizes do not match them")
+    if max(map(checks.count, sides), default=0) > MAX_SAMPLES:
+        raise ProtocolError("a picture's side out of range")
+    sizes: list[Size | None] = [size if all(size) else None for size in zip(sides[::2], sides[1::2], strict=True)]
+    return sizes if len(sizes) == openings else sizes * openings

@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError, UsageError
 from edgepacb.net.endpoints import Endpoint
+from edgepacb.net.floods import FloodGuard
 from edgepacb.net.keys import KeyPair, read_pair, read_public
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
@@ -58,6 +60,7 @@ class Connection:
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], server: Endpoint, keys: Credentials | None) -> None:
         self.reached = self._shaken = False
+        self._floods = FloodGuard(m.MAX_SERVER_MESSAGE)
         self._socket = context.socket(zmq.DEALER)
         self._monitor = self._socket.get_monitor_socket(_EVENTS, f"inproc://link-{secrets.token_hex(8)}")
         options = {
@@ -94,9 +97,13 @@ class Connection:
                 break
             if part.more:
                 raise ProtocolError("a message in several parts")
+            self._floods.heard(int(part.get(zmq.SRCFD)))
             yield wire.decode_server_message(part.bytes)
         while self._monitor in ready and self._monitor.poll(0):
-            self._note(recv_monitor_message(self._monitor)["event"])
+            self._floods.note(event := recv_monitor_message(self._monitor))
+            self._note(event["event"])
+        if self._floods.cut_floods(time.monotonic()):
+            raise ProtocolError("a message without an end")
 
     def close(self) -> None:
         self._socket.disable_monitor()

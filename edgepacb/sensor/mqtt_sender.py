@@ -107,7 +107,7 @@ class MqttSender(Sender):
             records.append(record)
             size += len(record.packet) + 4 * len(record.name or "")
         if records:
-            message = brokered.Frames(next(self._numbers), records, wants_receipts=not self._one_way)
+            message = brokered.Frames(next(self._numbers), records, not self._one_way, self.feed, self.model)
             ticket = link.publish(self._topics.frames(self._sensor_name), brokered.encode_frames(message))
             self._unconfirmed[ticket] = message
             self._unanswered.sent(message.number, [each.seq for each in records], time.monotonic())
@@ -151,7 +151,7 @@ class MqttSender(Sender):
             answers: dict[int, Receipt | str] = {}
             for seq, reply in zip(seqs, outcome.replies, strict=True):
                 if seq in ours and isinstance(reply, m.Final):
-                    answers[seq] = self._receipt(seq, reply.answer.named(class_of), certified=outcome.certified)
+                    answers[seq] = self._receipt(seq, reply.answer.shown(class_of), certified=reply.certified)
                 elif seq in ours:
                     answers[seq] = str(reply)
             self._close(number, answers)

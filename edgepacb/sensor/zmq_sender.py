@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
@@ -31,10 +30,6 @@ _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
 _UNCHANGED_SECONDS = 1.0  # and so long if a video's gate held them back, since their answer is the last one
 
 
-class _TryAnotherVersion(Exception):
-    """A refusal of the hello, which may be for its version of the protocol alone."""
-
-
 class ZmqSender(Sender):
     """A sender whose frames are refined, audited and answered in sessions with the server."""
 
@@ -45,8 +40,6 @@ class ZmqSender(Sender):
         self._server, self._keys, self._sensor_name, self._cache = server, keys, name, cache
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._welcomed = False  # until then the cached policy may be stale, and a whole one may be on its way
-        self._versions = deque(m.VERSIONS)  # of the protocol; the one that last worked is first
-        self._refused_hellos = 0
         self._opened_at = 0.0
         self._waiting_since: float | None = None  # of the oldest unsent frame that a video's gate held back
         self._hurrying = 0  # callers that are blocked until answers come
@@ -68,8 +61,6 @@ class ZmqSender(Sender):
         with closing(Connection(self._context, addresses[self._unreached % len(addresses)], self._keys)) as link:
             try:
                 self._converse(link)
-            except _TryAnotherVersion:
-                return
             finally:
                 self._unreached += not link.reached
 
@@ -83,13 +74,13 @@ class ZmqSender(Sender):
             try:
                 for message in link.receive(wait, self._doorbell.socket):
                     liveness.heard(time.monotonic())
-                    answers |= self._receive(end, message)
+                    answers |= self._receive(end, liveness, message)
             finally:  # the last answers may come together with the end of the connection
                 listened_at = time.monotonic()
                 self._settle(answers)
             self._doorbell.clear()
             wait = self._open_frames(end)
-            if end.policy and not end.open_frames and (end.renewing or self._queue.next_stream != end.hello.stream):
+            if end.policy and not end.open_frames and (end.draining or self._queue.next_stream != end.hello.stream):
                 end = self._greet(link, liveness)
             if delay := self._delay(end):
                 wait = min(wait, delay)
@@ -116,32 +107,30 @@ class ZmqSender(Sender):
                     return
 
     def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
-        end = SensorEnd(self._queue.next_stream, self._sensor_name, self._cache.policy, self._versions[0])
+        end = SensorEnd(self._queue.next_stream, self._sensor_name, self._cache.policy, self.feed, self.model)
         liveness.sent(link.send(end.hello), time.monotonic())
         liveness.expect(0 if self._welcomed else m.TYPICAL_WELCOME_BYTES)
         return end
 
-    def _receive(self, end: SensorEnd, message: m.ServerMessage) -> dict[int, Receipt | str]:
+    def _receive(self, end: SensorEnd, liveness: Liveness, message: m.ServerMessage) -> dict[int, Receipt | str]:
         match message:
             case m.Refusal(reason, lasting):
-                if lasting and end.policy is None:
-                    self._versions.rotate(-1)
-                    self._refused_hellos += 1
-                    if self._refused_hellos % len(self._versions):
-                        raise _TryAnotherVersion
                 raise (RejectedError if lasting else LinkError)(f"the server says: {reason}")
             case m.Notice(trouble):
                 self._set_trouble(f"the server says: {trouble}" if trouble else "")
                 return {}
+            case m.Probe():
+                liveness.ping_soon()
+                return {}
             case _:
                 answers = end.receive(message)
-                if end.policy and isinstance(message, m.Welcome):
+                if end.policy and isinstance(message, m.Welcome | m.Change):
                     self._welcomed = True
                     self._cache.keep(end.policy)
                 if not self.connected and end.policy:
                     logger.info("connected to %s", self._server.url)
                     self.connected, self.rejection, self._failed_handshakes = True, None, 0
-                self.trouble, self._refused_hellos = "", 0
+                self.trouble = ""
                 return answers
 
     def _open_frames(self, end: SensorEnd) -> float:

@@ -15,6 +15,7 @@ from edgepacb.errors import InputError
 
 LEAST_DEFAULT_SLACK = 1000
 MAX_SLACK = 10**9
+LOW_SHARE = 0.25  # of the capacity. A calm stream seldom falls below it, so only then are frames refined further
 
 _GRACE = 32  # frames for which an open audit holds no stake back; it should exceed an audit's usual delay
 _TIGHTENING = 3.0  # of τ, each time the free balance falls by a factor of e
@@ -65,7 +66,12 @@ class Ledger:
     @property
     def tightening(self) -> float:
         """What to add to the stop rule's τ. It saves audits; the promise holds whatever τ is."""
-        return _TIGHTENING * math.log(self.capacity / free) if (free := self.free) else math.inf
+        return _TIGHTENING * math.log(max(1, LOW_SHARE * self.capacity / free)) if (free := self.free) else math.inf
+
+    @property
+    def proved(self) -> float:
+        """The share of its frames so far that may have flipped: η + B/T."""
+        return min(1.0, self.promise.eta + self.promise.slack / max(self.frames, 1))
 
     def stake(self, risk: float) -> float:
         """For an answer that is thought to flip with probability `risk`. A wrong guess costs bytes, not the promise."""

@@ -55,11 +55,9 @@ class Bundle:
         return cls(predictor, policy, StopRule(), goal, None)
 
     @property
-    def protocol(self) -> int:
-        """The first version of the protocol that can carry its policy and its answers."""
-        policy = self.policy
-        newer = policy.spec.fit or policy.spec.rate or policy.video or policy.caps
-        return 2 if self.predictor.task.name != "classify" or newer else 1
+    def for_packets(self) -> bool:
+        """Whether each frame travels alone, in one piece."""
+        return len(self.policy.ladder) == 1 and not self.policy.video
 
     @property
     def estimate(self) -> bool:
@@ -67,16 +65,12 @@ class Bundle:
         return self.certificate is not None and self.certificate.estimate
 
     @property
-    def under_ledger(self) -> bool:
-        return self.certificate is not None and self.certificate.under_ledger
-
-    @property
     def default_slack(self) -> int:
         return self.certificate.slack if self.certificate else LEAST_DEFAULT_SLACK
 
     def tighter(self, level: int) -> Policy:
-        """A video policy as it is, then with a stricter gate, then with a finer base too, and from 3 on exact."""
-        return tighter(self.policy, level) if level < 3 else self.exact(self.predictor, self.goal).policy
+        """A video's policy, made finer by so many steps."""
+        return tighter(self.policy, level)
 
     @cached_property
     def id(self) -> str:
@@ -107,7 +101,7 @@ class Bundle:
 
     def packet_result(self, frame: OpenFrame, served: Answer, index: int, name: str | None, at: float) -> Result:
         """An estimate is not `certified` here, since no ledger stands behind a packet."""
-        fields = served.named(self.predictor.classes)
+        fields = served.shown(self.predictor.classes)
         fields.update(code_length=frame.code_length, sigma2=frame.sigma2, rounds=1, certified=not self.estimate)
         return Result(index, name, at, **fields)
 

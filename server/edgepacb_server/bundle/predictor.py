@@ -65,11 +65,12 @@ class Predictor:
 
     def columns(self, frames: Frame) -> Ints:
         """Each frame's label, as a column, for a task that gives one."""
-        return np.array([answer.column for answer in self.decide(frames).answers])
+        return np.array([answer.classes[0] for answer in self.decide(frames).answers])
 
     def served(self, answer: Answer, size: Size | None) -> Answer:
         """What users get of the answer to a frame that was read at this size."""
-        return self.task.served(answer, placement(size, self.spec)) if self.spec.fit else answer
+        served: Answer = self.task.served(answer, placement(size, self.spec)) if self.spec.fit else answer
+        return served
 
     def verify(self) -> None:
         """Raise a ModelError if the model fails, or no longer gives the scores that it gave when calibrated."""

@@ -85,6 +85,11 @@ class OpenFrame:
         return self.rounds == len(self.policy.ladder) or (self.rounds > 0 and self.sigma2 == 0)
 
     @property
+    def cut_off(self) -> bool:
+        """Whether a damaged video packet before its first has left it no picture to build on."""
+        return not self.rounds and self._receiver.stream.broken
+
+    @property
     def noise(self) -> float:
         """σ_c² on the scale of the policy's targets. The server does not know the variance behind relative ones."""
         return self.policy.ladder[self.rounds - 1] if self.policy.relative else self.sigma2

@@ -8,8 +8,8 @@ from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
 
 _ANY_BASE = 255.0**2  # the first rung's target: the base is sent whatever its σ²
-_STRICTER_GATE = 10.0  # the factor by which its level falls
-_FINER_BASE = 8  # steps of CRF
+_STRICTER_GATE = 4.0  # the factor by which its level falls at each step
+_FINER_BASE = 4  # the CRF falls by so much
 
 
 def video_policy(spec: FrameSpec, codec: str, params: VideoParams, refinements: Sequence[float] = ()) -> Policy:
@@ -23,11 +23,10 @@ def finer_base(policy: Policy, steps: int) -> Policy:
 
 
 def tighter(policy: Policy, level: int) -> Policy:
-    if not level:
-        return policy
+    """With a base that is finer, and a gate that is stricter, by so many steps."""
     params = VideoParams.unpack(policy.params)
     gated = replace(policy, params=replace(params, gate=params.gate / _STRICTER_GATE**level).pack())
-    return finer_base(gated, _FINER_BASE * (level - 1))
+    return finer_base(gated, _FINER_BASE * level)
 
 
 def describe_video(policy: Policy) -> str:

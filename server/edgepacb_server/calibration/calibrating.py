@@ -143,7 +143,7 @@ def _require_its_own_decision(predictor: Predictor, frames: Frame) -> None:
         if (own := predictor.model.own_columns(batch)) is None:
             return
         answers, margins = predictor.decide(batch)
-        differing += int(np.count_nonzero((own != [answer.column for answer in answers]) & (margins > _TIE)))
+        differing += int(np.count_nonzero((own != [answer.classes[0] for answer in answers]) & (margins > _TIE)))
     if differing:
         raise ModelError(
             f"the model's `predict` differs from its top score on {differing:,} of {len(frames):,} frames, so its own "

@@ -148,6 +148,6 @@ def _error_rate(originals: Answers, truths: Ints, certificate: Certificate) -> E
     Counting wrong labels after compression would not do, since the setting was chosen on those frames. The originals'
     errors owe nothing to tuning, so every frame counts, or every group's pick.
     """
-    errors = sum(answer.column != truth for answer, truth in zip(originals, truths.tolist(), strict=True))
+    errors = sum(answer.classes[0] != truth for answer, truth in zip(originals, truths.tolist(), strict=True))
     original = bounds.clopper_pearson_upper(errors, len(truths), certificate.delta)
     return ErrorRate(len(truths), errors, certificate.delta, original, bounds.noisy_risk(original, certificate.bound))

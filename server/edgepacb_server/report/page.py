@@ -11,8 +11,7 @@ import numpy as np
 
 from edgepacb.frames import Frame
 from edgepacb.policy import sigma_code
-from edgepacb.protocol.answers import Answer, Box
-from edgepacb.result import Result, in_words
+from edgepacb.protocol.answers import Answer, Box, Boxes
 from edgepacb.storage.files import write_atomically
 from edgepacb.text import printable
 from edgepacb_server.bundle.certificate import Certificate, amount, percent
@@ -69,7 +68,7 @@ def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
         pairs=[(names[tested.positions[row]], *_pair(evidence, row, each)) for row, each in shown.items()],
         classes=_classes(evidence, certificate),
         boxes=_boxes(evidence),
-        caption=lambda answer: in_words(Result(0, None, 0, **answer.named(bundle.predictor.classes))),
+        caption=lambda answer: answer.in_words(bundle.predictor.classes),
     )
     write_atomically(path, page.encode())
 
@@ -122,7 +121,7 @@ def _pair(evidence: Evidence, row: int, figures: list[Figure]) -> tuple[Figure, 
     if not isinstance(task := predictor.task, Detect):
         return original, served
     lost, invented = (
-        predictor.served(Answer(boxes=tuple(boxes(endings.answers[row], tested.answers[row]))), None).boxes or ()
+        predictor.served(Boxes(tuple(boxes(endings.answers[row], tested.answers[row]))), None).outlines
         for boxes in (task.lost_boxes, task.invented_boxes)
     )
     return original._replace(wrong=lost), served._replace(wrong=invented)

@@ -26,13 +26,16 @@ Answers: TypeAlias = NDArray[np.object_]  # each element is an Answer
 class Decided(NamedTuple):
     """The answer to each frame of a batch."""
 
-    answers: list[Answer]
+    answers: Sequence[Answer]
     margins: Floats  # how far each is from flipping; 0 is a tie
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """One kind of answer, with the user's settings for it. Its fields are plain values, which a bundle stores."""
+    """One kind of answer, with the user's settings for it. Its fields are plain values, which a bundle stores.
+
+    Its methods take only the kind of `Answer` that its own `decide` gives.
+    """
 
     name: ClassVar[str]
     takes: ClassVar[tuple[str, ...]]  # the fields of TaskOptions that are particular to it
@@ -48,7 +51,7 @@ class Task(ABC):
     def decide(self, model: Model, frames: Frame) -> Decided: ...
 
     @abstractmethod
-    def flipped(self, served: Answer, original: Answer) -> bool: ...
+    def flipped(self, served: Any, original: Any) -> bool: ...
 
     @abstractmethod
     def describe(self, classes: Classes) -> str:
@@ -59,19 +62,23 @@ class Task(ABC):
         """The classes that the user singled out, without which a sample shows nothing that matters."""
         return ()
 
-    def groups(self, original: Answer) -> Collection[int]:
+    def groups(self, original: Any) -> Collection[int]:
         """The classes whose protection covers a frame with this original answer."""
-        return original.classes
+        return tuple(original.classes)
 
-    def lost(self, served: Answer, original: Answer, column: int) -> bool:
+    def lost(self, served: Any, original: Any, column: int) -> bool:
         """Whether a frame in that class's group counts against the class's own η."""
         return self.flipped(served, original)
 
-    def moved(self, answer: Answer, earlier: Answer) -> float:
+    def is_empty(self, answer: Any) -> bool:
+        """Whether the answer reports nothing. Only a task that can say so overrides this."""
+        return False
+
+    def moved(self, answer: Any, earlier: Any) -> float:
         """How far a frame's answer has come since its last round, in the units of the margins."""
         return 0.0
 
-    def served(self, answer: Answer, placement: Placement) -> Answer:
+    def served(self, answer: Any, placement: Placement) -> Any:
         """The part of an answer that users get."""
         return answer
 

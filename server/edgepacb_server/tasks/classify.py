@@ -8,7 +8,7 @@ import numpy as np
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
-from edgepacb.protocol.answers import Answer
+from edgepacb.protocol.answers import OneLabel
 from edgepacb_server.arrays import Floats, Ints
 from edgepacb_server.models.base import Model, ScoreKind, Scores
 from edgepacb_server.tasks.base import Decided, Task
@@ -47,9 +47,9 @@ class Classify(Task):
 
     def decide(self, model: Model, frames: Frame) -> Decided:
         columns, margins, scores = self.choose(model.scores(frames))
-        return Decided(list(map(Answer, columns.tolist(), scores.tolist())), margins)
+        return Decided(list(map(OneLabel, columns.tolist(), scores.tolist())), margins)
 
-    def flipped(self, served: Answer, original: Answer) -> bool:
+    def flipped(self, served: OneLabel, original: OneLabel) -> bool:
         return served.column != original.column
 
     def describe(self, classes: Classes) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
 from edgepacb.frames.placement import Placement
-from edgepacb.protocol.answers import BOX_STEPS, SCORE_STEPS, Answer, Box
+from edgepacb.protocol.answers import BOX_STEPS, SCORE_STEPS, Box, Boxes
 from edgepacb_server.arrays import Floats
 from edgepacb_server.models.base import Model, Scores
 from edgepacb_server.tasks.base import Decided, Task, within
@@ -94,44 +94,47 @@ class Detect(Task):
             if self.columns:
                 table = table[(table[:, COLUMN, np.newaxis] == self.columns).any(axis=1)]
             kept = suppress(table, self.nms_iou)
-            answers.append(Answer(boxes=as_boxes(kept[kept[:, SCORE] >= self.min_score - self.band])))
+            answers.append(Boxes(as_boxes(kept[kept[:, SCORE] >= self.min_score - self.band])))
             margins.append(self._margin(kept, table))
         return Decided(answers, np.array(margins))
 
-    def flipped(self, served: Answer, original: Answer) -> bool:
+    def flipped(self, served: Boxes, original: Boxes) -> bool:
         return bool(self.lost_boxes(served, original) or self.invented_boxes(served, original))
 
-    def lost_boxes(self, served: Answer, original: Answer) -> list[Box]:
+    def lost_boxes(self, served: Boxes, original: Boxes) -> list[Box]:
         """The original's sure boxes that are left with no served one of their own."""
         return unmatched(_from(original, self.min_score + self.band), _from(served, self.min_score), self.match_iou)
 
-    def invented_boxes(self, served: Answer, original: Answer) -> list[Box]:
+    def invented_boxes(self, served: Boxes, original: Boxes) -> list[Box]:
         """The served boxes that are left with none of the original's, not even a doubtful one."""
         return unmatched(_from(served, self.min_score), _from(original, self.min_score - self.band), self.match_iou)
 
-    def groups(self, original: Answer) -> Collection[int]:
+    def groups(self, original: Boxes) -> Collection[int]:
         return {box.column for box in _from(original, self.min_score + self.band)}
 
-    def lost(self, served: Answer, original: Answer, column: int) -> bool:
+    def lost(self, served: Boxes, original: Boxes, column: int) -> bool:
         return any(box.column == column for box in self.lost_boxes(served, original))
 
-    def moved(self, answer: Answer, earlier: Answer) -> float:
+    def moved(self, answer: Boxes, earlier: Boxes) -> float:
         """The largest change of score. A box with no match has come from, or gone to, the foot of the band."""
         foot, changes = self.min_score - self.band, [0.0]
-        now, before = answer.boxes or (), earlier.boxes or ()
+        now, before = answer.boxes, earlier.boxes
         for boxes, others in ((now, before), (before, now)):
             scores = matched_scores(boxes, others, self.match_iou)
             changes += (abs(box.score - max(score, foot)) for box, score in zip(boxes, scores, strict=True))
         return max(changes)
 
-    def served(self, answer: Answer, placement: Placement) -> Answer:
+    def served(self, answer: Boxes, placement: Placement) -> Boxes:
         """Rounded as the wire carries them, so that sensors, results and `evaluate` have the very same numbers."""
         boxes = []
         for column, score, x1, y1, x2, y2 in _from(answer, self.min_score):
             corners = (*placement.in_source(x1, y1), *placement.in_source(x2, y2))
             rounded = (round(each * BOX_STEPS) / BOX_STEPS for each in corners)
             boxes.append(Box(column, round(score * SCORE_STEPS) / SCORE_STEPS, *rounded))
-        return Answer(boxes=tuple(boxes))
+        return Boxes(tuple(boxes))
+
+    def is_empty(self, answer: Boxes) -> bool:
+        return not _from(answer, self.min_score)
 
     def describe(self, classes: Classes) -> str:
         names = ", ".join(classes(column).name for column in self.columns) or "every class"
@@ -172,5 +175,5 @@ class Detect(Task):
             )
 
 
-def _from(answer: Answer, score: float) -> list[Box]:
-    return [box for box in answer.boxes or () if box.score >= score]
+def _from(answer: Boxes, score: float) -> list[Box]:
+    return [box for box in answer.boxes if box.score >= score]

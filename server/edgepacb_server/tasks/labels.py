@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
-from edgepacb.protocol.answers import MAX_NUMBERS, Answer
+from edgepacb.protocol.answers import MAX_NUMBERS, LabelSet
 from edgepacb_server.models.base import Model, ScoreKind, Scores
 from edgepacb_server.tasks.base import Decided, Task
 from edgepacb_server.tasks.class_names import ClassNames
@@ -50,14 +50,17 @@ class Labels(Task):
             excess = log_odds(as_probabilities(scores)) - log_odds(thresholds)
         else:
             excess = scores - logit(thresholds)
-        answers = [Answer(columns=tuple(np.flatnonzero(row).tolist())) for row in excess >= 0]
+        answers = [LabelSet(tuple(np.flatnonzero(row).tolist())) for row in excess >= 0]
         return Decided(answers, np.abs(excess).min(axis=1))
 
-    def flipped(self, served: Answer, original: Answer) -> bool:
+    def flipped(self, served: LabelSet, original: LabelSet) -> bool:
         return served.columns != original.columns
 
-    def lost(self, served: Answer, original: Answer, column: int) -> bool:
+    def lost(self, served: LabelSet, original: LabelSet, column: int) -> bool:
         return column not in served.classes
+
+    def is_empty(self, answer: LabelSet) -> bool:
+        return not answer.columns
 
     def describe(self, classes: Classes) -> str:
         own = [f"{classes(column).name} from {self.thresholds[column]:g}" for column in self.singled_out]

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
-from edgepacb.protocol.answers import MAX_NUMBERS, Answer
+from edgepacb.protocol.answers import MAX_NUMBERS, Measurement
 from edgepacb_server.arrays import Floats
 from edgepacb_server.models.base import Model, Scores
 from edgepacb_server.tasks.base import Decided, Task, within
@@ -59,20 +59,23 @@ class Value(Task):
         table = model.scores(frames)
         values = table[:, 0].tolist() if table.shape[1] == 1 else list(map(tuple, table.tolist()))
         if self.tolerance is not None:
-            return Decided([Answer(value=value) for value in values], np.ones(len(values)))
+            return Decided([Measurement(value) for value in values], np.ones(len(values)))
         alarms = (self.side * (table[:, 0] - self.level) > 0).astype(int).tolist()
         margins = np.abs(self._relative(table[:, 0]) - self._relative(self.level))
-        return Decided([Answer(alarm, value=value) for alarm, value in zip(alarms, values, strict=True)], margins)
+        return Decided([Measurement(value, alarm) for alarm, value in zip(alarms, values, strict=True)], margins)
 
-    def flipped(self, served: Answer, original: Answer) -> bool:
+    def flipped(self, served: Measurement, original: Measurement) -> bool:
         if self.tolerance is None:
-            return served.column != original.column
+            return served.alarm != original.alarm
         return _distance(served, original) > self.tolerance
 
-    def moved(self, answer: Answer, earlier: Answer) -> float:
+    def moved(self, answer: Measurement, earlier: Measurement) -> float:
         if self.tolerance is None:
             return abs(float(self._relative(answer.value) - self._relative(earlier.value)))
         return _distance(answer, earlier) / (self.tolerance or 1.0)
+
+    def is_empty(self, answer: Measurement) -> bool:
+        return answer.alarm == 0
 
     def describe(self, classes: Classes) -> str:
         if self.tolerance is not None:
@@ -92,7 +95,7 @@ class Value(Task):
         return scaled
 
 
-def _distance(one: Answer, other: Answer) -> float:
+def _distance(one: Measurement, other: Measurement) -> float:
     if isinstance(one.value, float) and isinstance(other.value, float):
         return abs(one.value - other.value)
     return float(np.abs(np.asarray(one.value) - np.asarray(other.value)).max())

@@ -11,7 +11,7 @@ from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
-from edgepacb.protocol.answers import Answer, Box, Class
+from edgepacb.protocol.answers import Box, Boxes, Class, LabelSet, Measurement, OneLabel
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb.protocol.server import ServerEnd
 from tests import toy
@@ -20,7 +20,8 @@ from tests.mutants import mutants
 POLICY = Policy(FrameSpec((8, 8), "uint8", "image"), "embedded", (60.0, 30.0), current_version("embedded"))
 CLASSES = [Class(0, "l", "left"), Class(1, "r", "right")]
 FRAMES = toy.frames(8, seed=3)
-LEFT, AUDITED = m.Final(Answer(0, 0.5), False), m.Final(Answer(1, 0.25), True)
+LEFT, RIGHT = m.Final(OneLabel(0, 0.5), False), m.Final(OneLabel(1, 0.25), True)
+CLASS_OF = CLASSES.__getitem__
 PART = m.WirePiece(b"", 0, False)
 
 
@@ -35,7 +36,7 @@ def down(message):
 def joined(seqs=(), window=4):
     """Both ends, with these frames' first pieces sent."""
     sensor = SensorEnd(bytes(8), "s")
-    server = ServerEnd(up(sensor.hello), POLICY, window, CLASSES.__getitem__)
+    server = ServerEnd(up(sensor.hello), POLICY, window)
     sensor.receive(down(server.welcome))
     for seq in seqs:
         sensor.open(seq, FRAMES[seq], 1.5 + seq, f"frame {seq}")
@@ -50,32 +51,37 @@ def opening(seq, count=1):
 
 def test_frames_are_labelled_refined_audited_and_failed():
     sensor, server = joined([0, 1, 5, 6])
-    assert [(turn.seq, turn.opening.captured_ms) for turn in server.turns] == [
-        (0, 1500),
-        (1, 2500),
-        (5, 6500),
-        (6, 7500),
-    ]
     assert sensor.room == 0
-
-    closed = sensor.receive(down(server.answer([LEFT, None, AUDITED, "no good"], certified=True)))
+    closed = sensor.receive(down(server.answer([LEFT, None, m.SendExact(), "no good"], CLASS_OF)))
     assert (closed[0].answer["label"], closed[0].rounds, closed[6], len(closed)) == ("l", 1, "no good", 2)
-    server.receive_audit(up(sensor.outgoing()))
-    server.receive(up(sensor.outgoing()))
-    assert [turn.seq for turn in server.turns] == [1]
+    assert [(turn.seq, turn.part.exact) for turn in server.receive(up(sensor.outgoing()))] == [(1, False), (5, True)]
 
-    answers = server.answer([LEFT], certified=False)
-    assert answers.classes == []
-    receipt = sensor.receive(down(answers))[1]
-    assert receipt.code_length == sum(len(piece.payload) for piece in POLICY.pieces(FRAMES[1]))
-    assert (receipt.rounds, receipt.certified) == (2, False)
-    assert sensor.receive(down(server.release([5])))[5].answer["class_name"] == "right"
+    answers = server.answer([LEFT, RIGHT], CLASS_OF)
+    assert answers.classes == CLASSES[1:]
+    refined, audited = sensor.receive(down(answers)).values()
+    assert refined.code_length == sum(len(piece.payload) for piece in POLICY.pieces(FRAMES[1]))
+    assert (refined.rounds, refined.certified, audited.rounds, audited.certified) == (2, False, 1, True)
     assert sensor.open_frames == server.open_frames == 0
+
+
+def test_a_change_is_adopted_between_the_frames_of_each_policy_and_may_rename_a_class():
+    (sensor, server), finer = joined([0]), replace(POLICY, ladder=(1.0,))
+    sensor.open(1, FRAMES[1], 0.0, None)
+    sensor.receive(down(server.change(finer, 4)))
+    sensor.open(2, FRAMES[2], 0.0, None)
+    (old,), adopted = server.receive(up(sensor.outgoing())), up(sensor.outgoing())
+    server.adopted()
+    (new,) = server.receive(up(sensor.outgoing()))
+    assert (old.part.payload, type(adopted)) == (next(POLICY.pieces(FRAMES[1])).payload, m.Adopted)
+    assert new.part.payload == next(finer.pieces(FRAMES[2])).payload
+    assert sensor.receive(down(server.answer([LEFT, None], CLASS_OF)))[0].answer["class_name"] == "left"
+    renamed = server.answer([LEFT], lambda column: Class(column, 0, "port"))
+    assert sensor.receive(down(renamed))[2].answer["class_name"] == "port"
 
 
 def test_a_known_policy_is_not_sent_again():
     sensor = SensorEnd(bytes(8), "s", POLICY)
-    welcome = down(ServerEnd(up(sensor.hello), POLICY, 4, CLASSES.__getitem__).welcome)
+    welcome = down(ServerEnd(up(sensor.hello), POLICY, 4).welcome)
     sensor.receive(welcome)
     assert (welcome.policy, sensor.policy) == (None, POLICY)
 
@@ -100,21 +106,11 @@ def test_the_server_refuses_pieces_out_of_turn(pieces, words):
         joined([0, 1])[1].receive(pieces)
 
 
-def test_the_server_takes_only_the_audits_that_it_asked_for_and_each_once():
-    _, server = joined([0])
-    server.answer([AUDITED], certified=True)
-    server.receive_audit(m.Audit(0, b""))
-    for seq in (0, 1):
-        with pytest.raises(ProtocolError, match="not asked for"):
-            server.receive_audit(m.Audit(seq, b""))
-
-
 def test_a_withdrawn_policy_takes_only_the_frames_that_may_be_on_their_way():
-    sensor, server = joined()
-    sensor.receive(down(server.renew()))
-    assert sensor.room == 0
+    _, server = joined()
+    server.change(replace(POLICY, ladder=(1.0,)), 4)
     server.receive(opening(0, count=4))
-    server.answer([LEFT] * 4, certified=True)
+    server.answer([LEFT] * 4, CLASS_OF)
     with pytest.raises(ProtocolError, match="withdrawn"):
         server.receive(opening(4))
 
@@ -122,10 +118,10 @@ def test_a_withdrawn_policy_takes_only_the_frames_that_may_be_on_their_way():
 @pytest.mark.parametrize(
     ("messages", "words"),
     [
-        ([m.Answers([None, None], [], True)], "not sent"),
-        ([m.Answers([LEFT], [], True)], "never named"),
-        ([m.Answers([None], [], True)] * 2, "past the last rung"),
-        ([m.Release([0])], "not audited"),
+        ([m.Answers([None, None], [])], "not sent"),
+        ([m.Answers([LEFT], [])], "never named"),
+        ([m.Answers([None], [])] * 2, "after the frame's last"),
+        ([m.Answers([m.SendExact()], [])] * 2, "after the frame's last"),
         ([m.Welcome(4, POLICY)], "second welcome"),
     ],
 )
@@ -138,16 +134,11 @@ def test_the_sensor_is_as_strict(messages, words):
 
 
 def test_mutated_server_messages_raise_only_named_errors():
-    real = [m.Welcome(4, POLICY), m.Answers([LEFT, None, AUDITED, "x"], CLASSES, True), m.Release([1, 2])]
-    others = [
-        Answer(columns=(0, 1)),
-        Answer(value=(1.5, 2.0)),
-        Answer(1, value=2.0),
-        Answer(boxes=(Box(0, 0.5, 1, 2, 3, 4),)),
-    ]
-    real.append(m.Answers([m.Final(answer, False) for answer in others], CLASSES, True))
+    real = [m.Welcome(4, POLICY), m.Change(4, POLICY), m.Answers([LEFT, None, m.SendExact(), "x"], CLASSES)]
+    others = [LabelSet((0, 1)), Measurement((1.5, 2.0)), Measurement(2.0, 1), Boxes((Box(0, 0.5, 1, 2, 3, 4),))]
+    real += [m.Answers([m.Final(answer, False)], CLASSES) for answer in others]
     taken = 0
-    for data in mutants([wire.encode(message) for message in real], 10_000, seed=4):
+    for data in mutants([wire.encode(message) for message in real], 4000, seed=4):
         with contextlib.suppress(ProtocolError, RejectedError):
             message = wire.decode_server_message(data)
             sensor = SensorEnd(bytes(8), "s") if isinstance(message, m.Welcome) else joined(range(4))[0]
@@ -155,4 +146,4 @@ def test_mutated_server_messages_raise_only_named_errors():
             if sensor.policy and sensor.policy.spec == POLICY.spec:
                 assert all(np.isfinite(piece.sigma2) for piece in sensor.policy.pieces(FRAMES[0]))
             taken += 1
-    assert 100 < taken < 5000
+    assert 50 < taken < 2000

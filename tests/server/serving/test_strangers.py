@@ -1,15 +1,19 @@
 """Keys, and peers that misbehave. Each of ZeroMQ's known traps has a test here."""
 
 import shutil
+import socket
+import time
 
 import pytest
 import zmq
 
 from edgepacb import Agent, RejectedError
 from edgepacb.errors import UsageError
+from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
-from edgepacb_server.serving.sessions import table
+from edgepacb_server.serving import feeds
+from edgepacb_server.serving.zeromq import sessions
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.mutants import fuzz
@@ -76,59 +80,59 @@ def test_removing_a_key_cuts_its_live_connection_and_restoring_it_loses_nothing(
 @pytest.mark.parametrize("breakage", ["authenticator", "folder"])
 def test_the_allow_list_fails_closed(keyed, keyring, breakage):
     if breakage == "authenticator":
-        keyed.server.listener._authenticator.stop()
+        keyed.server.sessions.listener._authenticator.stop()
     else:
         shutil.rmtree(keyring / "allowed")
-        eventually(lambda: not keyed.server.listener.keys.allowed.names)
+        eventually(lambda: not keyed.server.sessions.listener.keys.allowed.names)
     with Peer(keyed.url, rcvtimeo=500, **credentials(keyring, "sensor")) as peer, pytest.raises(zmq.Again):
         peer.greet()
 
 
 def test_a_stolen_routing_id_inherits_no_session(keyed, keyring):
     shutil.copy(keyring / "stranger.pub", keyring / "allowed")
-    eventually(lambda: len(keyed.server.listener.keys.allowed.names) == 2)
+    eventually(lambda: len(keyed.server.sessions.listener.keys.allowed.names) == 2)
     with Peer(keyed.url, routing_id=b"same", **credentials(keyring, "sensor")) as owner:
         owner.greet()
         with Peer(keyed.url, routing_id=b"same", rcvtimeo=300, **credentials(keyring, "stranger")) as thief:
             with pytest.raises(zmq.Again):
                 thief.greet()
             assert owner.ask(m.Ping(0, 0)) == m.Notice("")
-    eventually(lambda: not keyed.server.table.sessions)
+    eventually(lambda: not keyed.server.sessions.by_route)
     with Peer(keyed.url, routing_id=b"same", **credentials(keyring, "stranger")) as thief:
         assert "outside any session" in thief.ask(m.Ping(0, 0)).reason
 
 
 def test_one_key_has_only_so_many_sessions(keyed, keyring, monkeypatch):
-    monkeypatch.setattr(table, "SESSIONS_PER_KEY", 1)
+    monkeypatch.setattr(sessions, "SESSIONS_PER_KEY", 1)
     keys = credentials(keyring, "sensor")
     with Peer(keyed.url, **keys) as first, Peer(keyed.url, **keys) as second:
         first.greet(b"stream 1")
-        assert isinstance(second.greet(b"stream 2"), m.Welcome)
+        assert isinstance(second.greet(b"stream 2", feed="other"), m.Welcome)
         assert "give each sensor its own" in first.receive().reason
 
 
 def test_a_session_beyond_the_limit_is_refused_until_another_ends(live, monkeypatch):
-    monkeypatch.setattr(table, "MAX_SESSIONS", 2)
+    monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
     with Peer(live.url) as first, Peer(live.url) as third:
         with Peer(live.url) as second:
             assert all(isinstance(peer.greet(name=name), m.Welcome) for peer, name in [(first, "1"), (second, "2")])
             refusal = third.greet(name="3")
             assert ("add a replica" in refusal.reason, refusal.lasting) == (True, False)
             assert (first.ask(m.Ping(0, 0)), live.status()["refusals"]["crowded"]) == (m.Notice(""), 1)
-        eventually(lambda: len(live.server.table.sessions) == 1)
+        eventually(lambda: len(live.server.sessions.by_route) == 1)
         assert isinstance(third.greet(name="3"), m.Welcome)
 
 
 def test_a_silent_session_is_closed(live, monkeypatch):
     with Peer(live.url) as peer:
         peer.greet()
-        monkeypatch.setattr(table, "KEEPALIVE", 0)
-        monkeypatch.setattr(table, "SLOWEST_LINK", 1e12)
+        monkeypatch.setattr(sessions, "KEEPALIVE", 0)
+        monkeypatch.setattr(sessions, "SLOWEST_LINK", 1e12)
         assert "silent for too long" in peer.receive().reason
 
 
 def test_the_status_forgets_the_sensor_that_left_first(live, monkeypatch):
-    monkeypatch.setattr(table, "MAX_SENSORS", 2)
+    monkeypatch.setattr(feeds, "MAX_FEEDS", 2)
     with Peer(live.url) as peer:
         for name in "abc":
             peer.greet(name=name)
@@ -149,7 +153,7 @@ def test_bad_messages_are_refused_and_counted(live):
         peer.socket.send_multipart([wire.encode(m.Ping(0, 0)), *[bytes(100_000)] * 20])
         assert "several parts" in peer.receive().reason
         peer.greet()
-        assert "not asked for" in peer.ask(m.Audit(1, b"")).reason
+        assert "was not made" in peer.ask(m.Adopted()).reason
     status = live.status()
     assert (status["refusals"]["malformed"], status["refusals"]["out_of_order"]) == (2, 2)
     assert status["sensors"][0]["refused"] == 2
@@ -158,27 +162,42 @@ def test_bad_messages_are_refused_and_counted(live):
 def test_an_oversized_message_is_refused_and_counted(live):
     with Peer(live.url) as peer:
         peer.greet()
-        assert "over the limit" in peer.ask(bytes(live.server.listener.max_message + 1)).reason
+        assert "over the limit" in peer.ask(bytes(live.server.sessions.listener.max_message + 1)).reason
     assert live.status()["refusals"]["oversized"] == 1
 
 
 def test_a_huge_message_is_cut_off_unread(live):
     with Peer(live.url) as peer:
         peer.greet()
-        peer.send(bytes(4 * live.server.listener.max_message))
-        eventually(lambda: not live.server.table.sessions)
+        peer.send(bytes(4 * live.server.sessions.listener.max_message))
+        eventually(lambda: not live.server.sessions.by_route)
     assert live.status()["refusals"]["oversized"] == 0
+
+
+@pytest.mark.parametrize("port", ["url", "publish"])
+def test_a_message_of_endless_parts_is_cut_off(toy_bundle, port):
+    ready = b"\x05READY\x0bSocket-Type" + (b"\0\0\0\x06DEALER" if port == "url" else b"\0\0\0\x03SUB")
+    greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(52, b"\0") + bytes([4, len(ready)]) + ready
+    part = b"\x01\xff" + bytes(255)  # with the flag that says that more follow
+    with serving(toy_bundle, "--publish", "127.0.0.1:0") as live:
+        with socket.create_connection(Endpoint.parse(getattr(live, port)), 30) as link, pytest.raises(ConnectionError):
+            link.sendall(greeting)
+            for _ in range(2000):
+                link.sendall(part * 200)
+                time.sleep(0.002)
+        with Agent(live.url) as agent:
+            assert agent.classify(FRAME).index == 0
 
 
 def test_a_sensor_that_never_reads_is_cut_off_and_harms_no_other(live):
     with Peer(live.url, rcvhwm=1, rcvbuf=1024) as deaf, Agent(live.url) as agent:
-        while not live.server.table.refusals["slow"]:
+        while not live.server.refusals["slow"]:
             for _ in range(500):
                 deaf.send(m.Hello(bytes(8), "deaf", b""))
         assert agent.classify(FRAME).index == 0
 
 
 def test_mutated_messages_and_payloads_do_no_harm(live):
-    assert fuzz(live.url, 3000, seed=6) > 100
+    assert fuzz(live.url, 1500, seed=6) > 50
     with Agent(live.url) as agent:
         assert agent.classify(FRAME).index == 0

@@ -14,8 +14,8 @@ from edgepacb import Agent, FrameError
 from edgepacb.cli import main
 from edgepacb.errors import InputError, StorageError
 from edgepacb.protocol import messages as m
-from edgepacb_server import Bundle
-from edgepacb_server.serving import server
+from edgepacb_server import Bundle, evaluate
+from edgepacb_server.serving import pipeline, server, worker
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.processes import eventually, free_port
@@ -25,8 +25,9 @@ FRAMES = toy.frames(300, seed=7)
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch):
-    monkeypatch.setattr(server, "_RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(server, "_PROBE_SECONDS", 0.1)
+    monkeypatch.setattr(pipeline, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "_PROBE_SECONDS", 0.1)
 
 
 def get(live, path):
@@ -73,9 +74,9 @@ def test_a_model_that_changes_under_the_server_fails_the_health_check(toy_bundle
         eventually(lambda: get(live, "/health")[0] == 200)
 
 
-def test_a_stalled_loop_fails_the_health_check_until_it_turns_again(toy_bundle, monkeypatch):
+def test_a_stalled_model_fails_the_health_check_until_it_turns_again(toy_bundle, monkeypatch):
     with serving(toy_bundle) as live:
-        classifier, release = live.server.guarantee.bundle.predictor, threading.Event()
+        classifier, release = live.guarantee.bundle.predictor, threading.Event()
         monkeypatch.setattr(server, "_STALLED_SECONDS", 0.5)
         monkeypatch.setattr(type(classifier), "verify", lambda _: release.wait(60))
         try:
@@ -89,7 +90,7 @@ def test_a_stalled_loop_fails_the_health_check_until_it_turns_again(toy_bundle, 
 
 def test_a_server_that_is_shutting_down_is_unhealthy_and_takes_no_new_sensor(toy_bundle):
     with serving(toy_bundle) as live, Peer(live.url) as peer:
-        live.server.table.drain()
+        live.server.sessions.drain()
         assert get(live, "/health") == (503, "the server is shutting down\n")
         assert "shutting down" in peer.greet().reason
 
@@ -99,7 +100,7 @@ def test_a_bundle_of_larger_frames_asks_for_a_restart(toy_bundle):
     larger = replace(old, policy=replace(old.policy, spec=replace(old.policy.spec, shape=(1024, 1024))))
     with serving(toy_bundle) as live:
         with pytest.raises(InputError, match="restart the server"):
-            live.server._replace(larger)
+            live.server._replace(live.guarantee, larger)
         assert live.status()["bundle"] == old.id
 
 
@@ -116,7 +117,7 @@ def test_a_sensor_that_has_left_shows_no_backlog(toy_bundle, capsys):
 
 def test_nothing_is_acknowledged_while_the_disk_is_full(toy_bundle, tmp_path):
     with serving(toy_bundle, "--results", tmp_path / "r.db") as live, Agent(live.url) as agent:
-        connection = live.server._outputs._results._store.database._connection
+        connection = live.server.pipeline.outputs._results._store.database._connection
         connection.execute("PRAGMA max_page_count = 1")  # SQLite now answers as it does on a full disk
         futures = [agent.submit(frame) for frame in FRAMES]
         eventually(lambda: "Free some disk space" in get(live, "/health")[1])
@@ -148,17 +149,21 @@ def test_a_spool_that_holds_only_failed_frames_says_so(toy_bundle, tmp_path):
                 assert agent.submit(np.zeros(5)).exception(60)
 
 
-def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundle, capsys):
+def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundle, capsys, coins):
+    coins += [0] * len(FRAMES)
     name = 'a"} 1\nedgepacb_healthy 0 \x1b[2J'
-    with serving(toy_bundle, "--audit-rate", 1) as live, Agent(live.url, name=name) as agent:
+    with serving(toy_bundle, "--slack", 10**6) as live, Agent(live.url, name=name) as agent:
         results = list(agent.stream(FRAMES))
         families = text_string_to_metric_families(get(live, "/metrics")[1])
         samples = {sample.name: sample for family in families for sample in family.samples}
         assert main(["status", "--metrics", live.metrics]) == 0
     assert samples["edgepacb_healthy"].value == 1
     assert samples["edgepacb_sensor_payload_bytes_total"].value == sum(result.code_length for result in results)
-    assert samples["edgepacb_sensor_audits_total"][1:3] == ({"sensor": name, "name": name}, 300)
-    flips = np.count_nonzero([result.label for result in results] != toy.model(FRAMES).argmax(axis=1))
+    assert samples["edgepacb_sensor_audits_total"][1:3] == (
+        {"sensor": name, "name": name, "feed": name, "model": "toy"},
+        300,
+    )
+    flips = evaluate(toy_bundle, FRAMES).flips
     shown = capsys.readouterr().out
     assert f"{flips} of 300" in shown.splitlines()[-1]
     assert "\x1b" not in shown

@@ -6,7 +6,7 @@ import pytest
 from edgepacb.frames import FrameSpec
 from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import placement
-from edgepacb.protocol.answers import MAX_BOXES, Answer, Box
+from edgepacb.protocol.answers import MAX_BOXES, Box, Boxes
 from edgepacb_server import calibrate, evaluate
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.models import ModelOptions, load_model
@@ -19,7 +19,7 @@ TASK = Detect((), min_score=0.65, band=0.1)
 
 
 def boxes(*scores, column=0, shift=0):
-    return Answer(boxes=tuple(Box(column, score, shift, 0, 10 + shift, 10) for score in scores))
+    return Boxes(tuple(Box(column, score, shift, 0, 10 + shift, 10) for score in scores))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_box_comes_back_in_the_pixels_of_the_source(how, size):
     image[top : top + 40, left : left + 50] = 255
     rows, columns = np.nonzero(fit(image, spec) > 127)
     seen = Box(0, 0.9, columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
-    [box] = TASK.served(Answer(boxes=(seen,)), placement(size, spec)).boxes
+    [box] = TASK.served(Boxes((seen,)), placement(size, spec)).boxes
     assert box[2:] == pytest.approx((left, top, left + 50, top + 40), abs=2.1)
     if how != "stretch":
         assert np.ptp(columns) / np.ptp(rows) == pytest.approx(50 / 40, rel=0.15)

@@ -12,7 +12,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 
 from edgepacb.errors import UsageError
-from edgepacb.protocol.answers import Answer
+from edgepacb.protocol.answers import LabelSet, Measurement
 from edgepacb_server import Bundle, CertificationError, ModelError, calibrate, evaluate
 from edgepacb_server.tasks.labels import Labels
 from edgepacb_server.tasks.value import Value
@@ -49,9 +49,9 @@ def test_a_set_holds_each_class_that_reaches_its_own_threshold(squash):
 
 
 def test_a_protected_label_is_lost_only_where_it_goes_missing():
-    task, both = Labels("logits", (0.5, 0.5)), Answer(columns=(0, 1))
-    assert task.flipped(Answer(columns=(0,)), both)
-    assert [task.lost(Answer(columns=(0,)), both, column) for column in (0, 1)] == [False, True]
+    task, both = Labels("logits", (0.5, 0.5)), LabelSet((0, 1))
+    assert task.flipped(LabelSet((0,)), both)
+    assert [task.lost(LabelSet((0,)), both, column) for column in (0, 1)] == [False, True]
 
 
 def test_a_value_is_a_number_or_a_list_and_may_be_whole():
@@ -106,7 +106,7 @@ def test_a_label_that_no_frame_has_is_warned_of():
 
 
 def test_a_list_flips_when_any_of_its_numbers_is_off_by_more_than_the_tolerance():
-    flipped = [Value(2).flipped(Answer(value=(1.0, off)), Answer(value=(0.0, 0.0))) for off in (-2.5, 2.0, 2.5)]
+    flipped = [Value(2).flipped(Measurement((1.0, off)), Measurement((0.0, 0.0))) for off in (-2.5, 2.0, 2.5)]
     assert flipped == [True, False, True]
 
 

@@ -1,1 +1,1 @@
-"""The live guarantee: audits, the drift alarm, recalibration, and their state on disk."""
+"""The live guarantee: ledgers, their audits, and calibration on live frames."""

@@ -1,47 +1,42 @@
-"""The server's ledgers and their open audits, kept on disk so that nothing refills one."""
+"""The server's ledgers and their open audits, kept on disk so that no restart refills one."""
 
-import heapq
-import json
 import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from edgepacb.errors import StorageError
-from edgepacb_server.bounds.ledger import Ledger, Promise, Stake
-from edgepacb_server.serving.guarantee.state import StateStore
+from edgepacb.text import printable
+from edgepacb_server.bounds.ledger import LOW_SHARE, Ledger, Promise, Stake
+from edgepacb_server.serving.state import State
 
 logger = logging.getLogger(__name__)
 
-MAX_LEDGERS = 4096
 MAX_OPEN_AUDITS = 100_000
 FORFEIT_SECONDS = 900.0  # after which an audit that has not come back is debited as a flip
 
-# A level is entered below its share of the capacity, and left at twice that, since each change costs a keyframe.
-_LEVEL_SHARES = (0.3, 0.1, 0.02)
-_MARKER = "ledger.json"
+# A level is entered below its share of the capacity, and left at twice that, since a change costs a camera a keyframe.
+_LEVEL_SHARES = (LOW_SHARE, 0.1, 0.02)
+NEARLY_EMPTY = len(_LEVEL_SHARES)
 
 
-class AccountKey(NamedTuple):
-    """A promise, and to whom it is made."""
-
-    promise: Promise
-    sensor: str | None  # None for all sensors together
-
-
-@dataclass
+@dataclass(eq=False)
 class Account:
     """A ledger, with what the server has made of it."""
 
+    holder: str  # `feed:NAME`, or `model:NAME` for the feeds that share one
     ledger: Ledger
     since: float = field(default_factory=time.time)
-    used_at: float = 0.0
-    level: int = 0  # how far a video policy is tightened
+    level: int = 0  # how far its balance has fallen, up to NEARLY_EMPTY
     audits: int = 0  # settled
     flips: int = 0  # among those, with the ones that never came back
+    ended_under: str | None = None  # the bundle under which its promise was given up
+
+    def __str__(self) -> str:
+        kind, _, name = self.holder.partition(":")
+        return printable(f"the {kind} {name}".strip())
 
     @property
     def share(self) -> float:
@@ -53,52 +48,41 @@ class Account:
 
 
 class OpenAudit(NamedTuple):
-    """A stake's account, and the answer that it is a bet on."""
+    """A stake, and the answer that it is a bet on."""
 
-    key: AccountKey
+    account: Account
+    stake: Stake
     withheld: bytes
-    due: float  # on the monotonic clock, so a restart gives sensors their full time to come back
 
 
 class Accounts:
-    """Every ledger of one state folder. They outlast bundles, and change only inside a `transaction`.
+    """Every ledger of one state folder. They outlast bundles. Changes are saved when a `transaction` ends."""
 
-    A marker file beside the database counts the debits, which shows if the database is lost or set back.
-    """
-
-    def __init__(self, store: StateStore, used_before: bool) -> None:
-        """`used_before` says that the results show answers under a ledger, which the state must then know of."""
-        self.store = store
-        self.by_key: dict[AccountKey, Account] = {}
-        self._audits: dict[bytes, OpenAudit] = {}  # oldest first
-        self._changed: set[AccountKey] = set()
-        self._promised: str | None = None  # the running promise in words, or empty; None if there never was one
-        self._opening = 1.0  # the share of its capacity with which a sensor's first ledger opens
-        self._debits = 0
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.lost = False  # earlier promises ended with the state that held them
+        self.booked_at = 0.0  # of the latest batch, in Unix seconds
+        self._due: dict[bytes, float] = {}  # when each open audit is forfeit
         self._stale = False  # a transaction failed, so memory is ahead of the disk
-        with store.database.transaction() as sql:
+        with state.database.transaction() as sql:
             self._load(sql)
-        self._marked = self._read_marker()
-        if (used_before or self._marked >= 0) and (self._promised is None or self._marked > self._debits):
-            self._empty()
 
-    def begin(self, promised: str) -> None:
-        """Note the promise that holds from now on, in words, or that none does. Any change is logged."""
-        if promised and not self.store.lasting:
-            raise StorageError(
-                "a ledger needs a state that outlasts a restart; give --state a writable folder of this server's own"
+    def check_against(self, last_answered_at: float) -> None:
+        """Begin every promise anew if the results have an answer under a ledger that is later than all it knows."""
+        if last_answered_at > self.booked_at:
+            self.lost = True
+            logger.warning(
+                "the state in %s was lost or set back, so its promise ended there. A new promise begins now",
+                self._state.folder,
             )
-        if promised != (earlier := self._promised or ""):
             with self.transaction():
-                self._promised = promised
-            if earlier:
-                sequel = f"It now promises {promised}" if promised else "No ledger follows it"
-                logger.warning("the ledger's promise of %s ends here. %s. --slack B keeps one going", earlier, sequel)
-        self._write_marker()
+                self.booked_at = last_answered_at
+                for account in list(self.by_holder.values()):
+                    self.begin(account.holder, account.ledger.promise)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self.store.database.transaction() as sql:
+        with self._state.database.transaction() as sql:
             if self._stale:
                 self._load(sql)
             self._stale = True
@@ -106,124 +90,93 @@ class Accounts:
             self._save(sql)
         self._stale = False
 
-    def get(self, key: AccountKey) -> Account:
-        """The account as it is, or as it would open: no fuller than that sensor's last under another promise."""
-        if account := self.by_key.get(key):
-            return account
-        others = (account for each, account in self.by_key.items() if each.sensor == key.sensor)
-        last = max(others, key=lambda account: account.used_at, default=None)
-        account = Account(Ledger(key.promise, last.share if last else self._opening))
-        account.update_level()
+    def use(self, holder: str, promise: Promise) -> Account:
+        """The holder's account. Under another promise than its last, it opens no fuller than that one was."""
+        account = self.by_holder.get(holder)
+        if account is None:
+            return self.begin(holder, promise)
+        if (earlier := account.ledger.promise) != promise:
+            logger.warning(
+                "for %s, the promise of %s ends here, and one of %s begins. --slack B keeps one going across bundles",
+                account, earlier, promise,
+            )  # fmt: skip
+            return self.begin(holder, promise, account.ledger.free / account.ledger.capacity)
+        self._changed.add(holder)
         return account
 
-    def use(self, sql: sqlite3.Connection, key: AccountKey) -> Account:
-        """The account, which this transaction will save."""
-        self._changed.add(key)
-        if key not in self.by_key:
-            self.by_key[key] = self.get(key)
-            self._evict(sql)
-        return self.by_key[key]
+    def begin(self, holder: str, promise: Promise, share: float = 1.0) -> Account:
+        """A new promise, in place of any that the holder had."""
+        for frame in [frame for frame, audit in self._audits.items() if audit.account.holder == holder]:
+            self._close(frame)
+        account = self.by_holder[holder] = Account(holder, Ledger(promise, share))
+        account.update_level()
+        self._changed.add(holder)
+        return account
 
-    def open_audit(self, sql: sqlite3.Connection, key: AccountKey, frame: bytes, stake: Stake, withheld: bytes) -> None:
-        self._audits[frame] = OpenAudit(key, withheld, time.monotonic() + FORFEIT_SECONDS)
-        sql.execute("INSERT INTO stakes VALUES (?, ?, ?, ?, ?)", (frame, json.dumps(key), *stake, withheld))
+    def hand_over(self, holder: str, heir: str) -> None:
+        """Give the holder's account, if there is one, to an heir that has none."""
+        if heir not in self.by_holder and (account := self.by_holder.pop(holder, None)):
+            account.holder, self.by_holder[heir] = heir, account
+            self._changed |= {holder, heir}
+            self._changed_audits |= {frame for frame, audit in self._audits.items() if audit.account is account}
+
+    def open_audit(self, frame: bytes, audit: OpenAudit) -> None:
+        self._audits[frame] = audit
+        self._changed_audits.add(frame)
 
     def withheld(self, frame: bytes) -> bytes | None:
         """The answer that the frame's open audit is about, if it has one."""
         return audit.withheld if (audit := self._audits.get(frame)) else None
 
-    def settle(self, sql: sqlite3.Connection, frame: bytes, flipped: bool) -> None:
+    def settle(self, frame: bytes, flipped: bool) -> None:
         """Close the frame's audit, if it is still open."""
-        if audit := self._audits.pop(frame, None):
-            account = self.use(sql, audit.key)
+        if frame in self._audits:
+            account = self._close(frame).account
             account.ledger.settle(frame, flipped)
             account.audits += 1
             account.flips += flipped
-            self._debits += flipped
-            sql.execute("DELETE FROM stakes WHERE frame = ?", (frame,))
+            self._changed.add(account.holder)
 
-    def poll(self) -> None:
-        """Debit the audits that are not coming back, and bring the marker up to date."""
-        if self._is_overdue():
-            with self.transaction() as sql:
-                while self._is_overdue():
-                    self.settle(sql, next(iter(self._audits)), flipped=True)
-        self._write_marker()
+    def poll(self, now: float) -> None:
+        """Debit the audits that are not coming back. A restart gives sensors their full time again."""
+        self._due = {frame: self._due.get(frame, now + FORFEIT_SECONDS) for frame in self._audits}
+        excess = len(self._due) - MAX_OPEN_AUDITS
+        if overdue := [frame for place, (frame, due) in enumerate(self._due.items()) if due <= now or place < excess]:
+            with self.transaction():
+                for frame in overdue:
+                    self.settle(frame, flipped=True)
 
-    def _is_overdue(self) -> bool:
-        oldest = next(iter(self._audits.values()), None)
-        return oldest is not None and (oldest.due <= time.monotonic() or len(self._audits) > MAX_OPEN_AUDITS)
-
-    def _evict(self, sql: sqlite3.Connection) -> None:
-        """Forget the fullest idle accounts. No newcomer opens fuller than those, since it may be the same sensor."""
-        if (excess := len(self.by_key) - MAX_LEDGERS) > 0:
-            idle = self.by_key.keys() - self._changed - {audit.key for audit in self._audits.values()}
-            for key in heapq.nlargest(excess, idle, key=lambda key: self.by_key[key].share):
-                self._opening = min(self._opening, self.by_key.pop(key).share)
-                sql.execute("DELETE FROM ledgers WHERE key = ?", (json.dumps(key),))
-
-    def _empty(self) -> None:
-        with self.transaction() as sql:
-            self._opening, self._debits = min(self._opening, 0.0), max(self._debits, self._marked)
-            self._promised = self._promised or ""
-            for key in list(self.by_key):
-                ledger = self.use(sql, key).ledger
-                ledger.balance = min(ledger.balance, 0.0)
-        logger.warning(
-            "the ledger in %s was lost or set back, so every balance starts at 0, and frames go exactly until it is "
-            "earned again. To begin a new promise instead, give a new --state and a new --results",
-            self.store.folder,
-        )
+    def _close(self, frame: bytes) -> OpenAudit:
+        self._changed_audits.add(frame)
+        return self._audits.pop(frame)
 
     def _load(self, sql: sqlite3.Connection) -> None:
-        accounts, audits, due = {}, {}, time.monotonic() + FORFEIT_SECONDS
-        for text, balance, frames, *rest in sql.execute("SELECT * FROM ledgers"):
-            key = _parse_key(text)
-            accounts[key] = Account(Ledger(key.promise, frames=frames), *rest)
-            accounts[key].ledger.balance = balance
-        for frame, text, amount, drawn_at, withheld in sql.execute("SELECT * FROM stakes ORDER BY rowid"):
-            audits[frame] = OpenAudit(key := _parse_key(text), withheld, due)
-            accounts[key].ledger.hold(frame, Stake(amount, drawn_at))
-        row = sql.execute("SELECT * FROM promise").fetchone()
-        self._promised, self._opening, self._debits = row or (None, 1.0, 0)
-        self.by_key, self._audits, self._changed = accounts, audits, set()
+        accounts, audits = {}, {}
+        for holder, eta, delta, slack, balance, frames, *rest in sql.execute("SELECT * FROM ledgers"):
+            account = accounts[holder] = Account(holder, Ledger(Promise(eta, delta, slack), frames=frames), *rest)
+            account.ledger.balance = balance
+            account.update_level()
+        for frame, holder, amount, drawn_at, withheld in sql.execute("SELECT * FROM stakes ORDER BY drawn_at"):
+            audits[frame] = OpenAudit(accounts[holder], stake := Stake(amount, drawn_at), withheld)
+            accounts[holder].ledger.hold(frame, stake)
+        (self.booked_at,) = sql.execute("SELECT at FROM booked").fetchone()
+        self.by_holder: dict[str, Account] = accounts
+        self._audits: dict[bytes, OpenAudit] = audits
+        self._changed: set[str] = set()
+        self._changed_audits: set[bytes] = set()
 
     def _save(self, sql: sqlite3.Connection) -> None:
-        for key in self._changed:
-            each = self.by_key[key]
-            each.update_level()
-            each.used_at = time.time()
-            row = (
-                each.ledger.balance,
-                each.ledger.frames,
-                each.since,
-                each.used_at,
-                each.level,
-                each.audits,
-                each.flips,
-            )
-            sql.execute("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (json.dumps(key), *row))
-        self._changed.clear()
-        sql.execute(
-            "REPLACE INTO promise (rowid, words, opening, debits) VALUES (1, ?, ?, ?)",
-            (self._promised, self._opening, self._debits),
-        )
-
-    def _read_marker(self) -> int:
-        """The debits that it counts: none if it is damaged, and −1 if there is no marker."""
-        path = self.store.folder / _MARKER
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            return int(json.loads(path.read_bytes())["debits"])
-        return 0 if path.exists() else -1
-
-    def _write_marker(self) -> None:
-        if self._promised is None or self._stale:
-            return
-        if self._marked != self._debits or not (self.store.folder / _MARKER).exists():
-            self.store.write(_MARKER, json.dumps({"debits": self._debits}).encode())
-            self._marked = self._debits
-
-
-def _parse_key(text: str) -> AccountKey:
-    promise, sensor = json.loads(text)
-    return AccountKey(Promise(*promise), sensor)
+        for holder in self._changed:
+            sql.execute("DELETE FROM ledgers WHERE holder = ?", (holder,))
+            if each := self.by_holder.get(holder):
+                each.update_level()
+                ledger = (*each.ledger.promise, each.ledger.balance, each.ledger.frames)
+                row = (holder, *ledger, each.since, each.level, each.audits, each.flips, each.ended_under)
+                sql.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        for frame in self._changed_audits:
+            sql.execute("DELETE FROM stakes WHERE frame = ?", (frame,))
+            if audit := self._audits.get(frame):
+                stake = (frame, audit.account.holder, *audit.stake, audit.withheld)
+                sql.execute("INSERT INTO stakes VALUES (?, ?, ?, ?, ?)", stake)
+        sql.execute("UPDATE booked SET at = ?", (self.booked_at,))
+        self._changed, self._changed_audits = set(), set()

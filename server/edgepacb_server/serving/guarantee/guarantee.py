@@ -1,193 +1,243 @@
-"""Which bundle is served, and under what guarantee, given what audits and live calibrations have shown."""
+"""One model's guarantee: which bundle its feeds get, which ledger watches each, and what that lets an answer claim."""
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import msgpack
 
-from edgepacb.errors import EdgepacbError, StorageError
-from edgepacb.policy import Policy
+from edgepacb.errors import EdgepacbError
 from edgepacb.system.logs import ThrottledLog
-from edgepacb.text import printable
-from edgepacb_server.bounds.ledger import Promise
+from edgepacb_server.bounds.ledger import LOW_SHARE, Promise, slack_for_rate
 from edgepacb_server.bundle import Bundle
-from edgepacb_server.serving.guarantee import alarm
-from edgepacb_server.serving.guarantee.accounts import Accounts
+from edgepacb_server.serving.feeds import Feed
+from edgepacb_server.serving.guarantee.accounts import NEARLY_EMPTY, Account
 from edgepacb_server.serving.guarantee.attempts import expected_shares
 from edgepacb_server.serving.guarantee.auditor import Auditor
-from edgepacb_server.serving.guarantee.ledger_auditor import LedgerAuditor, account_key
 from edgepacb_server.serving.guarantee.recalibration import Recalibration
-from edgepacb_server.serving.guarantee.state import GuaranteeState, SavedState
-from edgepacb_server.serving.sessions.batch import Batch
-from edgepacb_server.serving.sessions.session import Terms
+from edgepacb_server.serving.guarantee.standing import SavedStanding, Standing
+from edgepacb_server.serving.incoming import Cover, IncomingFrame, InForce, Terms
+from edgepacb_server.serving.state import State
 
 logger = logging.getLogger(__name__)
 
 OnDrift: TypeAlias = Literal["alert", "exact", "recalibrate"]
 Phase: TypeAlias = Literal["certified", "uncertified", "exact", "gathering", "calibrating"]
-InForce: TypeAlias = Literal["certificate", "ledger", "exact", "none"]
-
-_LOW_LEVEL = 2  # of a ledger, at which --on-drift recalibrate acts
 
 
 class GuaranteeOptions(NamedTuple):
-    """The operator's choices for audits, the ledger, the alarm and live calibration."""
+    """The operator's choices for the ledger and live calibration."""
 
-    on_drift: OnDrift
-    audit_rate: float | None  # None leaves it to the bundle
-    audit_secret: bytes
-    gather_gap: float | None  # seconds between one sensor's gathered frames; None widens it from 0 as needed
-    slack: int | Literal["off"] | None = None  # None leaves it to the bundle
+    on_drift: OnDrift = "exact"
+    slack: int | Literal["off"] | None = None  # None leaves it to the audit rate, and then to the bundle
+    audit_rate: float | None = None
+    gather_gap: float | None = None  # seconds between one feed's gathered frames; None widens it from 0 as needed
 
 
 class Guarantee:
-    """The owner of the served bundle: the operator's `base`, one certified live after it, or exact frames."""
+    """The owner of a model's served bundle: the operator's `base`, one certified live after it, or exact frames."""
 
-    def __init__(self, base: Bundle, accounts: Accounts, options: GuaranteeOptions) -> None:
-        self.base, self.accounts, self._options = base, accounts, options
-        store = accounts.store
-        goal = replace(base.goal, audit_rate=0).pack()  # a cold start's bundle is the same whatever its goal
-        key = hashlib.sha256(msgpack.packb([base.id, goal])).hexdigest()[:16]
-        self.saved = SavedState(store, key, GuaranteeState(alarm.new_detectors(base), shares=expected_shares(base)))
-        rate = base.goal.audit_rate if options.audit_rate is None else options.audit_rate
-        rate = 0.01 if rate is None else rate
-        self.auditor = Auditor(self.saved, rate, options.audit_secret)
-        self._ledger_auditor = LedgerAuditor(accounts, options.audit_secret)
-        self._recalibration = Recalibration(base, self.saved, options.gather_gap)
-        successor = self.saved.state.successor
-        self._take_up(Bundle.load(store.bundle_path(successor)) if successor else base)
-        self._exact = base if base.certificate is None else Bundle.exact(base.predictor, base.goal)
-        self._replaced: Bundle | None = None  # still certified, for frames that were in flight under it
+    def __init__(self, name: str, base: Bundle, state: State, auditor: Auditor, options: GuaranteeOptions) -> None:
+        """`name` is empty unless the operator gave one, so that a ledger outlasts the name of a bundle's file."""
+        self._state, self._auditor, self._accounts, self._options = state, auditor, auditor.accounts, options
+        self._name, self._shared = name, f"model:{name}"
+        self._on_drift = "alert" if options.slack == "off" else options.on_drift
+        self._refuted: set[str] = set()  # the bundles whose certificates no longer describe the frames
         self._errors = ThrottledLog(logger)
-        self._tighter: dict[int, Policy] = {}  # of a video bundle, by level
-        if not (rate or self.promise):
-            logger.warning("with --audit-rate 0, nothing checks that the certificate still holds")
-        if self.saved.state.alarmed:
-            logger.warning("audits showed before this start that certificate %s no longer holds", self._latest.id)
+        self.take_base(base)
+        self._alarm_from = 0  # the count of the shared ledger's frames from which it may raise the alarm
+
+    def take_base(self, base: Bundle) -> None:
+        """Serve a bundle that the operator gave, or the successor that it has already."""
+        goal = replace(base.goal, audit_rate=0).pack()  # a cold start's bundle is the same whatever its goal
+        key = hashlib.sha256(msgpack.packb([base.id, goal, *filter(None, [self._name])])).hexdigest()[:16]
+        saved = SavedStanding(self._state, key, Standing(shares=expected_shares(base)))
+        recalibration = Recalibration(base, saved, self._options.gather_gap)
+        latest = recalibration.successor() or base
+        self.base, self._saved, self.recalibration = base, saved, recalibration
+        self._exact = base if base.certificate is None else Bundle.exact(base.predictor, base.goal)
+        self._take_up(latest)
+        if saved.standing.alarmed:
+            self._refuted.add(latest.id)
+
+    @property
+    def standing(self) -> Standing:
+        return self._saved.standing
 
     @property
     def phase(self) -> Phase:
-        alarmed = self.saved.state.alarmed
-        if self._latest.certificate is None or (alarmed and self._recalibrates):
-            return "calibrating" if self._recalibration.job else "gathering"
-        if self.promise:
-            return "certified"
-        if alarmed and self._options.on_drift != "alert":
+        if self._latest.certificate is None or (self.standing.alarmed and self._on_drift == "recalibrate"):
+            return "calibrating" if self.recalibration.job else "gathering"
+        shared = self._watching(self._shared)
+        if self.standing.alarmed and shared and shared.level == NEARLY_EMPTY:
             return "exact"
-        return "uncertified" if alarmed or self._latest.estimate else "certified"
+        return "uncertified" if self.standing.alarmed or self.in_force == "none" else "certified"
 
     @property
     def bundle(self) -> Bundle:
-        """The one that new sessions get."""
-        return self._latest if self.phase in ("certified", "uncertified") else self._exact
+        """The one that feeds with a way back get."""
+        return self._exact if self.phase in ("gathering", "calibrating") else self._latest
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def in_force(self) -> InForce:
+        """For feeds with a way back."""
+        shared = None if self.base.policy.video else self._accounts.by_holder.get(self._shared)
+        return "ledger" if self.promise and not self._has_ended(shared) else self.without_ledger(self._latest)
+
+    @property
+    def warnings(self) -> list[str]:
         """Those of the served bundle's certificate, and what the guarantee in force leaves out."""
-        warnings = self.bundle.certificate.warnings if self.bundle.certificate else ()
-        if self.promise and self.base.goal.protect:
-            return (
-                *warnings,
-                "The ledger bounds the flips of all frames together; nothing watches --protect's limits.",
-            )
-        if self.bundle.estimate and not self.promise:
-            return (*warnings, "This bundle's figure is an estimate, so with --slack off no guarantee is in force.")
+        warnings = list(self.bundle.certificate.warnings if self.bundle.certificate else ())
+        if self.standing.alarmed:
+            warnings.append("Audits have shown that the frames are no longer like the calibration's. Calibrate again.")
+        if not self.promise and self.bundle.certificate:
+            unseen = "no guarantee is in force" if self.bundle.estimate else "nothing checks that its certificate holds"
+            warnings.append(f"This bundle has no audits, so {unseen}.")
         return warnings
 
-    @property
-    def promised(self) -> str:
-        return _in_words(self.promise, self.base)
-
-    def log_warnings(self) -> None:
-        for warning in self.warnings:
-            logger.warning("Warning: %s", printable(warning))
-
-    def terms_for(self, sensor: str) -> Terms:
-        """Those of the sensor's next session. A video's policy tightens as that sensor's balance falls."""
-        terms = Terms(self.bundle, self.bundle.policy, self.promise)
-        if self.promise and terms.policy.video and (level := self.accounts.get(account_key(terms, sensor)).level):
-            if level not in self._tighter:
-                self._tighter[level] = self.bundle.tighter(level)
-            return terms._replace(policy=self._tighter[level])
-        return terms
-
-    def in_force(self, bundle: Bundle, promise: Promise | None) -> InForce:
-        """The guarantee that covers answers under this bundle and promise, which may have been replaced."""
-        if promise:
-            return "ledger"
+    def without_ledger(self, bundle: Bundle) -> InForce:
+        """What covers answers that no ledger watches. A video's certificate is for short streams only."""
         if bundle.certificate is None:
             return "exact"
-        holds = bundle is self._replaced or (bundle is self._latest and not self.saved.state.alarmed)
-        return "certificate" if holds and not bundle.estimate else "none"
+        return "none" if bundle.estimate or bundle.policy.video or bundle.id in self._refuted else "certificate"
 
-    def for_new_base(self, base: Bundle) -> "Guarantee":
-        """The guarantee that takes over when the operator replaces the bundle."""
-        guarantee = Guarantee(base, self.accounts, self._options)
-        guarantee._replaced = None if self.saved.state.alarmed else self._latest
-        return guarantee
+    def account_of(self, feed: Feed) -> Account | None:
+        """The feed's, once a frame has opened it. Any thread may ask."""
+        return self._accounts.by_holder.get(self._holder(feed)) if self.promise else None
 
-    def observe(self, batch: Batch) -> None:
-        """Raises StorageError if what the batch shows could not be saved. It may then be offered again."""
-        if batch.promise and not batch.booked:
-            self._book(batch)
-        if batch.bundle is self._latest and (audits := batch.audits()):
-            if evidence := self.auditor.count(self._latest, audits):
-                effect = (
-                    "Results are marked uncertified; calibrate on recent frames and replace the bundle"
-                    if self.phase == "uncertified"
-                    else "Sensors now send exact frames"
-                )
-                logger.error("DRIFT: %s, so certificate %s no longer holds. %s", evidence, self._latest.id, effect)
-        elif batch.bundle is self._exact and self.phase == "gathering":
-            with self._errors_logged():
-                self._recalibration.gather(batch)
+    def terms_for(self, feed: Feed) -> Terms:
+        """A camera's base gets finer as its balance falls."""
+        bundle = self.bundle
+        account = self._watching(self._holder(feed)) if bundle.policy.video and self._on_drift != "alert" else None
+        return Terms(bundle, bundle.tighter(account.level) if account and account.level else bundle.policy)
+
+    def book(self, frames: Sequence[IncomingFrame], at: float) -> None:
+        """Put a judged batch to the ledgers, and give each frame its cover. After a StorageError it is as it was."""
+        watched = [
+            each for each in frames if each.carrier.way_back and (each.answered or isinstance(each.outcome, str))
+        ]
+        covers = self._audit(watched, self.promise, at) if watched and self.promise else {}
+        for each in frames:
+            each.arrived_at = at
+            each.cover = covers.get(each) or self._bare_cover(each)
+        with self._errors_logged():
+            self._raise_alarm()
+            if self.phase == "gathering":
+                self.recalibration.gather([each for each in watched if each.bundle is self._exact and each.answered])
 
     def poll(self) -> None:
-        """Keep the ledgers' books, and move a live calibration on if one is wanted."""
-        try:
-            self._ledger_auditor.poll()
-        except StorageError as error:  # the stakes stay held, and frames wait if their decisions cannot be saved
-            self._errors.warn(f"the ledger's upkeep waits: {error}")
+        """Move a live calibration on, if one is wanted."""
         if self.phase in ("gathering", "calibrating"):
             with self._errors_logged():
-                if successor := self._recalibration.poll():
+                if successor := self.recalibration.poll():
                     self._take_up(successor)
-
-    @property
-    def _recalibrates(self) -> bool:
-        """Live calibration makes frame-by-frame bundles, which would be no successors to a video's."""
-        return self._options.on_drift == "recalibrate" and not self.base.policy.video
 
     def _take_up(self, latest: Bundle) -> None:
         """The promise keeps the operator's η and δ through every live calibration."""
-        goal, slack = self.base.goal, self._options.slack
-        slack = slack or next((each.default_slack for each in (self.base, latest) if each.under_ledger), "off")
-        promise = None if slack == "off" else Promise(goal.eta, goal.delta, slack)
-        self.accounts.begin(_in_words(promise, self.base))
-        self._latest, self.promise = latest, promise
+        goal, slack = self.base.goal, self._slack(self.base if self.base.certificate else latest)
+        self._latest, self.promise = latest, Promise(goal.eta, goal.delta, slack) if slack else None
+        shared = self._accounts.by_holder.get(self._shared)
+        if shared and shared.level:  # the new bundle gets time to refill what the last one spent
+            counted = shared.ledger.frames if shared.ledger.promise == self.promise or shared.ended_under else 0
+            self._alarm_from = counted + int(LOW_SHARE * shared.ledger.capacity / goal.eta)
 
-    def _book(self, batch: Batch) -> None:
-        key = account_key(batch.work[0].session.terms, batch.work[0].session.counters.sensor)
-        level = self.accounts.get(key).level
-        self._ledger_auditor.decide(batch)
-        batch.booked = True
-        if self._recalibrates and batch.bundle is self._latest and level < _LOW_LEVEL <= self.accounts.get(key).level:
-            with self.saved.update() as (state, _):
-                state.alarmed = True
-            logger.error("DRIFT: audits have spent most of the ledger's balance. Sensors now send exact frames")
+    def _slack(self, bundle: Bundle) -> int | None:
+        goal, (_, slack, rate, _) = self.base.goal, self._options
+        if isinstance(slack, int):
+            return slack
+        if rate is not None:
+            return slack_for_rate(goal.eta, goal.delta, rate) if rate else None
+        return None if slack == "off" or goal.audit_rate == 0 else bundle.default_slack
+
+    def _audit(self, frames: list[IncomingFrame], promise: Promise, at: float) -> dict[IncomingFrame, Cover]:
+        decided = []
+        with self._accounts.transaction() as sql:
+            self._accounts.booked_at = max(self._accounts.booked_at, at)
+            accounts = {feed: self._open_account(feed, promise) for feed in {each.feed for each in frames}}
+            for each in frames:
+                if not each.answered:
+                    self._auditor.give_up(each)
+                elif not self._has_ended(account := accounts[each.feed]):
+                    decided.append((each, account, self._auditor.decide(sql, account, each, self._tightening(account))))
+                    self._end_if_spent(account)
+        covers = {}
+        for each, account, (each.outcome, each.audit, counted) in decided:
+            ledger, certified = account.ledger, each.frame.exact or self._certifies(account, each.bundle)
+            covers[each] = Cover("ledger", certified, promise.slack, ledger.balance) if counted else _uncounted(each)
+        return covers
+
+    def _holder(self, feed: Feed) -> str:
+        return f"feed:{feed.name}" if self.base.policy.video else self._shared
+
+    def _open_account(self, feed: Feed, promise: Promise) -> Account:
+        if self.base.policy.video:  # a migrated state knows a camera's ledger only by its sensor
+            self._accounts.hand_over(f"sensor:{feed.claim.sensor}", self._holder(feed))
+        account = self._accounts.by_holder.get(self._holder(feed))
+        if account and account.ended_under and not self._has_ended(account):
+            logger.info("a new promise to %s begins: %s", account, promise)
+            self._alarm_from = 0
+            return self._accounts.begin(account.holder, promise)
+        return self._accounts.use(self._holder(feed), promise)
+
+    def _watching(self, holder: str) -> Account | None:
+        account = self._accounts.by_holder.get(holder)
+        return account if self.promise and not self._has_ended(account) else None
+
+    def _has_ended(self, account: Account | None) -> bool:
+        """Another bundle, or another --on-drift, begins a new promise."""
+        return account is not None and self._on_drift == "alert" and account.ended_under == self._latest.id
+
+    def _end_if_spent(self, account: Account) -> None:
+        if self._on_drift == "alert":
+            account.update_level()
+            if account.level == NEARLY_EMPTY:
+                account.ended_under = self._latest.id
+                logger.error("DRIFT: the ledger of %s is nearly empty, so its promise ends", account)
+
+    def _tightening(self, account: Account) -> float:
+        """Refining a video costs a hundred times what a finer base does, so it comes last."""
+        waits = self._on_drift == "alert" or (self.base.policy.video and account.level < NEARLY_EMPTY)
+        return 0.0 if waits else account.ledger.tightening
+
+    def _certifies(self, account: Account, bundle: Bundle) -> bool:
+        """A certificate counts while its ledger bears it out. Anything else counts once B is no more than ηT."""
+        if self.without_ledger(bundle) == "certificate":
+            return account.level < NEARLY_EMPTY
+        eta, _, slack = account.ledger.promise
+        return slack <= eta * account.ledger.frames and not (bundle.id in self._refuted and account.level)
+
+    def _bare_cover(self, incoming: IncomingFrame) -> Cover:
+        guarantee = self.without_ledger(incoming.bundle)
+        return Cover(guarantee, True) if guarantee != "none" and incoming.opening.original else _uncounted(incoming)
+
+    def _raise_alarm(self) -> None:
+        shared = None if self.base.policy.video else self._accounts.by_holder.get(self._shared)
+        if not (self.promise and shared and self._latest.certificate) or self.standing.alarmed:
+            return
+        if self._has_ended(shared) or (shared.level == NEARLY_EMPTY and shared.ledger.frames >= self._alarm_from):
+            self._refuted.add(self._latest.id)
+            with self._saved.update() as (standing, _):
+                standing.alarmed = True
+            effects = {
+                "alert": "Answers are marked uncertified; calibrate on recent frames, and replace the bundle",
+                "exact": "The promise now costs many more bytes; calibrate on recent frames, and replace the bundle",
+                "recalibrate": "Sensors now send exact frames, to calibrate on",
+            }
+            logger.error(
+                "DRIFT: the frames are unlike those of bundle %s. %s", self._latest.id, effects[self._on_drift]
+            )
 
     @contextmanager
     def _errors_logged(self) -> Iterator[None]:
-        """Exact frames need no certificate, so trouble with a live calibration holds no label back."""
+        """Exact frames need no certificate, so trouble with a live calibration holds no answer back."""
         try:
             yield
         except EdgepacbError as error:
             self._errors.warn(f"the live calibration waits, and frames stay exact: {error}")
 
 
-def _in_words(promise: Promise | None, base: Bundle) -> str:
-    return f"{promise}, for {'each sensor' if base.policy.video else 'all sensors together'}" if promise else ""
+def _uncounted(incoming: IncomingFrame) -> Cover:
+    return Cover("exact", True) if incoming.frame.exact and incoming.opening.original else Cover("none", False)

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgepacb.errors import StorageError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.storage.files import private
 
 
 class LiveSample:
@@ -23,7 +24,7 @@ class LiveSample:
         """Write after the first `gathered` records, over whatever a crash may have left there."""
         records = np.array([(zlib.crc32(sensor.encode()), frame) for sensor, frame in frames], self._record)
         try:
-            with self._path.open("r+b" if gathered else "wb") as file:
+            with open(self._path, "r+b" if gathered else "wb", opener=private) as file:
                 file.seek(gathered * self._record.itemsize)
                 file.write(records.tobytes())
                 file.flush()
@@ -42,9 +43,6 @@ class LiveSample:
         records = np.memmap(self._path, self._record, "c", shape=gathered)
         return records["sensor"], records["frame"]
 
-    def discard(self, *, others: bool = False) -> None:
-        """This sample, or with `others` those that earlier bundles left unfinished."""
+    def discard(self) -> None:
         with suppress(OSError):
-            for path in self._path.parent.glob("*.sample"):
-                if (path != self._path) == others:
-                    path.unlink()
+            self._path.unlink()

@@ -13,7 +13,8 @@ from prometheus_client.core import Metric
 
 from edgepacb.errors import InputError
 from edgepacb.net.endpoints import Endpoint
-from edgepacb_server.serving.monitoring.status import metrics, snapshot
+from edgepacb_server.serving.monitoring.metrics import metrics
+from edgepacb_server.serving.monitoring.status import snapshot
 from edgepacb_server.serving.server import Server
 
 _TEXT = "text/plain; charset=utf-8"

@@ -21,6 +21,9 @@ class Arrival(NamedTuple):
     sensor_name: str
     records: list[Record]
     number: int | None = None  # for the receipts, if the sender wants them
+    feed: str = ""
+    model: str = ""
+    version: int = brokered.VERSION
 
 
 class ArrivalReader:
@@ -38,8 +41,10 @@ class ArrivalReader:
             return None
         if topic.startswith(self._frames):
             name = checks.text(unquote(topic.removeprefix(self._frames)))
-            number, records, wants_receipts = brokered.decode_frames(payload)
-            return Arrival(SENSOR_PREFIX + name, name, records, number if wants_receipts else None)
+            number, records, wants_receipts, feed, model, version = brokered.decode_frames(payload)
+            return Arrival(
+                SENSOR_PREFIX + name, name, records, number if wants_receipts else None, feed, model, version
+            )
         # An uplink names its own device, so it is not taken on a topic that an ACL may have given to one sensor.
         if not topic.startswith(self._base) and (uplink := read_uplink(payload)):
             record = Record(uplink.stream, uplink.counter, None, uplink.received_at or time.time(), None, uplink.packet)

@@ -1,5 +1,6 @@
 """The server's lasting link to a broker, on a thread of its own so that no broker can hold the loop up."""
 
+import hashlib
 import logging
 import threading
 import time
@@ -20,6 +21,7 @@ from edgepacb.net.mqtt import (
     VersionError,
     with_another_id,
 )
+from edgepacb.net.topics import Topics
 from edgepacb.system.doorbell import Doorbell
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import printable
@@ -47,7 +49,16 @@ class Subscription(NamedTuple):
     filters: Mapping[str, int]  # with the QoS of each
     session: str  # under which the broker keeps messages while the server is away
     greeting: Publication | None  # sent each time that the broker has agreed
-    max_bytes: int = 1 << 20  # of a message; one of twice that is not even read
+    max_bytes: int  # of a message; one of twice that is not even read
+
+
+def subscription(broker: Broker, max_bytes: int) -> Subscription:
+    """The session's name is the same on any host, so a server that moves finds the messages that were kept for it."""
+    session = broker.client_id or "edgepacb" + hashlib.sha256(broker.topic.encode()).hexdigest()[:14]
+    if broker.has_wildcards:
+        return Subscription({broker.topic: 1}, session, None, max_bytes)
+    topics = Topics(broker.topic)
+    return Subscription(dict.fromkeys(topics.inputs, 1), session, Publication(topics.ready, b"1"), max_bytes)
 
 
 class BrokerLink:

@@ -1,91 +1,66 @@
-"""Where labelled frames go: the results file, subscribers, and a folder of decoded frames."""
+"""Where answered frames go: first the results file, and then, if they are new, every other output."""
 
 import logging
-import time
 from collections.abc import Sequence
 from itertools import compress
+from typing import Protocol
 
 from edgepacb.errors import StorageError
-from edgepacb.frames import Frame
-from edgepacb.protocol.answers import Answer
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
-from edgepacb_server.bundle import Bundle
-from edgepacb_server.bundle.receiving import OpenFrame
-from edgepacb_server.serving.results.publishers import Publisher
+from edgepacb_server.serving.incoming import IncomingFrame
 from edgepacb_server.serving.results.recorder import Recorder
-from edgepacb_server.serving.results.store import ResultRow
-from edgepacb_server.serving.sessions.batch import Batch
-from edgepacb_server.serving.sessions.session import Identity, PendingAudit
+from edgepacb_server.serving.results.rows import ResultRow, row_of
+from edgepacb_server.serving.results.store import ResultStore
 
 logger = logging.getLogger(__name__)
 
 
-def answered_row(
-    bundle: Bundle,
-    in_force: str,
-    identity: Identity,
-    sensor_name: str,
-    name: str | None,
-    captured_at: float,
-    frame: OpenFrame,
-    answer: Answer,
-) -> ResultRow:
-    return ResultRow(
-        sensor=identity.sensor,
-        stream=identity.stream.hex(),
-        seq=identity.seq,
-        sensor_name=sensor_name,
-        name=name,
-        captured_at=captured_at,
-        arrived_at=time.time(),
-        code_length=frame.code_length,
-        sigma2=frame.sigma2,
-        rounds=frame.rounds,
-        certificate=bundle.id,
-        certified=in_force != "none",
-        guarantee=in_force,
-        **answer.named(bundle.predictor.classes),
-    )
+class Output(Protocol):
+    """A place for each new row. None of its methods may wait or fail, so it may miss some."""
+
+    def take(self, row: ResultRow, incoming: IncomingFrame) -> None: ...
+
+    def poll(self, now: float) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Outputs:
-    """The places that a labelled frame goes to. Only the results file can hold its answer back."""
+    """The places that an answered frame goes to. Only the results file can hold its answer back."""
 
-    def __init__(self, results: Recorder | None, publisher: Publisher | None, archive: Archive | None) -> None:
-        self._results, self._publisher, self._archive = results, publisher, archive
-        self._warnings = ThrottledLog(logger)
+    def __init__(self, results: Recorder | ResultStore | None, others: Sequence[Output] = ()) -> None:
+        self._results, self._others = results, others
 
-    def poll(self) -> None:
-        if self._results:
-            self._results.poll()
-
-    def take(self, batch: Batch, in_force: str) -> None:
-        """Raises StorageError if the batch could not be committed. It may then be offered again."""
-        if not (self._results or self._publisher or self._archive):
+    def take(self, frames: Sequence[IncomingFrame]) -> None:
+        """Raises StorageError if the frames could not be committed. They may then be offered again."""
+        if not (frames and (self._results or self._others)):
             return
-        finals, rows = list(batch.finals()), []
-        for session, incoming, verdict in finals:
-            _, captured_ms, name, size = incoming.opening
-            names, answer = (session.counters.name, name), batch.bundle.predictor.served(verdict.answer, size)
-            row = answered_row(
-                batch.bundle, in_force, incoming.identity, *names, captured_ms / 1000, incoming.frame, answer
-            )
-            rows.append(row._replace(slack=batch.promise.slack, balance=session.balance) if batch.promise else row)
-        audits = batch.audits() + [incoming.audit for _, incoming, _ in finals if incoming.audit]
-        self.record(batch.bundle, rows, [incoming.frame.frame for _, incoming, _ in finals], audits)
+        rows = list(map(row_of, frames))
+        new = self._results.record(rows, {each.bundle for each in frames}) if self._results else [True] * len(rows)
+        for output in self._others:
+            for row, incoming in compress(zip(rows, frames, strict=True), new):
+                output.take(row, incoming)
 
-    def record(
-        self, bundle: Bundle, rows: Sequence[ResultRow], frames: Sequence[Frame], audits: Sequence[PendingAudit] = ()
-    ) -> list[ResultRow]:
-        """Commit the rows or raise StorageError, then pass on those that are new, and return them."""
-        new = self._results.record(bundle, rows, audits) if self._results else [True] * len(rows)
-        for row, frame in compress(zip(rows, frames, strict=True), new):
-            if self._archive:
-                try:
-                    self._archive.add(bytes.fromhex(row.stream), row.seq, frame)
-                except StorageError as error:
-                    self._warnings.warn(f"a decoded frame was not kept: {error}")
-            if self._publisher:
-                self._publisher.publish(row)
-        return list(compress(rows, new))
+    def poll(self, now: float) -> None:
+        if isinstance(self._results, Recorder):
+            self._results.poll(now)
+        for output in self._others:
+            output.poll(now)
+
+
+class KeptFrames:
+    """The output that keeps decoded frames in a folder."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._warnings = archive, ThrottledLog(logger)
+
+    def take(self, row: ResultRow, incoming: IncomingFrame) -> None:
+        try:
+            self._archive.add(incoming.identity.stream, row.seq, incoming.frame.frame)
+        except StorageError as error:
+            self._warnings.warn(f"a decoded frame was not kept: {error}")
+
+    def poll(self, now: float) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,8 +1,7 @@
 """The results file as a running server keeps it."""
 
 import logging
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
@@ -11,9 +10,10 @@ from edgepacb.system.background import in_background
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.results import rescue, rotation
+from edgepacb_server.serving.results.clock import ClockWatch
 from edgepacb_server.serving.results.rotation import Limit
-from edgepacb_server.serving.results.store import ResultRow, ResultStore
-from edgepacb_server.serving.sessions.session import PendingAudit
+from edgepacb_server.serving.results.rows import ResultRow
+from edgepacb_server.serving.results.store import ResultStore
 
 logger = logging.getLogger(__name__)
 
@@ -27,19 +27,20 @@ class Recorder:
     def __init__(self, path: Path, rotate_at: Limit, prune_at: Limit) -> None:
         self._path = path.resolve()  # SQLite keeps the log beside a symbolic link's target
         self._rotate_at, self._prune_at = rotate_at, prune_at
+        self._clock = ClockWatch(self._path.with_name(f".{self._path.name}.clock"))
         self._job: Future[None] | None = None
         self._next_prune = self._next_try = 0.0
         self._warnings = ThrottledLog(logger)
         self._store: ResultStore | None = self._open(just_closed=False)
 
-    def record(self, bundle: Bundle, rows: Sequence[ResultRow], audits: Sequence[PendingAudit]) -> list[bool]:
-        return self._current().record(bundle, rows, audits)
+    def record(self, rows: Sequence[ResultRow], bundles: Iterable[Bundle]) -> list[bool]:
+        return self._current().record(rows, bundles)
 
-    def ends_under_ledger(self) -> bool:
-        return self._current().ends_under_ledger()
+    def last_under_ledger(self) -> float:
+        return self._current().last_under_ledger()
 
-    def poll(self) -> None:
-        if (now := time.monotonic()) < self._next_try:
+    def poll(self, now: float) -> None:
+        if now < self._next_try:
             return
         try:
             database = self._current().database
@@ -50,7 +51,8 @@ class Recorder:
             due = rotation.is_due(database, self._rotate_at)
             if not self._job and (due or (now >= self._next_prune and self._prune_at != Limit())):
                 self._next_prune = now + _PRUNE_SECONDS
-                self._job = in_background(lambda: self._rotate_and_prune(due))
+                step = self._clock.step(now)
+                self._job = in_background(lambda: self._rotate_and_prune(due, step))
         except (StorageError, OSError) as error:
             self._next_try = now + _RETRY_SECONDS
             self._warnings.warn(f"the results are not being rotated or pruned: {error}")
@@ -61,11 +63,12 @@ class Recorder:
         if whole:
             rescue.unlink(self._path)
 
-    def _rotate_and_prune(self, due: bool) -> None:
-        rotation.prune(self._path, self._prune_at)  # first too, since that may make room
+    def _rotate_and_prune(self, due: bool, step: float) -> None:
+        rotation.prune(self._path, self._prune_at, self._clock.wall, step)  # first too, since that may make room
+        self._clock.save()
         if due:
             rotation.rotate(self._path)
-            rotation.prune(self._path, self._prune_at)
+            rotation.prune(self._path, self._prune_at, self._clock.wall)
 
     def _current(self) -> ResultStore:
         if self._store is None or not self._store.database.in_place:

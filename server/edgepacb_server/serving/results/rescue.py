@@ -14,7 +14,7 @@ from edgepacb.errors import StorageError
 from edgepacb.storage.database import Database
 from edgepacb.storage.files import sync_folder
 from edgepacb_server.serving.results.rotation import rotated_path
-from edgepacb_server.serving.results.store import SCHEMA
+from edgepacb_server.serving.results.schema import SCHEMA
 
 logger = logging.getLogger(__name__)
 

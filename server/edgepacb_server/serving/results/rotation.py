@@ -4,6 +4,7 @@ The results file itself is never renamed: SQLite finds a file's log by its name,
 """
 
 import math
+import os
 import re
 import time
 from contextlib import closing
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from edgepacb.storage.database import Database
 from edgepacb.storage.files import sync_folder
-from edgepacb_server.serving.results.store import SCHEMA
+from edgepacb_server.serving.results.schema import SCHEMA
 
 _RECENT_SECONDS = 60.0
 _DELETE_ROWS = 2000  # in one transaction, during which the serving loop cannot commit
@@ -37,7 +38,9 @@ def is_due(database: Database, limit: Limit) -> bool:
         pages, free, page_size = (
             sql.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
         )
-    return oldest is not None and (time.time() - oldest[0] >= limit.age or (pages - free) * page_size >= limit.size)
+    return oldest is not None and (
+        abs(time.time() - oldest[0]) >= limit.age or (pages - free) * page_size >= limit.size
+    )
 
 
 def rotate(path: Path) -> None:
@@ -50,50 +53,46 @@ def rotate(path: Path) -> None:
             copied = _copy_old_rows(database, partial)
             partial.rename(rotated_path(path))
             sync_folder(path.parent)
-            while _delete_some(database, *copied):
+            for start in copied[::_DELETE_ROWS]:  # upwards, since SQLite gives the highest rowid again once it is free
+                with database.transaction() as sql:
+                    sql.execute("DELETE FROM results WHERE rowid < ?", (min(start + _DELETE_ROWS, copied.stop),))
                 time.sleep(_DELETE_PAUSE)
     finally:
         _remove(partial)
 
 
-def prune(path: Path, limit: Limit) -> None:
-    """Delete the rotated files that are too old, or that newer ones leave no room for. No other name is touched."""
+def prune(path: Path, limit: Limit, read_at: float, step: float = 0.0) -> None:
+    """Delete the rotated files that are too old, or that newer ones leave no room for. No other name is touched.
+
+    A file's age is told by its time of modification, which first moves along with the `step` that the clock had
+    made when it was last read.
+    """
     ours = re.compile(rf"{re.escape(path.stem)}-\d{{8}}T\d{{6}}\.\d{{6}}Z{re.escape(path.suffix)}")
+    files = {each: each.stat() for each in path.parent.iterdir() if ours.fullmatch(each.name)}
     total = 0
-    for each in sorted((each for each in path.parent.iterdir() if ours.fullmatch(each.name)), reverse=True):
-        status = each.stat()
+    for each, status in sorted(files.items(), key=lambda pair: pair[1].st_mtime, reverse=True):
         total += status.st_size
-        if total > limit.size or time.time() - status.st_mtime > limit.age:
+        if step:
+            os.utime(each, (status.st_atime, status.st_mtime + step))
+        if total > limit.size or read_at - (status.st_mtime + step) > limit.age:
             _remove(each)
 
 
-def _copy_old_rows(database: Database, target: Path) -> tuple[int, float]:
-    """Gives the highest rowid and the latest arrival that were copied.
-
-    The last minute's rows stay, up to a tenth of all, since their audits and retries may still come.
-    """
+def _copy_old_rows(database: Database, target: Path) -> range:
+    """Gives the rowids that were copied. The last minute's rows stay, up to a tenth of all, as retries may come."""
     with database.transaction() as sql:
         sql.execute("ATTACH ? AS rotated", (str(target),))
-        (last,) = sql.execute(
-            """SELECT max(rowid) FROM main.results
+        first, last = sql.execute(
+            """SELECT min(rowid), max(rowid) FROM main.results
             WHERE arrived_at < ? OR rowid <= (SELECT min(rowid) + 0.9 * (max(rowid) - min(rowid)) FROM main.results)""",
             (time.time() - _RECENT_SECONDS,),
         ).fetchone()
         sql.execute("INSERT INTO rotated.results SELECT * FROM main.results WHERE rowid <= ?", (last,))
         sql.execute("INSERT INTO rotated.certificates SELECT * FROM main.certificates")
-        (latest,) = sql.execute("SELECT max(arrived_at) FROM rotated.results").fetchone()
     with database.transaction() as sql:
         sql.execute("PRAGMA rotated.wal_checkpoint")  # detaching does this too, but is silent if the disk is full
         sql.execute("DETACH rotated")
-    return last, latest
-
-
-def _delete_some(database: Database, last: int, latest: float) -> bool:
-    """Whether any may be left. The time guards new rows, since SQLite uses a rowid again once it is free."""
-    with database.transaction() as sql:
-        some = "SELECT rowid FROM results WHERE rowid <= ? AND arrived_at <= ? LIMIT ?"
-        deleted = sql.execute(f"DELETE FROM results WHERE rowid IN ({some})", (last, latest, _DELETE_ROWS)).rowcount
-    return deleted == _DELETE_ROWS
+    return range(first, last + 1) if last else range(0)
 
 
 def _remove(path: Path) -> None:

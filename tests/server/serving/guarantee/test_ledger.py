@@ -1,5 +1,6 @@
 """The ledger in a running server. Under a slack of 1, nearly every frame is audited, and under a huge one none."""
 
+import itertools
 import shutil
 import sqlite3
 import urllib.request
@@ -16,7 +17,7 @@ from edgepacb.errors import StorageError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb_server import Bundle, calibrate, evaluate
-from edgepacb_server.serving.guarantee import accounts, ledger_auditor
+from edgepacb_server.serving.guarantee import accounts, auditor
 from edgepacb_server.serving.results.store import ResultStore
 from tests import camera, toy
 from tests.live import Peer, rows, serving
@@ -37,34 +38,25 @@ def ledger_of(live):
 
 
 @pytest.fixture
-def coins(monkeypatch):
-    """The next coins, which a test appends. A coin of 0 always audits, and by default none does unless it must."""
-    coins = []
-    monkeypatch.setattr(ledger_auditor, "coin", lambda *_: coins.pop(0) if coins else 1 - 1e-12)
-    return coins
-
-
-@pytest.fixture
 def flipper(toy_bundle):
     """A frame whose answer under the toy bundle is a flip."""
     return FRAGILE[:40][flipped(evaluate(toy_bundle, FRAGILE[:40]).labels, FRAGILE[:40])][0]
 
 
-def send(url, frames, *, first_seq=0, version=2, hang_up=False):
+def send(url, frames, *, first_seq=0, hang_up=False, **flags):
     """The frames' receipts, on one stream. With `hang_up` the link is cut as soon as an exact frame is asked for."""
     sensor, receipts = SensorEnd(bytes(8), "s"), {}
     with Peer(url) as peer:
-        sensor.receive(peer.ask(sensor.hello._replace(version=version)))
+        sensor.receive(peer.ask(sensor.hello))
         for seq, frame in enumerate(frames, first_seq):
             sensor.open(seq, frame, 0.0, None)
         while sensor.open_frames:
             while sensor.has_outgoing:
-                peer.send(sensor.outgoing())
+                pieces = sensor.outgoing()
+                peer.send(pieces._replace(openings=[each._replace(**flags) for each in pieces.openings]))
             message = peer.receive()
-            if any(isinstance(reply, m.SendExact) for reply in message.replies):
-                assert version == 2
-                if hang_up:
-                    return None
+            if hang_up and any(isinstance(reply, m.SendExact) for reply in message.replies):
+                return None
             receipts |= sensor.receive(message)
     return [receipts[seq] for seq in sorted(receipts)]
 
@@ -83,20 +75,18 @@ def test_long_fragile_spells_stay_within_the_promise_across_a_kill(toy_bundle, t
     assert (np.cumsum(flipped(labels, frames)) <= ETA * np.arange(1, len(frames) + 1) + 300).all()
     assert np.sum(flipped(evaluate(toy_bundle, FRAGILE).labels, FRAGILE)) * 4 > 2 * (ETA * len(frames) + 300)
     assert [row["label"] for row in recorded] == labels
-    assert all(result.certified for result in results)
     after = rows(tmp_path / "r.db", "SELECT * FROM results ORDER BY rowid")[len(before)]
     assert after["balance"] <= before[-1]["balance"] + ETA * 1000 < 134  # which a refilled ledger would have
 
 
-@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("rounds", [1, 8])
-def test_an_audited_frame_gets_the_exact_frames_answer(tmp_path, coins, version, rounds):
+def test_an_audited_frame_gets_the_exact_frames_answer(tmp_path, coins, rounds):
     bundle = calibrate(toy.model, CALM, eta=0.05, round_cost=0, max_rounds=rounds, codec="embedded")
     bundle.save(tmp_path / "b")
     frames, lossy = FRAGILE[:20], evaluate(bundle, FRAGILE[:20])
     coins += [0] * len(frames)
     with serving(tmp_path / "b", "--slack", 10**6, "--results", tmp_path / "r.db") as live:
-        receipts = send(live.url, frames, version=version)
+        receipts = send(live.url, frames)
         counters = live.status()["sensors"][0]
     recorded = rows(tmp_path / "r.db")
     assert not flipped([receipt.answer["label"] for receipt in receipts], frames).any()
@@ -104,9 +94,8 @@ def test_an_audited_frame_gets_the_exact_frames_answer(tmp_path, coins, version,
     assert [(row["code_length"], row["rounds"], row["sigma2"]) for row in recorded] == [
         (length, count, 0) for length, count in zip(lossy.code_lengths, lossy.rounds, strict=True)
     ]
-    # A sensor of protocol 1 cannot tell an audit from refinement.
-    sent = [row["code_length"] + row["audit_bytes"] * (version == 1) for row in recorded]
-    assert [receipt.code_length for receipt in receipts] == sent
+    assert [receipt.code_length for receipt in receipts] == [row["code_length"] for row in recorded]
+    assert [row["audit_label"] for row in recorded] == [row["label"] for row in recorded]
     assert counters["audit_bytes"] == sum(row["audit_bytes"] for row in recorded) > 0
 
 
@@ -158,15 +147,49 @@ def test_an_audit_that_never_comes_back_is_debited_once(toy_bundle, coins, monke
     assert debited["balance"] < 484
 
 
-def test_a_falling_balance_refines_further(toy_bundle, flipper, coins):
-    with serving(toy_bundle, "--slack", 1000) as live:
-        full = send(live.url, CALM[:200])
-        for seq in range(200, 204):
+def test_frames_are_refined_further_only_below_a_quarter_of_the_capacity(toy_bundle, flipper, coins):
+    def rounds_below(share):
+        while ledger_of(live)["balance"] > share * 484:
             coins.append(0)
-            send(live.url, [flipper], first_seq=seq)
-        low = send(live.url, CALM[:200], first_seq=204)
-    assert [each.code_length for each in full] == list(evaluate(toy_bundle, CALM[:200]).code_lengths)
-    assert sum(each.rounds for each in low) > sum(each.rounds for each in full)
+            send(live.url, [flipper], first_seq=next(seqs))
+        return sum(each.rounds for each in send(live.url, CALM[:200], first_seq=next(seqs)))
+
+    seqs = itertools.count(0, 200)
+    with serving(toy_bundle, "--slack", 1000) as live:
+        send(live.url, CALM[:1], first_seq=next(seqs))
+        assert rounds_below(1) == rounds_below(0.9) == evaluate(toy_bundle, CALM[:200]).rounds.sum() < rounds_below(0.1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "slack"),
+    [
+        ("", 1000),
+        ("--audit-rate 0.1", 138),
+        ("--audit-rate 0.1 --slack 70", 70),
+        ("--audit-rate 0", 0),
+        ("--slack off", 0),
+    ],
+)
+def test_the_slack_comes_from_its_flag_the_audit_rate_or_the_bundle(toy_bundle, flags, slack):
+    with serving(toy_bundle, *flags.split()) as live, Agent(live.url) as agent:
+        certified, status = agent.classify(CALM[0]).certified, live.status()
+    assert (status["promise"] or {"slack": 0})["slack"] == (slack if flags else Bundle.load(toy_bundle).default_slack)
+    assert (certified, status["guarantee"]) == (True, "ledger" if slack else "certificate")
+
+
+@pytest.mark.parametrize(
+    ("flags", "counted"), [({}, 40), ({"still": True}, "not empty"), ({"original": False}, 0)], ids=str
+)
+def test_a_still_empty_frame_and_one_without_its_original_neither_earn_nor_draw(tmp_path, coins, flags, counted):
+    calibrate(toy.findings, CALM[:200], eta=0.2, task="labels").save(tmp_path / "b")
+    coins += [0.999] * 40
+    with serving(tmp_path / "b") as live:
+        receipts = send(live.url, CALM[200:240], **flags)
+        found = [bool(each.answer["labels"]) for each in receipts]
+        expected = found if counted == "not empty" else [bool(counted)] * 40
+        assert 0 < sum(found) < 40
+        assert [each.certified for each in receipts] == expected
+        assert ledger_of(live)["frames"] == sum(expected) == 40 - len(coins)
 
 
 @pytest.mark.parametrize("failing", ["state", "results"])
@@ -178,7 +201,7 @@ def test_a_batch_that_cannot_be_saved_waits_and_counts_once(toy_bundle, tmp_path
         monkeypatch.setattr(owner, name, works)
         raise StorageError("the disk is full")
 
-    monkeypatch.setattr("edgepacb_server.serving.server._RETRY_SECONDS", 0)
+    monkeypatch.setattr("edgepacb_server.serving.pipeline.RETRY_SECONDS", 0)
     with serving(toy_bundle, "--slack", 1000, "--results", tmp_path / "r.db") as live:
         monkeypatch.setattr(owner, name, fail_once)
         assert len(send(live.url, CALM[:30])) == ledger_of(live)["frames"] == 30
@@ -186,7 +209,7 @@ def test_a_batch_that_cannot_be_saved_waits_and_counts_once(toy_bundle, tmp_path
 
 
 @pytest.mark.parametrize("loss", ["emptied", "set back", "folder"])
-def test_a_lost_ledger_starts_empty(toy_bundle, flipper, coins, tmp_path, caplog, loss):
+def test_a_lost_state_ends_the_promise_aloud_and_begins_another(toy_bundle, flipper, coins, tmp_path, caplog, loss):
     arguments, state = (toy_bundle, "--slack", 1000, "--state", tmp_path / "s"), tmp_path / "s" / "state.db"
     arguments += ("--results", tmp_path / "r.db") * (loss == "folder")
     with serving(*arguments) as live:
@@ -195,7 +218,6 @@ def test_a_lost_ledger_starts_empty(toy_bundle, flipper, coins, tmp_path, caplog
     coins.append(0)
     with serving(*arguments) as live:
         send(live.url, [flipper], first_seq=1)
-        eventually(lambda: "1" in (tmp_path / "s" / "ledger.json").read_text())
     assert "was lost" not in caplog.text
     state.write_bytes(older if loss == "set back" else b"")
     if loss == "folder":
@@ -203,14 +225,14 @@ def test_a_lost_ledger_starts_empty(toy_bundle, flipper, coins, tmp_path, caplog
     for seq in (2, 3):
         with serving(*arguments) as live:
             send(live.url, CALM[:1], first_seq=seq)
-            assert ledger_of(live)["balance"] == pytest.approx(ETA * (seq - 1))
+            assert (ledger_of(live)["balance"], ledger_of(live)["frames"]) == (484, seq - 1)
+            assert any("promise ended" in each for each in live.status()["warnings"]) == (seq == 2)
     assert caplog.text.count("was lost or set back") == 1
 
 
-def test_a_ledger_refuses_a_state_that_will_not_last(toy_bundle):
-    with serving(toy_bundle), pytest.raises(StorageError, match="give --state"):
-        with serving(toy_bundle, "--slack", 1000):
-            pass
+def test_two_servers_cannot_share_a_state(toy_bundle):
+    with serving(toy_bundle), pytest.raises(StorageError, match="--state folder of its own"), serving(toy_bundle):
+        pass
 
 
 def test_a_new_bundle_keeps_the_promise_or_ends_it_aloud(toy_bundle, flipper, coins, caplog):
@@ -230,18 +252,17 @@ def test_a_new_bundle_keeps_the_promise_or_ends_it_aloud(toy_bundle, flipper, co
 
 
 def test_only_a_streams_last_decisions_are_kept(toy_bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr(ledger_auditor, "MAX_WINDOW", 10)
+    monkeypatch.setattr(auditor, "MAX_WINDOW", 10)
     with serving(toy_bundle, "--slack", 10**9, "--state", tmp_path / "s") as live:
         with Agent(live.url) as quiet:
             quiet.classify(CALM[0])
         send(live.url, CALM[:50])
-        eventually(lambda: not live.server.guarantee._ledger_auditor._grown)
     with closing(sqlite3.connect(tmp_path / "s" / "state.db")) as state:
         assert state.execute("SELECT count(*) FROM decisions").fetchone() == (11,)
 
 
 def test_status_metrics_and_results_show_the_ledger(tmp_path, coins, capsys):
-    calibrate(toy.model, CALM, eta=0.1, protect={0: 0.1}).save(tmp_path / "b")
+    calibrate(toy.model, CALM, eta=0.1).save(tmp_path / "b")
     coins.append(0)
     with serving(tmp_path / "b", "--slack", 1000, "--audit-rate", 1, "--results", tmp_path / "r.db") as live:
         send(live.url, CALM[:20])
@@ -251,10 +272,10 @@ def test_status_metrics_and_results_show_the_ledger(tmp_path, coins, capsys):
     (audit_bytes,) = (row["audit_bytes"] for row in recorded if row["audit_bytes"])
     assert status["audit_share"] == audit_bytes / (audit_bytes + sum(row["code_length"] for row in recorded))
     assert {(row["guarantee"], row["slack"], row["balance"]) for row in recorded} == {("ledger", 1000, 484)}
-    for words in ("at most 0.1·T + 1,000 flips", "balance 484.0 of 484", "--protect", f"{status['audit_share']:.1%}"):
+    for words in ("at most 0.1·T + 1,000 flips", "balance 484.0 of 484", f"{status['audit_share']:.1%}"):
         assert words in shown
-    assert 'edgepacb_guarantee{kind="ledger"} 1.0' in metrics
-    assert 'edgepacb_ledger_balance{name="",sensor=""} 484.0' in metrics
+    assert 'edgepacb_guarantee{kind="ledger",model="b"} 1.0' in metrics
+    assert 'edgepacb_ledger_balance{feed="",model="b",name="",sensor=""} 484.0' in metrics
 
 
 def test_a_cold_start_earns_and_a_low_balance_recalibrates(tmp_path, coins):
@@ -266,6 +287,7 @@ def test_a_cold_start_earns_and_a_low_balance_recalibrates(tmp_path, coins):
         eventually(lambda: live.status()["phase"] == "certified")
         assert (ledger_of(live)["frames"], ledger_of(live)["audits"]) == (needed, 0)
         assert Bundle.load(*(tmp_path / "s").glob("*.bundle")).goal.delta < live.status()["promise"]["delta"] == 0.05
+        eventually(lambda: agent.classify(CALM[0]).sigma2)
         coins += [0] * 60
         list(agent.stream(FRAGILE[:60]))
         assert (live.status()["phase"], live.status()["guarantee"]) == ("gathering", "ledger")
@@ -280,32 +302,45 @@ def blind():
     return replace(bundle, policy=policy, certificate=replace(bundle.certificate, policy_digest=policy.digest))
 
 
-def test_a_video_sensor_tightens_alone_and_recovers(blind, tmp_path, coins):
+def test_a_cameras_base_gets_finer_a_step_at_a_time_and_no_other_cameras(blind, tmp_path, coins):
     def policy_of(name):
-        sessions = list(live.server.table.sessions.values())
-        return next((each.terms.policy for each in sessions if each.counters.name == name), None)
+        return next(each.terms.policy for each in live.server.sessions.by_route.values() if each.feed.name == name)
 
     blind.save(tmp_path / "b")
     with serving(tmp_path / "b", "--slack", 232) as live:
-        with Agent(live.url, name="busy") as busy, Agent(live.url, name="quiet") as quiet:
+        with Agent(live.url, feed="busy") as busy, Agent(live.url, feed="quiet") as quiet:
             policies = []
             for present in [0, 1] * 100:
                 coins.append(0)
                 assert len(busy.classify(camera.scene(20 if present else None)).detections) == present
-                if (policy := eventually(lambda: policy_of("busy"))) not in policies:
+                if (policy := policy_of("busy")) not in policies:
                     policies.append(policy)
-                if not policy.video:
+                if len(policies) == 4:
                     break
             coins.clear()
             assert policies == [blind.tighter(level) for level in range(4)]
             assert (quiet.classify(camera.scene(None)).sigma2 > 0, policy_of("quiet")) == (True, blind.policy)
-            assert {each["sensor"]: each["level"] for each in live.status()["ledgers"]} == {"busy": 3, "quiet": 0}
-            assert busy.classify(camera.scene(None)).sigma2 == 0
-            eventually(lambda: busy.classify(camera.scene(None)).sigma2)
-            assert policy_of("busy") == blind.tighter(2)
+            assert {each["feed"]: each["level"] for each in live.status()["ledgers"]} == {"busy": 3, "quiet": 0}
+            eventually(lambda: busy.classify(camera.scene(None)) and policy_of("busy") == blind.tighter(2))
 
 
-def test_a_gated_frame_is_audited_and_an_estimate_needs_the_ledger(blind, tmp_path, coins, capsys):
+def test_a_camera_with_a_low_ledger_is_not_refined_until_it_is_nearly_empty(tmp_path, coins):
+    frames = camera.clip(40, seed=2)
+    calibrate(camera.detector, camera.clip(80, seed=1), eta=0.1, min_score=0.5, video=True, codec="h264").save(
+        tmp_path / "b"
+    )
+    rounds = {}
+    for share in (1, 0.15, 0.001):
+        with serving(tmp_path / "b", "--slack", 40_000) as live, Agent(live.url, feed="yard") as agent:
+            agent.classify(frames[0])
+            account = live.server.accounts.by_holder["feed:yard"]
+            account.ledger.balance = share * account.ledger.capacity
+            account.update_level()
+            rounds[share] = sum(each.rounds for each in agent.stream(frames))
+    assert rounds[0.15] <= rounds[1] < rounds[0.001]
+
+
+def test_a_gated_frame_is_audited_and_an_estimate_is_certified_once_the_slack_is_within_eta(blind, tmp_path, coins):
     blind.save(path := tmp_path / "b")
     frames = [camera.scene(None), camera.scene(20), camera.scene(20)]
     coins += [0.999, 0, 0.999]
@@ -313,8 +348,13 @@ def test_a_gated_frame_is_audited_and_an_estimate_needs_the_ledger(blind, tmp_pa
         results = [agent.classify(frame) for frame in frames]
         assert live.status()["promise"]["slack"] == blind.default_slack
     assert [(len(each.detections), each.code_length > 0) for each in results] == [(0, True), (1, False), (0, False)]
-    assert [row["audit_flipped"] for row in rows(tmp_path / "r.db")] == [None, 1, None]
+    assert [(row["audit_flipped"], row["certified"]) for row in rows(tmp_path / "r.db")] == [
+        (None, 0),
+        (1, 1),
+        (None, 0),
+    ]
+    with serving(path, "--slack", 5) as live, Agent(live.url) as agent:
+        marks = [agent.classify(camera.scene(20)).certified for _ in range(51)]
+        assert (marks[-3:], live.status()["feeds"][0]["proved"]) == ([False, True, True], 0.1 + 5 / 51)
     with serving(path, "--slack", "off") as live, Agent(live.url) as agent:
-        assert (results[0].certified, agent.classify(frames[0]).certified) == (True, False)
-        assert (main(["status", "--metrics", live.metrics]), live.status()["guarantee"]) == (0, "none")
-    assert "UNCERTIFIED: an estimate" in capsys.readouterr().out
+        assert (agent.classify(frames[0]).certified, live.status()["guarantee"]) == (False, "none")

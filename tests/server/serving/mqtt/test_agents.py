@@ -10,7 +10,7 @@ import pytest
 from edgepacb import Agent
 from edgepacb.errors import FrameError, InputError, RejectedError, UsageError
 from edgepacb.protocol import messages as m
-from edgepacb.protocol.answers import Answer, Class
+from edgepacb.protocol.answers import Class, OneLabel
 from edgepacb.protocol.brokered import Receipts, decode_frames, encode_receipts
 from edgepacb.result import as_json
 from edgepacb.sensor.spool import Spool
@@ -157,7 +157,7 @@ def test_a_reload_cannot_change_the_policy_that_sensors_hold(net, other, broker,
 
 
 def test_mutated_receipts_close_no_frame_of_another_stream_and_stop_nothing(net, broker, results, caplog):
-    answers = m.Answers([m.Final(Answer(0, 0.5), audit=False), "failed"], [Class(0, 0, "left")], certified=True)
+    answers = m.Answers([m.Final(OneLabel(0, 0.5), True), "failed"], [Class(0, 0, "left")])
     real = [encode_receipts(Receipts(0, bytes(8), [0, 1], each)) for each in (answers, m.Refusal("no", lasting=True))]
     with Program(broker, "site/frames/#") as spy, Agent(broker.url, policy=net.policy, name="gate") as agent:
         future = agent.submit(FRAMES[0])

@@ -2,24 +2,24 @@ from contextlib import closing
 from pathlib import Path
 
 from edgepacb.cli import main
-from edgepacb.protocol.answers import Answer
 from edgepacb_server import Bundle
-from edgepacb_server.serving.results.store import ResultRow, ResultStore
-from edgepacb_server.serving.sessions.session import Identity, PendingAudit
+from edgepacb_server.serving.results.rows import ResultRow
+from edgepacb_server.serving.results.store import ResultStore
 from tests.live import rows
 
 
 def row(seq, arrived_at, label):
-    return ResultRow("s", "00" * 8, seq, "s", None, 0.0, arrived_at, 9, 1.0, 1, "id", True, label, "c", 0.5)
+    return ResultRow(
+        "s", "00" * 8, seq, "s", "s", "m", None, 0.0, arrived_at, 9, 1.0, 1, "id", "none", True, label=label
+    )
 
 
 def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, tmp_path):
     bundle, first, second = Bundle.load(toy_bundle), str(tmp_path / "1.db"), str(tmp_path / "2.db")
     with closing(ResultStore(Path(first))) as results:
-        assert results.record(bundle, [row(0, 1.0, 0), row(1, 2.0, 0), row(1, 3.0, 1)], []) == [True, True, False]
+        assert results.record([row(0, 1.0, 0), row(1, 2.0, 0), row(1, 3.0, 1)], [bundle]) == [True, True, False]
     with closing(ResultStore(Path(second))) as results:
-        audit = PendingAudit(Identity("s", bytes(8), 1), payload=b"abc", original=Answer(1))
-        results.record(bundle, [row(1, 4.0, 1), row(2, 5.0, 1)], [audit])
+        results.record([row(1, 4.0, 1)._replace(audit_label=1), row(2, 5.0, 1)], [bundle])
     for number, files in enumerate([(first, second), (second, first, second)]):
         merged = tmp_path / f"merged-{number}.db"
         assert main(["merge", *files, "-o", str(merged)]) == 0

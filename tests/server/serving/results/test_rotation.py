@@ -10,14 +10,12 @@ import pytest
 
 from edgepacb import Agent
 from edgepacb.cli import main
-from edgepacb.protocol.answers import Answer
 from edgepacb_server import Bundle
 from edgepacb_server.serving import server
 from edgepacb_server.serving.results import rotation
 from edgepacb_server.serving.results.recorder import Recorder
 from edgepacb_server.serving.results.rotation import Limit
-from edgepacb_server.serving.results.store import ResultRow
-from edgepacb_server.serving.sessions.session import Identity, PendingAudit
+from edgepacb_server.serving.results.rows import ResultRow
 from tests import toy
 from tests.live import open_cursor, rows, serving
 from tests.processes import eventually
@@ -39,9 +37,9 @@ def path(tmp_path):
 def record(toy_bundle):
     bundle = Bundle.load(toy_bundle)
 
-    def record(recorder, seqs, label=0, age=0.0, audits=()):
-        fields = ("s", None, 0.0, time.time() - age, 9, 1.0, 1, bundle.id, True, label, "c", 0.5)
-        return recorder.record(bundle, [ResultRow("s", "00" * 8, seq, *fields) for seq in seqs], audits)
+    def record(recorder, seqs, label=0, age=0.0):
+        fields = ("s", "s", "m", None, 0.0, time.time() - age, 9, 1.0, 1, bundle.id, "none", True)
+        return recorder.record([ResultRow("s", "00" * 8, seq, *fields, label=label) for seq in seqs], [bundle])
 
     return record
 
@@ -75,24 +73,22 @@ def test_rotation_under_an_open_cursor_keeps_each_row_once(toy_bundle, path, lim
     assert seqs_in(path, *rotated(path)) == list(range(400))
 
 
-def test_retries_and_audits_just_after_a_rotation(path, record, monkeypatch):
+def test_retries_just_after_a_rotation(path, record, monkeypatch):
     monkeypatch.setattr(rotation, "_DELETE_ROWS", 40)
     with closing(Recorder(path, Limit(), Limit())) as recorder:
         record(recorder, range(100))
         rotation.rotate(path)
         assert seqs_in(path) == list(range(90, 100))
-        audit = PendingAudit(Identity("s", bytes(8), 99), payload=b"abc", original=Answer(1))
-        assert record(recorder, [0, 99, 100], label=1, audits=[audit]) == [True, False, True]
+        assert record(recorder, [0, 99, 100], label=1) == [True, False, True]
     assert main(["merge", str(path), *map(str, rotated(path)), "-o", str(merged := path.with_name("all.db"))]) == 0
     assert [row["label"] for row in rows(merged)] == [0] * 100 + [1]
-    assert rows(merged)[99]["audit_label"] == 1
 
 
 def test_a_rotation_that_fails_loses_nothing_and_holds_nothing_up(path, record, caplog):
     path.with_name(".r.db.rotating").mkdir()
     with closing(Recorder(path, Limit(age=1), Limit())) as recorder:
         record(recorder, range(50), age=99)
-        eventually(lambda: recorder.poll() or "not being rotated" in caplog.text)
+        eventually(lambda: recorder.poll(time.monotonic()) or "not being rotated" in caplog.text)
         record(recorder, [50])
     assert seqs_in(path) == list(range(51))
 
@@ -109,7 +105,32 @@ def test_pruning_deletes_the_oldest_rotated_files_and_no_others(toy_bundle, path
     assert [file.exists() for file in [*ours, *others]] == [True, True, False, False, True, True]
 
 
-@pytest.mark.parametrize(("flags", "words"), [("--prune-age 7d", "--rotate-size"), ("--rotate-age 1d", "--results")])
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("years", [30, -30])
+def test_a_clock_that_steps_ages_no_file_and_keeps_none_for_ever(path, monkeypatch, years, stopped):
+    def after(days, recorder):
+        """Let so many days pass on both clocks."""
+        clocks[:] = [each + days * 86_400 for each in clocks]
+        recorder.poll(clocks[1])
+        recorder._job.result(60)
+        return len(rotated(path))
+
+    clocks, limits = [time.time(), 1.0], (Limit(age=86_400), Limit(age=10 * 86_400))
+    monkeypatch.setattr(time, "time", lambda: clocks[0])
+    path.with_name("r-20260101T000000.000000Z.db").touch()
+    with closing(Recorder(path, *limits)) as recorder:
+        assert after(0, recorder) == after(6, recorder) == 1
+        clocks[0] += years * 365 * 86_400
+        if not stopped:
+            assert [after(3, recorder), after(2, recorder)] == [1, 0]
+    if stopped:
+        with closing(Recorder(path, *limits)) as recorder:
+            assert [after(0, recorder), after(3, recorder), after(2, recorder)] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [("--prune-age 7d", "--rotate-size"), ("--rotate-age 1d --results off", "--results")]
+)
 def test_a_limit_that_would_do_nothing_is_refused(flags, words, capsys):
     assert main(["serve", "b", *flags.split()]) == 2
     assert words in capsys.readouterr().err
@@ -150,7 +171,7 @@ def test_a_file_renamed_after_a_kill_keeps_the_rows_of_its_log(path, record, rea
     assert (seqs_in(*rotated(path)), seqs_in(path), old.read_bytes()) == (list(range(300)), [], before)
 
 
-def test_a_log_that_the_first_release_left_behind_is_set_aside(path, record, caplog):
+def test_a_log_left_behind_without_links_is_set_aside(path, record, caplog):
     record(recorder := Recorder(path, Limit(), Limit()), range(300))
     killed(recorder, path)
     shutil.rmtree(path.with_name(".r.db.links"))

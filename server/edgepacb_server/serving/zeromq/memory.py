@@ -1,6 +1,9 @@
-"""How many frames a session may have open, and the memory that a camera may take."""
+"""How many frames a session may have open, how long its messages may be, and the memory that a camera may take."""
 
+from edgepacb.codecs.exact import max_payload
+from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy
+from edgepacb.protocol.messages import BATCH_BYTES
 
 VIDEO_MEMORY = 8 << 30  # for all cameras together
 
@@ -8,6 +11,11 @@ _OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, 
 _OPEN_VIDEO_SAMPLES = 12_000_000  # most frames are never refined, and those that the gate holds back wait for company
 _MOST_OPEN, _MOST_OPEN_VIDEO = 256, 32
 _COPIES = 4  # of an open frame: its base, its latest picture, its residual and its decoder's lists
+_MESSAGE_SLACK = BATCH_BYTES + (16 << 10)  # the pieces before the largest, their framing, and encryption
+
+
+def max_message(spec: FrameSpec) -> int:
+    return max(1 << 20, max_payload(spec) + _MESSAGE_SLACK)
 
 
 def default_window(policy: Policy) -> int:

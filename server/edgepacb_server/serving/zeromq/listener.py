@@ -1,6 +1,7 @@
 """The socket that sensors connect to, set up so that no peer can get in unlisted, block it, or swell it."""
 
 import logging
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,12 +10,13 @@ from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils.monitor import recv_monitor_message
 
 from edgepacb.errors import InputError
+from edgepacb.net import floods
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.net.keys import KeyPair
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb.system.doorbell import Doorbell
-from edgepacb_server.serving.sessions.allowlist import AllowList
+from edgepacb_server.serving.zeromq.allowlist import AllowList
 
 Context: TypeAlias = "zmq.Context[zmq.Socket[bytes]]"
 
@@ -34,12 +36,18 @@ class ServerKeys(NamedTuple):
     allowed: AllowList
 
 
-class Received(NamedTuple):
-    """A message from a peer, not yet decoded."""
+class Peer(NamedTuple):
+    """The other end of a connection."""
 
     route: bytes  # chosen by the peer if it likes, so it proves nothing
     key: str  # proved by the handshake; empty on a server without keys
     connection: int
+
+
+class Received(NamedTuple):
+    """A message from a peer, not yet decoded."""
+
+    peer: Peer
     data: bytes | None  # None for a message in several parts
 
 
@@ -60,7 +68,7 @@ class Listener:
             zmq.LINGER: _LINGER_MS,
             zmq.IPV6: bind.ipv6,
             zmq.ROUTER_MANDATORY: 1,  # otherwise answers to a slow peer vanish silently
-            zmq.MAXMSGSIZE: 2 * max_message,  # ZeroMQ hangs up without a word, so the session table refuses first
+            zmq.MAXMSGSIZE: 2 * max_message,  # ZeroMQ hangs up without a word, so a session is refused first
             zmq.RCVHWM: _UNREAD_MESSAGES,
             zmq.SNDHWM: _UNSENT_MESSAGES,
             zmq.BACKLOG: 1024,
@@ -70,7 +78,8 @@ class Listener:
         for option, value in options.items():
             self._socket.set(option, value)
         self._authenticator = self._require_keys(context, keys) if keys else None
-        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._monitor = self._socket.get_monitor_socket(floods.EVENTS)
+        self._floods, self._cut = floods.FloodGuard(max_message), 0
         try:
             self.address = bound(self._socket, bind, "--bind")
         except InputError:
@@ -87,10 +96,20 @@ class Listener:
             received = self._receive_one()
             # A connection's number is reused, so the end of its last use must be reported before the next messages.
             while int(self._monitor.get(zmq.EVENTS)) & zmq.POLLIN:
-                yield Disconnected(recv_monitor_message(self._monitor)["value"])
+                self._floods.note(event := recv_monitor_message(self._monitor))
+                if event["event"] == zmq.EVENT_DISCONNECTED:
+                    yield Disconnected(event["value"])
+            if received:
+                self._floods.heard(received.peer.connection)
+            self._cut += self._floods.cut_floods(time.monotonic())
             if received is None:
                 return
             yield received
+
+    def count_floods(self) -> int:
+        """The connections that were cut for an endless message, since the last call."""
+        cut, self._cut = self._cut, 0
+        return cut
 
     def send(self, route: bytes, message: m.ServerMessage) -> bool:
         """False if the peer is gone, or reads too slowly. It never blocks."""
@@ -120,7 +139,7 @@ class Listener:
         while last.more:
             last = self._socket.recv(copy=False)
         key = str(part.get("User-Id")) if self.keys else ""
-        return Received(route, key, int(part.get(zmq.SRCFD)), part.bytes if last is part else None)
+        return Received(Peer(route, key, int(part.get(zmq.SRCFD))), part.bytes if last is part else None)
 
     def _require_keys(self, context: Context, keys: ServerKeys) -> ThreadAuthenticator:
         authenticator = ThreadAuthenticator(context, log=_quiet)

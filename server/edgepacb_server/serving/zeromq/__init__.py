@@ -1,0 +1,1 @@
+"""The ZeroMQ transport: the socket, the sensors that may use it, and their sessions."""

@@ -1,0 +1,75 @@
+"""One feed's frames in flight on one connection."""
+
+from collections.abc import Callable
+from itertools import groupby, takewhile
+
+from edgepacb.protocol import messages as m
+from edgepacb.protocol.server import ServerEnd
+from edgepacb_server.bundle.receiving import OpenFrame, Receiver
+from edgepacb_server.serving.feeds import Feed
+from edgepacb_server.serving.incoming import Identity, IncomingFrame
+from edgepacb_server.serving.pipeline import ServedModel
+from edgepacb_server.serving.zeromq.listener import Peer
+from edgepacb_server.serving.zeromq.memory import default_window
+
+
+class Session:
+    """One stream of a feed, with its decoder. It has no socket: a refusal that it sends is its end."""
+
+    way_back = True
+
+    def __init__(
+        self,
+        peer: Peer,
+        hello: m.Hello,
+        feed: Feed,
+        model: ServedModel,
+        window: int | None,
+        send: Callable[["Session", m.ServerMessage], None],
+    ) -> None:
+        self.peer, self.stream, self.feed, self.model = peer, hello.stream, feed, model
+        self.heard_at = self.probed_at = 0.0
+        self.closed = False
+        self._window, self._send = window, send
+        self.terms = self._offered = model.guarantee.terms_for(feed)  # the first is that of the next frame to come
+        self.end = ServerEnd(hello, self.terms.policy, self.window)
+        self._receiver = Receiver(self.terms.policy)
+        self._frames: dict[int, IncomingFrame] = {}
+
+    @property
+    def window(self) -> int:
+        return self._window or default_window(self._offered.policy)
+
+    def receive(self, pieces: m.Pieces) -> list[IncomingFrame]:
+        """The frames that have a new piece."""
+        frames = []
+        for seq, part, opening in self.end.receive(pieces):
+            if opening:
+                identity, arriving = Identity(self.feed.claim.sensor, self.stream, seq), OpenFrame(self._receiver)
+                self._frames[seq] = IncomingFrame(
+                    identity, self.feed, self.model.name, self.terms.bundle, self, opening, arriving
+                )
+            frames.append(incoming := self._frames[seq])
+            incoming.piece, incoming.outcome = part, None
+        return frames
+
+    def review(self) -> None:
+        """Tell the sensor if its feed's terms have changed."""
+        if not self.end.changing and (terms := self.model.guarantee.terms_for(self.feed)) != self.terms:
+            self._offered = terms
+            self._send(self, self.end.change(terms.policy, self.window))
+
+    def adopted(self) -> None:
+        self.end.adopted()
+        self.terms, self._receiver = self._offered, Receiver(self._offered.policy)
+
+    def reply(self, frames: list[IncomingFrame]) -> None:
+        self.review()
+        judged = list(takewhile(lambda incoming: incoming.outcome is not None, frames))
+        for bundle, alike in groupby(judged, lambda incoming: incoming.bundle):
+            self._send(self, self.end.answer([incoming.reply for incoming in alike], bundle.predictor.classes))
+        for incoming in judged:
+            if incoming.answered or isinstance(incoming.outcome, str):
+                del self._frames[incoming.identity.seq]
+        if len(judged) < len(frames) or self._receiver.stream.broken:  # the sensor sends its open frames again
+            self._send(self, m.Refusal("a video packet was damaged or the model replaced, so begin again", False))
