@@ -15,6 +15,7 @@ demo: .venv/.product
 	$(BIN)/edgepacb demo
 
 test: .venv/.tools
+	tests/install-programs.sh mosquitto openssl
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.tools
@@ -23,7 +24,7 @@ lint: .venv/.tools
 	$(BIN)/mypy
 
 # The slow checks against other programs. Installing those needs Debian or Ubuntu, root or sudo, and about 7 GB.
-# The check against the first release needs the whole git history.
+# The check against the releases needs the whole git history.
 test-fleet: .venv/.tools .venv-mlserver/.ready .venv-detr/.ready
 	tests/fleet/install-programs.sh
 	PATH="$$PATH:$(CURDIR)/.venv-mediamtx/bin" $(ONE_THREAD) $(BIN)/pytest -q -rs -m fleet --timeout 3000

@@ -23,7 +23,6 @@ from edgepacb.net import keys
 from edgepacb.net.endpoints import Endpoint
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.commands.status import fetch
-from edgepacb_server.serving.guarantee.drift import FALSE_ALARM_AUDITS, DriftTest
 from tests import toy
 from tests.mutants import fuzz
 from tests.processes import Process, Serve, eventually
@@ -31,13 +30,12 @@ from tests.relay import Relay
 
 SENSORS = 200
 DRIFT_FACTOR = 5
-AUDIT_RATE = 0.1  # ten times the default, to keep the run short; the delay in audits is the same
 
 
 def crowd(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     frames, expected = case.stream[:100], evaluate(bundle, case.stream[:100]).labels.tolist()
-    with locked_server(bundle, "--results", bundle.with_name("crowd.db")) as server, ExitStack() as stack:
+    with locked_server(bundle, "--results", bundle.with_name("crowd.db"), "--slack", 10**9) as server, ExitStack() as stack:
         secrets = [keys.generate(bundle.parent / "allowed" / f"sensor-{number}")[0] for number in range(SENSORS)]
         time.sleep(1)
         agents = [stack.enter_context(Agent(server.url, **server.keys | {"key": secret})) for secret in secrets]
@@ -112,7 +110,7 @@ def damage(bundle: Path, case: Case, args: argparse.Namespace) -> str:
 def drift(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     shifted, rate = _shifted(Bundle.load(bundle), case)
     draw = np.random.default_rng(0)
-    live = ("--audit-rate", AUDIT_RATE, "--on-drift", "recalibrate", "--state", bundle.with_name("drift"))
+    live = ("--on-drift", "recalibrate", "--state", bundle.with_name("drift"))
     with locked_server(bundle, *live) as server, Agent(server.url, **server.keys) as agent:
 
         def send_until(reached: Callable[[dict], bool]) -> int:
@@ -124,14 +122,14 @@ def drift(bundle: Path, case: Case, args: argparse.Namespace) -> str:
         list(agent.stream(case.stream))
         quiet = server.status()
         frames = send_until(lambda status: status["alarm"])
-        audits = server.status()["constraints"][0]["audits"] - quiet["constraints"][0]["audits"]
+        audits = server.status()["ledgers"][0]["audits"] - quiet["ledgers"][0]["audits"]
         exact = send_until(lambda status: status["phase"] != "gathering")
         eventually(lambda: server.status()["phase"] == "certified", 600)
         after = _flip_rate(agent, bundle, shifted(10_000, draw))
     assert not quiet["alarm"]
     return (
-        f"from digits to a mix that flips {rate:.1%}: the alarm came after {audits} audits ({frames:,} frames at an "
-        f"audit rate of {AUDIT_RATE:.0%}); recalibrated on {exact:,} exact frames, {after}"
+        f"from digits to a mix that flips {rate:.1%}: the alarm came after {audits} audits ({frames:,} frames); "
+        f"recalibrated on {exact:,} exact frames, {after}"
     )
 
 
@@ -148,26 +146,6 @@ def _shifted(bundle: Bundle, case: Case) -> tuple[Callable[[int, np.random.Gener
     plain, overlaid = flips(0), flips(1)
     share = min(1, (DRIFT_FACTOR * case.eta - plain) / (overlaid - plain))
     return lambda size, draw: mix(share, size, draw), flips(share)
-
-
-def alarms(bundle: Path, case: Case, args: argparse.Namespace) -> str:
-    """The detector alone, on simulated audits."""
-    draw = np.random.default_rng(0)
-
-    def audits_until_alarm(rate: float, most: int) -> int | None:
-        detector = DriftTest(case.eta)
-        for flipped in (draw.random(most) < rate).tolist():
-            detector.observe(flipped)
-            if detector.alarms(1):
-                return detector.audits
-        return None
-
-    delays = {times: np.median([audits_until_alarm(times * case.eta, 30_000) for _ in range(200)]) for times in (2, 5)}
-    false = sum(audits_until_alarm(case.eta, FALSE_ALARM_AUDITS // 2) is not None for _ in range(200))
-    return (
-        f"at η = {case.eta:.0%} the median delay is {delays[5]:,.0f} audits for 5η and {delays[2]:,.0f} for 2η; at "
-        f"exactly η, {false} of 200 runs of {FALSE_ALARM_AUDITS // 2:,} audits raised a false alarm (the bound is 100)"
-    )
 
 
 def cold_start(bundle: Path, case: Case, args: argparse.Namespace) -> str:
@@ -198,7 +176,7 @@ def _megabytes(process: Process) -> float:
     return (memory.rss - memory.shared) / 1e6
 
 
-CHECKS = {check.__name__: check for check in (crowd, long_link, overload, kills, damage, drift, alarms, cold_start)}
+CHECKS = {check.__name__: check for check in (crowd, long_link, overload, kills, damage, drift, cold_start)}
 
 
 def main() -> None:

@@ -136,7 +136,9 @@ def _check(run: KillRun) -> str:
     recorded, accepted = rows(merged), (run.folder / "accepted").read_text().split()
     names, expected = Counter(row["name"] for row in recorded), evaluate(run.bundle, FRAMES).labels
     lost, doubled = sum(name not in names for name in accepted), len(recorded) - len(names)
-    wrong = sum(row["label"] != expected[int(row["name"].split("-")[1])] for row in recorded)
+    places, originals = [int(row["name"].split("-")[1]) for row in recorded], toy.model(FRAMES).argmax(axis=1)
+    # An audit, or a low ledger, may put a frame right.
+    wrong = sum(row["label"] not in (expected[at], originals[at]) for row, at in zip(recorded, places, strict=True))
     repeated = sum(len(rows(file)) for file in files) - len(recorded)
     found = (
         f"of {len(accepted):,} accepted frames, {lost} were lost, {doubled} doubled and {wrong} mislabelled after "

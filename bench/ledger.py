@@ -24,6 +24,7 @@ RUNS, FRAMES = 2000, 10_000
 SLACK = 300
 SPELL, SPELLS = 5000, 6  # bright and dim by turns
 DIMMING = 0.15
+CALM = 20_000
 
 
 def simulate() -> bool:
@@ -65,15 +66,34 @@ def dim_digits(case: Case, folder: Path) -> bool:
     return bool(excess <= SLACK)
 
 
+def default_digits(case: Case, folder: Path) -> bool:
+    """A server with no option: calm digits, and then as many faint ones."""
+    frames = case.stream[np.random.default_rng(1).integers(len(case.stream), size=2 * CALM)]
+    frames[CALM:] = np.rint(frames[CALM:] * DIMMING)
+    (bundle := case.calibrate()).save(folder / "default.bundle")
+    with Serve(folder / "default.bundle") as server, Agent(server.url) as agent:
+        labels = [result.label for result in agent.stream(frames)]
+    recorded, alone = rows(folder / "default.bundle.state" / "results.db"), evaluate(bundle, frames)
+    flips = labels != np.asarray(alone.original_labels)
+    excess = (np.cumsum(flips[CALM:]) - case.eta * np.arange(1, CALM + 1)).max()
+    print(f"With no option, B = {recorded[0]['slack']:,}. The faint spell went at most {excess:.0f} flips over ηT.")
+    for name, spell in (("Calm", slice(CALM)), ("Faint", slice(CALM, None))):
+        payload, audits = np.mean([(row["code_length"], row["audit_bytes"] or 0) for row in recorded[spell]], axis=0)
+        unwatched = alone.flipped[spell].sum()
+        print(f"{name}: {payload:.1f} bytes and {audits:.1f} of audits; {flips[spell].sum()} flips, {unwatched} without")
+    return bool(excess <= recorded[0]["slack"])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_case_arguments(parser)
-    parser.add_argument("--only", choices=("simulation", "digits"))
+    parser.add_argument("--only", choices=("simulation", "digits", "default"))
     args = parser.parse_args()
-    kept = args.only == "digits" or simulate()
-    if args.only != "simulation":
-        with tempfile.TemporaryDirectory() as folder:
-            kept &= dim_digits(digit_case(args), Path(folder))
+    kept = args.only not in (None, "simulation") or simulate()
+    for name, run in (("digits", dim_digits), ("default", default_digits)):
+        if args.only in (None, name):
+            with tempfile.TemporaryDirectory() as folder:
+                kept &= run(digit_case(args), Path(folder))
     return int(not kept)
 
 

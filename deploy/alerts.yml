@@ -18,7 +18,7 @@ groups:
       - alert: EdgepacbDrift
         expr: edgepacb_drift_alarm == 1
         annotations:
-          summary: Audits show more flips than the certificate allows.
+          summary: Audits have nearly emptied the ledger, so the frames are no longer like the calibration's.
       - alert: EdgepacbLedgerLow
         expr: edgepacb_ledger_level >= 2
         for: 10m

@@ -1,4 +1,4 @@
-"""This checkout against the first release: each end talks to the other's, and what the release stored still opens."""
+"""This checkout against each release: its sensors are told to upgrade, and what it stored still opens."""
 
 import shutil
 import subprocess
@@ -15,11 +15,11 @@ from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.commands.status import fetch
 from tests import toy
 from tests.live import rows
-from tests.processes import ROOT, Process, Serve, free_port
+from tests.processes import ROOT, Process, Serve, eventually, free_port
 
 pytestmark = pytest.mark.fleet
 
-RELEASE = "bdf90ba"
+RELEASES = ("bdf90ba", "01edb7c")
 FRAMES = toy.frames(200, seed=41)
 SERVER_KEYS = ("--key", "server.key", "--allow", "allowed")
 SENSOR_KEYS = ("--key", "sensor.key", "--server-key", "server.pub")
@@ -38,7 +38,7 @@ class Installation(NamedTuple):
     def run(self, *arguments, status=0):
         with Process(*arguments, **self.options) as process:
             assert process.wait(600) == status, process.log
-            return process.lines if "--json" in arguments else None
+            return process.lines if "--json" in arguments else process.log
 
     @contextmanager
     def serving(self, *arguments):
@@ -51,9 +51,14 @@ class Installation(NamedTuple):
         return self.run("agent", "frames.npy", "--server", server.url, "--json", "--timeout", 300, *arguments)
 
 
+@pytest.fixture(scope="module", params=RELEASES)
+def commit(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("work")
+def folder(tmp_path_factory, commit):
+    folder = tmp_path_factory.mktemp(commit)
     shutil.copy(toy.__file__, folder)
     np.save(folder / "frames.npy", FRAMES)
     np.save(folder / "calibration.npy", toy.frames(600, seed=40))
@@ -61,9 +66,9 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory, folder):
+def release(tmp_path_factory, folder, commit):
     home = tmp_path_factory.mktemp("release")
-    subprocess.run(["git", "archive", "-o", home / "source.zip", RELEASE], cwd=ROOT, check=True)
+    subprocess.run(["git", "archive", "-o", home / "source.zip", commit], cwd=ROOT, check=True)
     shutil.unpack_archive(home / "source.zip", home / "source")
     subprocess.run([sys.executable, "-m", "venv", home / "venv"], check=True)
     install = [home / "venv/bin/pip", "install", "-q", "-c", "constraints.txt", ".[server]"]
@@ -90,66 +95,37 @@ def replayed(bundle):
     return list(zip(result.labels, result.code_lengths, result.rounds, strict=True))
 
 
-@pytest.mark.parametrize(("codec", "keys"), [("embedded", False), ("embedded", True), ("jpeg", False)])
-@pytest.mark.parametrize("calibrator", ["release", "checkout"])
-def test_each_end_gets_equal_labels_and_bytes_from_the_other(release, checkout, request, calibrator, codec, keys):
-    bundle = f"{calibrator}-{codec}-{keys}.bundle"
-    goal = ("--eta", 0.05, "--codec", codec, "--round-cost", 0, "--audit-rate", 0.2)
-    request.getfixturevalue(calibrator).run("calibrate", "toy:model", "calibration.npy", *goal, "-o", bundle)
-    served = []
-    # A released server need not open a later bundle.
-    for server_side in (release, checkout) if calibrator == "release" else (checkout,):
-        with server_side.serving(bundle, *SERVER_KEYS * keys) as server:
-            served += [answers(sensor.stream(server, *SENSOR_KEYS * keys)) for sensor in (release, checkout)]
-    assert len(served[0]) == len(FRAMES)
-    assert len({code_length for _, code_length, _ in served[0]}) > 1
-    assert all(each == served[0] for each in served)
+def test_an_old_sensor_is_told_to_upgrade_and_its_spool_is_sent_once_it_has(release, checkout, folder):
+    release.run("calibrate", "toy:model", "calibration.npy", "--eta", 0.05, "--codec", "jpeg", "-o", "jpeg.bundle")
+    spooling = ("agent", "frames.npy", *SENSOR_KEYS, "--spool", "waiting.spool")
+    release.run(*spooling, "--server", f"127.0.0.1:{free_port()}", "--timeout", 2, status=1)
+    with checkout.serving("jpeg.bundle", *SERVER_KEYS, "--slack", "off") as server:
+        assert "upgrade edgepacb on this sensor" in release.run(*spooling, "--server", server.url, status=1)
+        assert answers(checkout.run(*spooling, "--server", server.url, "--json")) == replayed(folder / "jpeg.bundle")
 
 
-@pytest.mark.parametrize("rounds", [1, 8])
-def test_a_released_sensor_and_bundle_work_under_the_ledger(release, checkout, folder, rounds):
-    bundle, frames = f"ledger-{rounds}.bundle", toy.frames(1500, seed=43, fragile=1.0)
-    np.save(folder / "fragile.npy", frames)
-    goal = ("--eta", 0.05, "--round-cost", 0, "--max-rounds", rounds)
-    release.run("calibrate", "toy:model", "calibration.npy", *goal, "-o", bundle)
-    with checkout.serving(bundle, "--slack", 300, "--results", f"{bundle}.db") as server:
-        results = release.run("agent", "fragile.npy", "--server", server.url, "--json", "--timeout", 300)
-    (alone,) = checkout.run("evaluate", bundle, "fragile.npy", "--json")
-    flipped = [each["label"] for each in results] != toy.model(frames).argmax(axis=1)
-    audited = np.array([row["audit_bytes"] is not None for row in rows(folder / f"{bundle}.db")])
-    assert flipped.sum() <= 0.05 * len(frames) + 300 < alone["flips"]
-    assert audited.any() and not flipped[audited].any()
-    assert all(each["certified"] for each in results)
-
-
-def test_what_the_release_stored_opens_whole(release, checkout, folder):
-    training = toy.frames(400, seed=42)
-    np.savez(folder / "training.npz", x=training, y=toy.model(training).argmax(axis=1))
+def test_what_a_killed_release_left_opens_whole(release, checkout, folder, commit):
+    frames = toy.frames(6000, seed=43, fragile=0.05)
+    np.save(folder / "many.npy", frames)
+    np.savez(folder / "training.npz", x=FRAMES, y=toy.model(FRAMES).argmax(axis=1))
     release.run("train", "training.npz", "-o", "old.model")
-    release.run("calibrate", "old.model", "calibration.npy", "--eta", 0.05, "--audit-rate", 1, "-o", "old.bundle")
-    stored = ("old.bundle", "--results", "old.db", "--state", "old.state")
-    with release.serving(*stored) as server:
-        before = answers(release.stream(server))
-        status = fetch(Endpoint.parse(server.metrics))
-    old_rows = rows(folder / "old.db", "SELECT * FROM results")
-    offline = ("--server", f"127.0.0.1:{free_port()}", "--timeout", 2)
-    release.run("agent", "frames.npy", *offline, "--spool", "old.spool", status=1)
-    assert status["constraints"][0]["audits"] == len(old_rows) == len(FRAMES)
-
-    assert Bundle.load(folder / "old.bundle").id == status["bundle"]
-    assert replayed(folder / "old.bundle") == before
+    release.run("calibrate", "old.model", "calibration.npy", "--eta", 0.05, "-o", "old.bundle")
+    ledger, spooling = ("--slack", 300) * (commit != RELEASES[0]), ("agent", "many.npy", "--spool", "old.spool")
+    stored = ("old.bundle", "--results", "old.db", "--state", "old.state", *ledger)
+    with Serve(*stored, **release.options) as server:
+        with Process(*spooling, "--server", server.url, **release.options):
+            eventually(lambda: len(rows(folder / "old.db")) > 500, 300)
+            server.kill()
+    old_rows = rows(shutil.copytree(folder, folder.with_suffix(".copy")) / "old.db")
+    assert len(old_rows) < len(frames)
+    assert Bundle.load(folder / "old.bundle").id == old_rows[0]["certificate"]
     again = calibrate(folder / "old.model", folder / "calibration.npy", eta=0.05)
     assert np.array_equal(*(evaluate(each, FRAMES).original_labels for each in (again, folder / "old.bundle")))
 
-    np.save(folder / "one.npy", FRAMES[:1])
     with checkout.serving(*stored) as server:
-        assert server.url
-        counts = fetch(Endpoint.parse(server.metrics))["constraints"][0]
-        assert counts.items() >= status["constraints"][0].items()
-        # The spooled frames come first, then the new one. The spool also remembers that it took all of frames.npy.
-        spooled = checkout.run("agent", "one.npy", "--server", server.url, "--json", "--spool", "old.spool")
-        assert answers(spooled) == [*before, before[0]]
-        assert checkout.stream(server, "--spool", "old.spool") == []
-    new_rows = rows(folder / "old.db", f"SELECT {', '.join(old_rows[0])} FROM results")
-    assert len(new_rows) == 2 * len(FRAMES) + 1
-    assert all(row in new_rows for row in old_rows)
+        checkout.run(*spooling, "--server", server.url)
+        (account,) = fetch(Endpoint.parse(server.metrics))["ledgers"]
+        assert "was lost" not in server.log
+    new_rows = rows(folder / "old.db", f"SELECT {', '.join(old_rows[0])} FROM results ORDER BY seq")
+    assert (len(new_rows), new_rows[: len(old_rows)]) == (len(frames), old_rows)
+    assert account["frames"] == len(frames) or not ledger  # the promise went on, and no frame earned twice

@@ -114,11 +114,6 @@ class Certificate:
         return default_slack(self.eta, self.delta, self.mean_code_length, self.mean_exact_length)
 
     @property
-    def under_ledger(self) -> bool:
-        """Whether a server keeps a ledger for it by default."""
-        return self.estimate or self.video
-
-    @property
     def audit_share(self) -> float:
         """Of frames, under a full ledger with the default slack."""
         return 0.0 if self.exact or self.audit_rate == 0 else audit_share(self.eta, self.delta, self.slack)

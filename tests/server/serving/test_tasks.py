@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+import msgpack
 import numpy as np
 import pytest
 import zmq
@@ -37,24 +38,20 @@ def plain(answer):
 
 
 @pytest.mark.parametrize("name", toy.TASKS)
-def test_the_agent_the_results_and_the_audits_agree_with_evaluate(name, bundles, tmp_path, capsys):
+def test_the_agent_and_the_results_agree_with_evaluate(name, bundles, tmp_path, capsys, coins):
     frames, key = STREAM.repeat(3, axis=1).repeat(2, axis=2) if name == "detect" else STREAM, KEYS[name]
     np.save(tmp_path / "frames.npy", frames)
     expected = evaluate(bundles / name, frames)
-    with serving(bundles / name, "--results", tmp_path / "r.db", "--audit-rate", 1) as live:
+    with serving(bundles / name, "--results", tmp_path / "r.db") as live:
         assert main(["agent", str(tmp_path / "frames.npy"), "--server", live.url, "--json"]) == 0
-        counts = [(each["audits"], each["flips"]) for each in live.status()["constraints"]]
     printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [each[key] for each in printed] == plain(expected.answers)
     assert [each["code_length"] for each in printed] == expected.code_lengths.tolist()
     assert [each.get("label") for each in printed] == expected.labels.tolist()
-    named = expected.protected[: name in PROTECTED]
-    assert counts == [(120, expected.flips), *((each.frames, each.flips) for each in named)]
 
     assert main(["merge", str(tmp_path / "r.db"), "-o", str(tmp_path / "merged.db")]) == 0
     recorded = rows(tmp_path / "merged.db")
     assert [json.loads(str(row[key])) for row in recorded] == plain(expected.answers)
-    assert [row["audit_flipped"] for row in recorded] == expected.flipped.tolist()
     if name == "detect":
         query = "SELECT seq, score, x1, y1, x2, y2 FROM detections WHERE class_name = 'right' ORDER BY seq, score DESC"
         found = [(seq, each) for seq, answer in enumerate(expected.answers) for each in answer if each.label == 1]
@@ -100,7 +97,7 @@ def test_every_head_is_served_in_the_pixels_of_the_source(head, fit, tmp_path):
     assert sure > 10
 
 
-def test_frames_of_several_sizes_get_their_own_boxes_and_are_published(bundles):
+def test_frames_of_several_sizes_get_their_own_boxes_and_are_published(bundles, coins):
     frames = [frame.repeat(1 + at % 3, axis=1) for at, frame in enumerate(STREAM[:30])]
     with serving(bundles / "detect", "--publish", "127.0.0.1:0") as live, Agent(live.url) as agent:
         with zmq.Context.instance().socket(zmq.SUB) as subscriber:
@@ -124,9 +121,9 @@ def test_keep_takes_the_frames_whose_answer_names_the_class(name, bundles, tmp_p
     assert 0 < len(named) < 40
 
 
-def test_a_sensor_of_protocol_1_is_told_to_upgrade(bundles):
+def test_an_old_sensor_is_told_to_upgrade(bundles):
     with serving(bundles / "labels") as live, Peer(live.url) as peer:
-        refusal = peer.ask(m.Hello(bytes(8), "old", b"", version=1))
+        refusal = peer.ask(msgpack.packb([0, 2, bytes(8), "old", b""]))
     assert refusal.lasting
     assert "upgrade edgepacb on this sensor" in refusal.reason
 
@@ -145,11 +142,3 @@ def test_a_cold_start_certifies_every_task(model, options, tmp_path):
         exact = list(agent.stream(toy.frames(300, seed=5)))
         eventually(lambda: live.status()["phase"] == "certified")
         assert eventually(lambda: agent.classify(STREAM[0]).code_length < exact[0].code_length / 2)
-
-
-def test_drift_of_a_value_raises_the_alarm(bundles):
-    with serving(bundles / "tolerance", "--audit-rate", 1, "--state", bundles / "drifted") as live:
-        with Agent(live.url) as agent:
-            assert agent.classify(STREAM[0]).certified
-            result = evaluate(bundles / "tolerance", STREAM)
-            assert not list(agent.stream([*STREAM[result.flipped]] * 10))[-1].certified
