@@ -35,7 +35,10 @@ DRIFT_FACTOR = 5
 def crowd(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     frames, expected = case.stream[:100], evaluate(bundle, case.stream[:100]).labels.tolist()
-    with locked_server(bundle, "--results", bundle.with_name("crowd.db"), "--slack", 10**9) as server, ExitStack() as stack:
+    with (
+        locked_server(bundle, "--results", bundle.with_name("crowd.db"), "--slack", 10**9) as server,
+        ExitStack() as stack,
+    ):
         secrets = [keys.generate(bundle.parent / "allowed" / f"sensor-{number}")[0] for number in range(SENSORS)]
         time.sleep(1)
         agents = [stack.enter_context(Agent(server.url, **server.keys | {"key": secret})) for secret in secrets]

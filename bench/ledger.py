@@ -80,7 +80,9 @@ def default_digits(case: Case, folder: Path) -> bool:
     for name, spell in (("Calm", slice(CALM)), ("Faint", slice(CALM, None))):
         payload, audits = np.mean([(row["code_length"], row["audit_bytes"] or 0) for row in recorded[spell]], axis=0)
         unwatched = alone.flipped[spell].sum()
-        print(f"{name}: {payload:.1f} bytes and {audits:.1f} of audits; {flips[spell].sum()} flips, {unwatched} without")
+        print(
+            f"{name}: {payload:.1f} bytes and {audits:.1f} of audits; {flips[spell].sum()} flips, {unwatched} without"
+        )
     return bool(excess <= recorded[0]["slack"])
 
 

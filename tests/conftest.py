@@ -30,9 +30,12 @@ def toy_bundle(_toy_bundle_file, tmp_path):
     return shutil.copy(_toy_bundle_file, tmp_path / "toy.bundle")
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def coins(monkeypatch):
-    """The ledger's next coins, which a test appends. One of 0 always audits; by default none does unless it must."""
+    """The next coins of this process's ledgers, which a test may append. One of 0 always audits.
+
+    By default none does unless it must, so that answers equal those of `evaluate`. A `Serve` process has real coins.
+    """
     coins = []
     monkeypatch.setattr(auditor, "coin", lambda *_: coins.pop(0) if coins else 1 - 1e-12)
     return coins

@@ -34,7 +34,7 @@ def fault_run(folder, bundle, frames, kills, ports, front, keyring):
         def start_replica(number):
             key_flags = ("--key", keyring / "server.key", "--allow", keyring / "allowed", "--max-open-frames", 16)
             bind = ("--bind", f"127.0.0.1:{ports[number][0]}", "--metrics", f"127.0.0.1:{ports[number][1]}")
-            return stack.enter_context(Serve(bundle, *bind, "--results", files[number], *key_flags))
+            return stack.enter_context(Serve(bundle, *bind, "--results", files[number], "--slack", 10**9, *key_flags))
 
         def recorded():
             return [rows(file, "SELECT count(*) AS n FROM results")[0]["n"] for file in files]

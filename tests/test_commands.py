@@ -42,7 +42,9 @@ def test_every_frame_is_recorded_once_through_kills_and_a_cut_link(toy_bundle, k
 
 def test_a_server_tells_systemd_and_drains_on_sigterm(toy_bundle, source, tmp_path, notifications):
     environment, hear = notifications
-    with Serve(toy_bundle, "--results", tmp_path / "r.db", "--max-open-frames", 4, env=environment) as server:
+    with Serve(
+        toy_bundle, "--results", tmp_path / "r.db", "--max-open-frames", 4, "--slack", "off", env=environment
+    ) as server:
         assert (hear(), hear()) == ("READY=1", "WATCHDOG=1")
         with Process("agent", source, "--server", server.url, "--json") as agent:
             eventually(lambda: agent.lines)

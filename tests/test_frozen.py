@@ -9,8 +9,8 @@ from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
-from edgepacb.sensor.spool import Spool
 from edgepacb.protocol.answers import OneLabel
+from edgepacb.sensor.spool import Spool
 from edgepacb_server import calibrate
 from edgepacb_server.bounds.ledger import Promise
 from edgepacb_server.serving.guarantee.accounts import Accounts

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import ExitStack
 
-from edgepacb.cli.feeds import Feed
+from edgepacb.cli.feeds import FeedPlan
 from edgepacb.errors import FrameError, InputError, StorageError
 from edgepacb.frames import as_frame
 from edgepacb.result import Result, as_json, text_line
@@ -31,7 +31,7 @@ _SPOOLING = ("spool", "spool_limit", "spool_after")
 _PRINTING = threading.Lock()
 
 
-def run_feeds(feeds: list[Feed]) -> int:
+def run_feeds(feeds: list[FeedPlan]) -> int:
     """Send all feeds side by side, until each has ended or SIGTERM comes. One that fails does not stop the others."""
     with ExitStack() as stack:
         agents: list[FeedAgent] = []
@@ -61,7 +61,7 @@ def run_feeds(feeds: list[Feed]) -> int:
 class FeedAgent(Agent):
     """An agent that reads one source, prints the results, and keeps some originals."""
 
-    def __init__(self, feed: Feed, *, several: bool) -> None:
+    def __init__(self, feed: FeedPlan, *, several: bool) -> None:
         self._feed, args = feed, feed.options
         self.prefix = f"{printable(feed.name)}: " if several and feed.name else ""  # of its lines in the log
         self._column = f"{printable(feed.name)}\t" if several else ""

@@ -21,7 +21,7 @@ _LIVE_SPOOL_AFTER = 5.0
 _SECRET = re.compile(r"(?i)(pass|pwd|token|key|auth|sig|user)\w*=[^&/]*")
 
 
-class Feed(NamedTuple):
+class FeedPlan(NamedTuple):
     """One source, and the options under which it is sent."""
 
     name: str
@@ -29,12 +29,12 @@ class Feed(NamedTuple):
     options: argparse.Namespace
 
 
-def plan_feeds(args: argparse.Namespace) -> list[Feed]:
+def plan_feeds(args: argparse.Namespace) -> list[FeedPlan]:
     given = each_named(args)
     several = len(given) > 1
     if args.feed and several:
         raise UsageError("--feed names one source; name several as NAME=SOURCE")
-    feeds: dict[str, Feed] = {}
+    feeds: dict[str, FeedPlan] = {}
     for typed, options in given:
         _check(options)
         source = open_source(options.source, source_options(options))
@@ -49,11 +49,11 @@ def plan_feeds(args: argparse.Namespace) -> list[Feed]:
         options.when_full = options.when_full or ("drop" if source.live else "wait")
         if not (options.key or options.server_key or is_broker(options.server)):
             options.key, options.server_key = systemd.credential("sensor.key"), systemd.credential("server.pub")
-        feeds[name] = Feed(name, source, options)
+        feeds[name] = FeedPlan(name, source, options)
     planned = list(feeds.values())
     if several and args.spool and Path(args.spool, "spool.db").exists():  # from when there was one source
         leftovers = argparse.Namespace(**{**vars(planned[0].options), "spool": Path(args.spool), "keep": []})
-        planned.append(Feed("", None, leftovers))
+        planned.append(FeedPlan("", None, leftovers))
     return planned
 
 

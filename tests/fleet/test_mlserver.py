@@ -126,7 +126,7 @@ def test_a_remote_model_is_certified_and_served(served, tmp_path):
     assert binomtest(offline.flips, len(live), eta, alternative="greater").pvalue > 0.001
     assert offline.mean_code_length < live[0].nbytes / 10
 
-    with Serve(bundle) as server:
+    with Serve(bundle, "--slack", "off") as server:
         results = sorted(stream(tmp_path / "live.npy", server.url), key=lambda result: result["index"])
     assert [result["label"] for result in results] == list(offline.labels)
     assert [result["code_length"] for result in results] == list(offline.code_lengths)

@@ -82,7 +82,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
             each.name: Guarantee(each.name * each.named, bundle, state, auditor, _guarantee_options(each.args))
             for each, bundle in zip(choices, bundles, strict=True)
         }
-        link = _subscribed(broker, stack) if broker else None
+        link = _subscribed(broker, longest, stack) if broker else None
         publisher = _publisher(args.publish, context, stack) if args.publish else None
         outputs = Outputs(results, _other_outputs(args, publisher, link))
         pipeline = stack.enter_context(closing(Pipeline(guarantees, Feeds(state), outputs)))
@@ -130,9 +130,9 @@ def _recorder(path: Path, args: argparse.Namespace) -> Recorder:
     return Recorder(path, rotate_at, Limit(args.prune_size or math.inf, args.prune_age or math.inf))
 
 
-def _subscribed(broker: Broker, stack: ExitStack) -> BrokerLink:
+def _subscribed(broker: Broker, max_bytes: int, stack: ExitStack) -> BrokerLink:
     """A broker that is down may come up, so only one that rejects the server stops it."""
-    link = stack.enter_context(closing(BrokerLink(broker, subscription(broker))))
+    link = stack.enter_context(closing(BrokerLink(broker, subscription(broker, max_bytes))))
     link.tried.wait(_BROKER_SECONDS)
     if link.rejected:
         raise RejectedError(link.trouble)

@@ -30,7 +30,7 @@ class ModelChoice(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add = (everyday := parser.add_argument_group("everyday options")).add_argument
     add_named(parser, "bundle", "models", "from `edgepacb calibrate`; or a model, with --eta. There may be several")
     add("--bind", default=DEFAULT_SERVER, metavar="tcp://HOST:PORT", help="default: %(default)s")
     add("--key", type=Path, metavar="FILE", help="the server's .key file")
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-open-frames", type=int, metavar="N", help="of each feed; default: by the frame's size, up to 256")
     add("--video-memory", type=values.size, default=VIDEO_MEMORY, metavar="SIZE", help="for all cameras; default: 8GiB")
     add("--json", action="store_true", help="print the addresses as JSON once ready")
-    add_goal_arguments(parser)
+    add_goal_arguments(parser, everyday)
 
 
 def check(args: argparse.Namespace) -> None:

@@ -10,12 +10,11 @@ from edgepacb import Agent
 from edgepacb.errors import FrameError, InputError
 from edgepacb.frames import FrameSpec
 from edgepacb.frames.fitting import fit
-from edgepacb.protocol import messages as m
 from edgepacb.sensor.entry import Entry
 from edgepacb.sensor.spool import Spool
 from edgepacb_server import ModelError, calibrate, evaluate
 from edgepacb_server.calibration.tuning.screening import advise_on_opus
-from tests.live import Peer, serving
+from tests.live import serving
 from tests.processes import stream
 from tests.sounds import PITCHES, tone, write_wav
 
@@ -57,9 +56,9 @@ def test_files_at_another_rate_are_refused_until_resampled(bundle, tmp_path):
     assert evaluate(bundle, tmp_path, sample_rate=8000, limit=6, **CLIPS).labels.tolist() == [0, 1, 2] * 2
 
 
-def test_an_agent_refuses_another_rate_and_a_released_sensor_is_told_to_upgrade(bundle):
+def test_an_agent_refuses_another_rate(bundle):
     sound = tone(700, 800)
-    with serving(bundle) as live, Agent(live.url) as agent, Peer(live.url) as peer:
+    with serving(bundle) as live, Agent(live.url) as agent:
         assert agent.classify(sound, sample_rate=8000.0).label == agent.classify(sound).label == 1
         with pytest.raises(FrameError, match="16000 Hz"):
             agent.classify(sound, sample_rate=16000)
@@ -67,7 +66,6 @@ def test_an_agent_refuses_another_rate_and_a_released_sensor_is_told_to_upgrade(
             list(agent.stream([sound], sample_rate=16000))
         with pytest.raises(InputError, match="whole number"):
             agent.submit(sound, sample_rate="8k")
-        assert "upgrade edgepacb" in peer.ask(m.Hello(bytes(8), "old", b"", version=1)).reason
 
 
 def test_a_mono_model_is_calibrated_on_stereo_files_as_the_hint_says(tmp_path, caplog):
@@ -111,7 +109,7 @@ def test_calibration_tries_opus_on_sound_and_never_picks_it_unasked(tmp_path, mo
         lambda spec, cost, forecast: forecasts.append(forecast([0.3, 0.1, 0.01])),
     )
     made = calibrate(MODEL, record(tmp_path, 120), eta=0.2, **CLIPS)
-    assert (made.policy.codec_name, made.policy.spec.rate, made.protocol) == ("embedded", 8000, 2)
+    assert (made.policy.codec_name, made.policy.spec.rate) == ("embedded", 8000)
     assert len(forecasts) == 1 and 20 < forecasts[0] < 1600
 
 

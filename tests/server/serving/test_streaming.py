@@ -21,7 +21,7 @@ from tests.relay import Relay
 FRAMES = toy.frames(1200, seed=2)
 
 
-def test_labels_and_bytes_are_those_of_evaluate(toy_bundle, coins):
+def test_labels_and_bytes_are_those_of_evaluate(toy_bundle):
     expected = evaluate(toy_bundle, FRAMES)
     with serving(toy_bundle) as live, Agent(live.url) as agent:
         results = list(agent.stream(FRAMES))
@@ -37,7 +37,7 @@ def vars_of(result):
     return {name: getattr(result, name) for name in result.__slots__}
 
 
-def test_a_row_holds_what_the_sensor_said_as_text(toy_bundle, tmp_path, coins):
+def test_a_row_holds_what_the_sensor_said_as_text(toy_bundle, tmp_path):
     name = "=1+1'); DROP TABLE results; --\n\udc80"
     with serving(toy_bundle, "--results", tmp_path / "r.db") as live, Agent(live.url, name="pole 7") as agent:
         result = agent.classify(FRAMES[0], name=name, captured_at=datetime(2020, 1, 1, tzinfo=UTC))
@@ -72,7 +72,7 @@ def test_with_no_server_a_call_ends_and_says_why():
         agent.submit(FRAMES[0])
 
 
-def test_cut_links_lose_and_repeat_nothing(toy_bundle, tmp_path, coins):
+def test_cut_links_lose_and_repeat_nothing(toy_bundle, tmp_path):
     with serving(toy_bundle, "--results", tmp_path / "r.db", "--max-open-frames", 32) as live:
         with Relay(live.url, delay=0.002) as relay, Agent(relay.url) as agent:
             labels = []
@@ -153,7 +153,7 @@ def test_bad_input_is_refused_at_once(frame, options, words):
         agent.submit(frame, **options)
 
 
-def test_results_are_published_and_decoded_frames_kept(toy_bundle, tmp_path, coins):
+def test_results_are_published_and_decoded_frames_kept(toy_bundle, tmp_path):
     outlets = ("--publish", "127.0.0.1:0", "--keep-dir", tmp_path / "kept", "--keep-limit", "40KiB")
     with serving(toy_bundle, *outlets) as live, Agent(live.url) as agent, zmq.Context.instance().socket(zmq.SUB) as sub:
         sub.subscribe(b"")
@@ -168,7 +168,7 @@ def test_results_are_published_and_decoded_frames_kept(toy_bundle, tmp_path, coi
     assert np.mean((decoded - FRAMES[results[-1].index]) ** 2) == pytest.approx(results[-1].sigma2)
 
 
-def test_a_new_bundle_is_taken_while_frames_flow(toy_bundle, tmp_path, coins, caplog):
+def test_a_new_bundle_is_taken_while_frames_flow(toy_bundle, tmp_path, caplog):
     old = Bundle.load(toy_bundle)
     new = Bundle.exact(old.predictor, old.goal)
     expected = {bundle.id: evaluate(bundle, FRAMES).code_lengths for bundle in (old, new)}

@@ -10,7 +10,6 @@ import zmq
 
 from edgepacb import Agent
 from edgepacb.cli import main
-from edgepacb.protocol import messages as m
 from edgepacb_server import calibrate, evaluate
 from tests import toy
 from tests.live import Peer, rows, serving
@@ -38,7 +37,7 @@ def plain(answer):
 
 
 @pytest.mark.parametrize("name", toy.TASKS)
-def test_the_agent_and_the_results_agree_with_evaluate(name, bundles, tmp_path, capsys, coins):
+def test_the_agent_and_the_results_agree_with_evaluate(name, bundles, tmp_path, capsys):
     frames, key = STREAM.repeat(3, axis=1).repeat(2, axis=2) if name == "detect" else STREAM, KEYS[name]
     np.save(tmp_path / "frames.npy", frames)
     expected = evaluate(bundles / name, frames)
@@ -97,7 +96,7 @@ def test_every_head_is_served_in_the_pixels_of_the_source(head, fit, tmp_path):
     assert sure > 10
 
 
-def test_frames_of_several_sizes_get_their_own_boxes_and_are_published(bundles, coins):
+def test_frames_of_several_sizes_get_their_own_boxes_and_are_published(bundles):
     frames = [frame.repeat(1 + at % 3, axis=1) for at, frame in enumerate(STREAM[:30])]
     with serving(bundles / "detect", "--publish", "127.0.0.1:0") as live, Agent(live.url) as agent:
         with zmq.Context.instance().socket(zmq.SUB) as subscriber:

@@ -19,6 +19,7 @@ def snapshot(server: Server) -> dict[str, Any]:
     models = [_model(name, guarantee) for name, guarantee in guarantees.items()]
     ledgers = {account: _ledger(account, feed) for feed, account in accounts.items() if account}
     payload_bytes, audit_bytes = (sum(each[field] for each in feeds) for field in ("payload_bytes", "audit_bytes"))
+    for_packets = next((each.without_ledger(each.base) for each in guarantees.values() if each.base.for_packets), None)
     lost = ["The state was lost or set back, so the earlier promise ended, and a new one began."] * server.accounts.lost
     return models[0] | {
         "trouble": server.trouble,
@@ -29,7 +30,7 @@ def snapshot(server: Server) -> dict[str, Any]:
         "ledgers": list(ledgers.values()),
         "audit_share": audit_bytes / max(payload_bytes + audit_bytes, 1),
         "refusals": {**server.refusals, "unknown_key": keys.allowed.refused if keys else 0},
-        "packets": server.intake and {"broker": server.intake.link.broker.url},
+        "packets": server.intake and {"broker": server.intake.link.broker.url, "guarantee": for_packets},
     }
 
 

@@ -151,7 +151,7 @@ def test_a_reload_cannot_change_the_policy_that_sensors_hold(net, other, broker,
     with serving(bundle, "--mqtt", broker.url, "--results", results) as live:
         shutil.copy(other.bundle, bundle)
         live.server.reload()
-        eventually(lambda: "serve it on another topic" in caplog.text, 20)
+        eventually(lambda: "serve it as another model" in caplog.text, 20)
         with Agent(broker.url, policy=net.policy) as agent:
             assert agent.classify(FRAMES[0]).certified
 
