@@ -120,9 +120,9 @@ def test_a_rejected_agent_says_why_and_fails(toy_bundle, source, keyring, capsys
         ("agent - --keep fire", 2, "--keep-dir"),
         ("agent - --spool-after 5", 2, "a spool"),
         ("serve missing.bundle", 1, "missing.bundle"),
-        ("serve pyproject.toml", 1, "--cold-start"),
+        ("serve pyproject.toml", 1, "add --eta"),
         ("serve b --cold-start", 2, "--eta"),
-        ("serve b --eta 0.1", 2, "--cold-start"),
+        ("serve tests/frozen/1.bundle --eta 0.1", 2, "a bundle fixes --eta"),
         ("serve b --key a.key", 2, "--allow"),
     ],
 )

@@ -44,7 +44,7 @@ class ClashError(BrokerError):
     """The broker closed a connection that it had just accepted, as it does when another client has the same id."""
 
 
-class Session(NamedTuple):
+class KeptSession(NamedTuple):
     """What the broker keeps for a client between its connections, and the largest message that this one reads."""
 
     name: str
@@ -78,7 +78,7 @@ class BrokerConnection:
     """
 
     def __init__(
-        self, broker: Broker, filters: Mapping[str, int], session: Session | None = None, version: int = 4
+        self, broker: Broker, filters: Mapping[str, int], session: KeptSession | None = None, version: int = 4
     ) -> None:
         from paho.mqtt import client, enums, packettypes, properties
 

@@ -74,7 +74,9 @@ def test_a_copy_of_a_file_adds_no_rows_and_a_closed_pipe_loses_none(nets, run, t
     np.save("many.npy", toy.frames(3000, seed=3))
     run("encode", nets / "classify.policy", "many.npy", "-o", "out")
     command = [sys.executable, "-m", "edgepacb", "decode", nets / "classify.bundle", "out", "--results", "results.db"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(ROOT)}) as decode:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/server"}
+    ) as decode:
         decode.stdout.close()
     assert len(rows("results.db")) == 3000
     run("decode", nets / "classify.bundle", shutil.copy("out", "copy"), "--results", "results.db")

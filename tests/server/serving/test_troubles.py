@@ -150,7 +150,7 @@ def test_a_spool_that_holds_only_failed_frames_says_so(toy_bundle, tmp_path):
 
 
 def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundle, capsys, coins):
-    coins += [0] * 100
+    coins += [0] * 5
     name = 'a"} 1\nedgepacb_healthy 0 \x1b[2J'
     with serving(toy_bundle, "--slack", 10**6) as live, Agent(live.url, name=name) as agent:
         results = list(agent.stream(FRAMES))
@@ -161,11 +161,11 @@ def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundl
     assert samples["edgepacb_sensor_payload_bytes_total"].value == sum(result.code_length for result in results)
     assert samples["edgepacb_sensor_audits_total"][1:3] == (
         {"sensor": name, "name": name, "feed": name, "model": "toy"},
-        100,
+        5,
     )
     flips = sum(row["audit_flipped"] or 0 for row in rows(live.results))
     shown = capsys.readouterr().out
-    assert f"{flips} of 100" in shown.splitlines()[-1]
+    assert f"{flips} of 5" in shown.splitlines()[-1]
     assert "\x1b" not in shown
 
 

@@ -45,7 +45,7 @@ def test_a_frame_flips_when_a_box_beyond_the_band_is_lost_or_invented(served, or
 
 
 def people(*lefts):
-    return Answer(boxes=tuple(Box(0, 0.9, left, 0, left + 10, 10) for left in lefts))
+    return Boxes(tuple(Box(0, 0.9, left, 0, left + 10, 10) for left in lefts))
 
 
 def test_boxes_match_one_to_one():

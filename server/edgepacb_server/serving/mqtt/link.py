@@ -17,7 +17,7 @@ from edgepacb.net.mqtt import (
     BrokerConnection,
     ClashError,
     Delivery,
-    Session,
+    KeptSession,
     VersionError,
     with_another_id,
 )
@@ -137,7 +137,7 @@ class BrokerLink:
             broker = with_another_id(self.broker) if self._clashes else self.broker
             return BrokerConnection(broker, {}, version=self._version)
         filters, name, _, max_bytes = self._subscription
-        session = Session(f"{name}{self._member or ''}", max_bytes)
+        session = KeptSession(f"{name}{self._member or ''}", max_bytes)
         shared = {self.broker.share + each: qos for each, qos in filters.items()}
         return BrokerConnection(self.broker, shared, session, self._version)
 

@@ -9,7 +9,7 @@ import pytest
 from edgepacb import Agent, Encoder
 from edgepacb.errors import RejectedError
 from edgepacb.net.broker import Broker
-from edgepacb.net.mqtt import BrokerConnection, Session
+from edgepacb.net.mqtt import BrokerConnection, KeptSession
 from edgepacb_server.serving.mqtt.link import BrokerLink, Subscription
 from tests import toy
 from tests.live import rows, serving
@@ -25,7 +25,7 @@ def packet(net):
 
 
 def test_a_burst_waits_in_the_link_and_not_in_the_brokers_short_queue(broker):
-    link = BrokerLink(Broker.parse(broker.url), Subscription({"site": 1}, "burst", None))
+    link = BrokerLink(Broker.parse(broker.url), Subscription({"site": 1}, "burst", None, 1 << 20))
     with closing(link), Program(broker) as program:
         assert link.tried.wait(60)
         program.publish_all([("site", b"x")] * 5000)
@@ -34,7 +34,7 @@ def test_a_burst_waits_in_the_link_and_not_in_the_brokers_short_queue(broker):
 
 @pytest.mark.parametrize(("version", "arrive"), [(5, 0), (4, 1)])
 def test_a_huge_message_is_not_held_and_the_next_one_arrives(broker, version, arrive):
-    connection = BrokerConnection(Broker.parse(broker.url), {"site": 1}, Session("huge", 1000), version)
+    connection = BrokerConnection(Broker.parse(broker.url), {"site": 1}, KeptSession("huge", 1000), version)
     sizes = []
     with closing(connection), Program(broker) as program, socket.socket(type=socket.SOCK_DGRAM) as bell:
         eventually(lambda: list(connection.poll(0.01, bell)) or connection.ready)
