@@ -23,7 +23,7 @@ def test_random_bytes_always_give_a_frame_of_the_spec():
 def test_encoders_and_decoders_stay_within_bounds(cache):
     """Compiling with the checks takes most of the time, so those kernels are kept, apart from the usual ones."""
     folder = str(cache.mkdir("bounds-checked-kernels"))
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": folder, "NUMBA_OPT": "0"}
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": folder, "NUMBA_OPT": "1"}
     assert run("-m", "tests.edgepacb.codecs.damage", "600", cwd=ROOT, **environment).stdout == "checked\n"
 
 
