@@ -21,6 +21,7 @@ MAX_PIXELS = 1 << 26  # holds a 64-megapixel photo
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _JPEG_DAMAGE = re.compile(r"[Pp]remature end|bad \w+ code|instead of RST")  # libjpeg's other warnings are of form alone
 _SPARE_BYTES = 8
+_UNWRITTEN_BYTES = 1024
 _PNG_TIME = "Creation Time"
 
 
@@ -83,6 +84,8 @@ def _check_whole(image: Image.Image, content: Callable[[], bytes]) -> None:
         Image.open(io.BytesIO(content())).verify()
         if not any(image.crop((0, image.height - 1, *image.size)).tobytes()):  # rows that are missing stay zero
             _by_libpng(content())
+    elif image.format == "AVIF" and content().endswith(bytes(_UNWRITTEN_BYTES)):  # a whole WebP may end so
+        raise ValueError("it ends in zeros, as a file does that was never finished")
     elif image.format in ("JPEG", "MPO"):
         import simplejpeg
 

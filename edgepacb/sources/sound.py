@@ -49,12 +49,16 @@ class _SoundFile:
 
     def recording(self, options: SourceOptions, history: History) -> Recording:
         parts = list(parts_of(self._content))
-        with self._open(parts[0]) as track:
-            rate, channels = options.sample_rate or track.rate, track.channels
-            tags = track.metadata | track.container.metadata
-            if (tracks := len(track.container.streams.audio)) > 1:
-                logger.warning("%s has %d sound tracks, and only the first is read", self._path, tracks)
-        lengths, shifts = zip(*(self._survey(part, history_step(options), history) for part in parts), strict=True)
+        surveys: list[tuple[float, int | None]] = []
+        for part in parts:
+            with self._open(part) as track:
+                if not surveys:
+                    rate, channels = options.sample_rate or track.rate, track.channels
+                    tags = track.metadata | track.container.metadata
+                if (tracks := len(track.container.streams.audio)) > 1:
+                    logger.warning("%s has %d sound tracks, and only the first is read", self._path, tracks)
+                surveys.append(self._survey(track, part, history_step(options), history))
+        lengths, shifts = zip(*surveys, strict=True)
         stated = chain(starts_in_chunks(self._content), dating.in_tags(tags, sum(lengths)))
         blocks = _resampled(chain.from_iterable(map(self._decoded, parts, shifts)), rate)
         return Recording(self._in_16_bits(blocks, channels), rate, dating.began(self._path, stated, sum(lengths)))
@@ -71,27 +75,26 @@ class _SoundFile:
                 raise InputError(f"{self._path} states no sample rate or no channels; copy or save it again")
             yield track
 
-    def _survey(self, part: Part, step: int, history: History) -> tuple[float, int | None]:
+    def _survey(self, track: av.AudioStream, part: Part, step: int, history: History) -> tuple[float, int | None]:
         """A part's seconds, and the shift that its words need. Plain samples enter the history `step` at a time."""
-        with self._open(part) as track:
-            words, size, seconds, held = Words(track), sample_bytes(track), 0.0, bytearray()
-            try:
-                for packet in packets(track, self._content, part):
-                    words.see(packet)
-                    if size is None:
-                        seconds += float((packet.duration or 0) * (track.time_base or 0))
-                        history.add(bytes(packet))
-                        continue
-                    seconds += packet.size // size / track.rate
-                    held += bytes(packet)
-                    while len(held) >= step * size:
-                        history.add(bytes(held[: step * size]))
-                        del held[: step * size]
-            except (av.FFmpegError, ValueError):
-                pass  # met again in decoding, after the sound before it
-            if size is None:
-                history.doubt_last()
-            return seconds, words.shift
+        words, size, seconds, held = Words(track), sample_bytes(track), 0.0, bytearray()
+        try:
+            for packet in packets(track, self._content, part):
+                words.see(packet)
+                if size is None:
+                    seconds += float((packet.duration or 0) * (track.time_base or 0))
+                    history.add(bytes(packet))
+                    continue
+                seconds += packet.size // size / track.rate
+                held += bytes(packet)
+                while len(held) >= step * size:
+                    history.add(bytes(held[: step * size]))
+                    del held[: step * size]
+        except (av.FFmpegError, ValueError):
+            pass  # met again in decoding, after the sound before it
+        if size is None:
+            history.doubt_last()
+        return seconds, words.shift
 
     def _decoded(self, part: Part, shift: int | None) -> Iterator[av.AudioFrame]:
         """Ends at the first damage. FFmpeg would go on, and so join sounds that were not neighbours."""

@@ -47,6 +47,8 @@ def packets(track: av.AudioStream, content: mmap.mmap, part: Part) -> Iterator[P
     """A track's packets, then the samples past the length in its header, which a recorder that was killed leaves."""
     assert isinstance(track.container, av.container.InputContainer)
     end = None
+    if track.container.format.name == "aiff":  # whose header may state no samples at all
+        end = content.find(b"SSND") + 16
     for packet in track.container.demux(track):
         if packet.size:
             end = None if packet.pos is None else part.start + packet.pos + packet.size

@@ -122,6 +122,7 @@ DAMAGED = {
     "zeros at the end.jpg": PHOTO[:HALF] + bytes(3 * HALF),
     "a piece lost.jpg": PHOTO[:HALF] + PHOTO[HALF + 512 :],
     "a piece twice.jpg": PHOTO[: HALF + 512] + PHOTO[HALF:],
+    "zeros at the end.avif": encoded(np.tile(COLOUR, (8, 5, 1)), "AVIF")[:-1100] + bytes(1100),
     "a wrong checksum.png": PNG[:-16] + bytes(4) + PNG[-12:],
     "too few rows.png": png_of_rows(6),
 }

@@ -46,6 +46,12 @@ def test_samples_past_the_headers_length_are_read_and_counted(tmp_path, suffix, 
     assert np.array_equal(samples, SOUND) and began == 998
 
 
+def test_an_aiff_may_state_no_samples(tmp_path):
+    content = write_coded(tmp_path / "a.aiff", SOUND, "pcm_s16be").read_bytes()
+    at = content.index(b"SSND") + 4
+    assert np.array_equal(read(saved(tmp_path / "a.aiff", content[:at] + b"\0\0\0\x08" + content[at + 4 :]))[0], SOUND)
+
+
 @pytest.mark.parametrize("size", [0, 0x7FFFFFFF, 0xFFFFFFFF])
 def test_a_header_may_state_no_length_or_the_largest(tmp_path, size):
     content = wav(SOUND)
