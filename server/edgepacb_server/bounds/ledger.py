@@ -65,8 +65,11 @@ class Ledger:
 
     @property
     def tightening(self) -> float:
-        """What to add to the stop rule's τ. It saves audits; the promise holds whatever τ is."""
-        return _TIGHTENING * math.log(max(1, LOW_SHARE * self.capacity / free)) if (free := self.free) else math.inf
+        """What to add to the stop rule's τ. It saves audits; the promise holds whatever τ is.
+
+        Open audits do not count, since a pipelined stream always has some and nearly all of them find nothing.
+        """
+        return _TIGHTENING * math.log(max(1, LOW_SHARE * self.capacity / self.balance)) if self.free else math.inf
 
     @property
     def proved(self) -> float:

@@ -19,7 +19,8 @@ def test_reference_values():
     assert ledger.draw("spared", 0.01, coin=0.01165) is None
     assert ledger.draw("audited", 0.01, coin=0.01164).amount == 121
     ledger.settle("audited", 1)
-    assert (ledger.balance, ledger.tightening) == (363, pytest.approx(0.863046))
+    assert (ledger.balance, ledger.tightening) == (363, 0)
+    assert [Ledger(DEFAULTS, share).tightening for share in (0.25, 0.125)] == [0, pytest.approx(3 * math.log(2))]
 
 
 def test_a_stake_is_held_from_the_end_of_its_grace_until_it_is_settled():
