@@ -87,7 +87,7 @@ def prepared(
         name, pixels = traits.head.name, FAMILIES[traits.head.name].pixels
         if not (pixels or recipe.scaling or options.scales or not inputs.frames.real):
             raise UsageError(f"nothing shows how {model} takes its pixels; {_USUAL_SCALINGS[name]}")
-        edges = _DETR_EDGES if name.startswith("detr") else ()
+        edges = _DETR_EDGES if name.startswith("detr") and not recipe.fit else ()
         recipe = recipe.over(Recipe(SCALINGS[pixels or "unit"], edges=edges))
     return follow(recipe, inputs, options, traits)
 

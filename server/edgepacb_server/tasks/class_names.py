@@ -17,10 +17,13 @@ ClassNames: TypeAlias = Sequence[str] | Mapping[int, str]  # in order, or by the
 
 _MOST_BYTES = 64 << 20  # COCO's annotations hold the names too
 _MOST_YAML = 1 << 20
+_MOST_TITLES = 4  # lines above a table
 _KEYS = ("names", "id2label", "categories", "class_names", "classes", "labels")  # under which configs list them
 _CONFIG = re.compile(rf"\A\s*(\{{|\[\s*[\"'{{])|^({'|'.join(_KEYS)})\s*:", re.MULTILINE)
+_REMARK = re.compile(r"\s*(#\s|//|```|sep=.$)")
+_NUMBER = r"\d{1,5}(?:\.0+)?"
 # As in `0 cat`, `0: cat`, `0,cat` and `1. cat`.
-_NUMBERED = re.compile(r"""["']?(?P<number>\d{1,5})["']?(?P<mark>\s*(?:[:,;=)\t]|\.\s)\s*|\s+)(?P<name>.+)""")
+_NUMBERED = re.compile(rf"""["']?(?P<number>{_NUMBER})["']?(?P<mark>\s*(?:[:,;=)\t]|\.\s)\s*|\s+)(?P<name>.+)""")
 _FIELD = re.compile(r"""\b(\w+) *: *(?:(["'])(.*?)\2|(\w+))""")
 _NUMBER_HEADINGS = ("id", "index", "idx", "number", "class_id", "label_id", "")
 _NAME_HEADINGS = ("display_name", "name", "class_name", "label_name", "label", "class")
@@ -35,7 +38,8 @@ def read_class_names(names: ClassNames | str | os.PathLike[str] | None) -> Class
             content = file.read(_MOST_BYTES + 1)
         if len(content) > _MOST_BYTES:
             raise InputError(f"it is over {_MOST_BYTES >> 20} MB")
-        text = decode(content).replace("\r\n", "\n").replace("\r", "\n")
+        lines = decode(content).replace("\xa0", " ").splitlines()
+        text = "\n".join(line for line in lines if not _REMARK.match(line))
         structured = _CONFIG.search(text) or Path(names).suffix.lower() in (".json", ".yaml", ".yml")
         if found := _in_config(_parsed(text)) if structured else _in_label_map(text) or _in_lines(text):
             return found
@@ -52,16 +56,17 @@ def _parsed(text: str) -> Any:
     except ValueError as error:
         if len(text) > _MOST_YAML:
             raise InputError(f"it is no JSON ({error}), and YAML may be at most {_MOST_YAML >> 20} MB") from None
-        return yaml.load(text, yaml.BaseLoader)
+        return yaml.load(text.expandtabs(2), yaml.BaseLoader)
 
 
 def _in_config(config: Any) -> ClassNames | None:
     match config:
         case dict() if key := next((key for key in _KEYS if isinstance(config.get(key), list | dict)), None):
             return _in_config(config[key])
-        case dict() if all(map(_is_number, config)):  # ImageNet's index has a synset before each name
-            pairs = [(number, name[-1] if name and isinstance(name, list) else name) for number, name in config.items()]
-        case dict():
+        case dict() if numbered := {number: name for number, name in config.items() if _is_number(number)}:
+            # ImageNet's index has a synset before each name.
+            pairs = [(at, name[-1] if name and isinstance(name, list) else name) for at, name in numbered.items()]
+        case dict() if all(map(_is_number, config.values())):
             pairs = [(number, name) for name, number in config.items()]
         case list() if all(isinstance(each, dict) for each in config):
             pairs = [(each.get("id"), each.get("name")) for each in config]
@@ -69,40 +74,45 @@ def _in_config(config: Any) -> ClassNames | None:
             return [str(each) for each in config]
         case _:
             return None
-    return _by_number(pairs) if all(_is_number(at) and isinstance(name, str | int) for at, name in pairs) else None
+    return _by_number(pairs)
 
 
-def _in_label_map(text: str) -> ClassNames | None:
+def _in_label_map(text: str) -> ClassNames:
     """TensorFlow's, whose entries are like `item { id: 1 name: 'cat' }`."""
     pairs = []
     for item in re.split(r"\bitem\s*:?\s*\{", text)[1:]:
         own = re.sub(r"\{[^{}]*\}", "", item)  # keypoints have ids of their own
         fields = {key: quoted or plain for key, _, quoted, plain in _FIELD.findall(own)}
-        pairs.append({"id": fields.get("id"), "name": fields.get("display_name", fields.get("name"))})
-    if pairs and not (found := _in_config(pairs)):
-        raise InputError("an item has no id or no name")
-    return found if pairs else None
+        pairs.append((fields.get("id"), fields.get("display_name", fields.get("name"))))
+    return _by_number(pairs)
 
 
 def _in_lines(text: str) -> ClassNames:
-    lines = [line.strip() for line in text.split("\n") if line.strip(" \t,;") and not re.match(r"#\s|sep=.$", line)]
+    lines = [stripped for line in text.splitlines() if (stripped := line.strip().rstrip(" \t,;"))]
     if len(lines) == 1:
         return [name.strip() for name in next(csv.reader(lines, skipinitialspace=True)) if name.strip()]
-    if table := _in_table(lines):
-        return table
-    found = [each for line in lines if (each := _NUMBERED.fullmatch(line))]
-    names = [_unquoted(each["name"]) for each in found]
-    if found and len(found) == len(lines):
-        pairs = [(int(each["number"]), name) for each, name in zip(found, names, strict=True)]
-        measures = min(pairs)[0] > 1 or len({name.removesuffix("s") for name in names}) == 1  # `30 km/h`, `2 stars`
-        if found[0]["mark"] != " " or not measures:
-            return _by_number(pairs)
+    for titles in range(min(_MOST_TITLES + 1, len(lines) - 1)):
+        if found := _in_table(lines[titles:]) or _in_numbered(lines[titles:], spaced=not titles):
+            return found
+    odd = [line for line in lines if not ((each := _NUMBERED.fullmatch(line)) and each["mark"] != " ")]
+    if 0 < len(odd) < len(lines) / 2:
+        raise InputError(f"most lines start with a class's number, and {odd[0][:80]!r} does not")
     return [_unquoted(line) for line in lines]
+
+
+def _in_numbered(lines: list[str], *, spaced: bool) -> ClassNames | None:
+    """Lines that each start with a number. If only a space follows that, it may be part of the name."""
+    found = [each for line in lines if (each := _NUMBERED.fullmatch(line))]
+    if len(found) < len(lines):
+        return None
+    pairs = [(float(each["number"]), _unquoted(each["name"])) for each in found]
+    measures = min(pairs)[0] > 1 or len({name.removesuffix("s") for _, name in pairs}) == 1  # `30 km/h`, `2 stars`
+    return None if found[0]["mark"] == " " and (measures or not spaced) else _by_number(pairs)
 
 
 def _in_table(lines: list[str]) -> ClassNames | None:
     """A table with a heading for the names, and perhaps one for their numbers."""
-    for delimiter in ",;\t|" if lines else "":
+    for delimiter in ",;\t|":
         first, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         headings = [heading.strip().lower().replace(" ", "_") for heading in first]
         name = next((headings.index(each) for each in _NAME_HEADINGS if each in headings), None)
@@ -110,25 +120,28 @@ def _in_table(lines: list[str]) -> ClassNames | None:
         if name is None or len(headings) < 2:
             continue
         if any(len(row) <= max(name, number or 0) for row in rows):
-            raise InputError("a row is shorter than the headings")
-        if number is not None and all(_is_number(row[number].strip()) for row in rows):
-            return _by_number([(row[number], row[name].strip()) for row in rows])
-        return [row[name].strip() for row in rows]
+            raise InputError("a row has no name or no number")
+        if number is None or not any(_is_number(row[number]) for row in rows):
+            return [row[name].strip() for row in rows]
+        return _by_number([(row[number], row[name]) for row in rows])
     return None
 
 
 def _by_number(pairs: Sequence[tuple[Any, Any]]) -> dict[int, str]:
     names: dict[int, str] = {}
-    for number, name in pairs:
-        if names.setdefault(int(number), str(name)) != str(name):
-            raise InputError(f"it gives the number {int(number)} to both {names[int(number)]!r} and {name!r}")
+    for given, name in pairs:
+        if not (_is_number(given) and isinstance(name, str | int)):
+            raise InputError("a class has no name, or a number that is not a whole one under 100,000")
+        number, name = int(float(given)), str(name).strip()
+        if names.setdefault(number, name) != name:
+            raise InputError(f"it gives the number {number} to both {names[number]!r} and {name!r}")
     return names
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, str | int) and bool(re.fullmatch(r"\d{1,5}", str(value)))
+    return isinstance(value, str | int | float) and bool(re.fullmatch(_NUMBER, str(value).strip()))
 
 
 def _unquoted(name: str) -> str:
-    quoted = re.fullmatch(r"""(["'])(.*)\1\s*,?""", name)
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", name)
     return quoted[2] if quoted else name

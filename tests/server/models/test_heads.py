@@ -120,6 +120,7 @@ def test_a_family_whose_models_scale_differently_is_asked_for_its_scaling(tmp_pa
     ],
 )
 def test_each_family_gets_its_own_pixels(tmp_path, case, pixel, fit):
+    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 9}')  # another model's
     model = repacked(load_model(save(tmp_path, CASES[case][1])))
     assert model._preprocessor.tensor(FRAMES + np.uint8([255, 51, 0]))[0, :, 0, 0] == pytest.approx(pixel, abs=1e-3)
     assert model.fit == fit

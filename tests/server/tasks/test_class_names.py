@@ -22,6 +22,8 @@ IN_ORDER, FROM_0, FROM_1 = ["dark", "no"], {0: "dark", 1: "no"}, {1: "dark", 3: 
         ("0 dark\n1 no\n", FROM_0),
         ("1: no\r\n0: dark\r\n", FROM_0),
         ("0,dark\n1,no", FROM_0),
+        ("Our classes,\n0.0,dark,\n1.0,no,", FROM_0),
+        ("```csv\nOur classes\nid;name\n0;dark\n1;no\n```", FROM_0),
         ("0\tdark\n1\tno", FROM_0),
         ("path: sets\nnames:\n  0: dark\n  1: no\n", FROM_0),
         ('{"id2label": {"0": "dark", "1": "no"}, "label2id": {}}', FROM_0),
@@ -57,7 +59,8 @@ def test_names_are_read_as_people_save_them(tmp_path, text, names, encoding):
         ("a.yaml", "train: images\nnc: 2", "no names"),
         ("a.yaml", "names: [cat", "expected ','"),
         ("a.json", "[" * 5000, "recursion"),
-        ("a.pbtxt", "item { name: 'cat' }", "no id"),
+        ("a.pbtxt", "item { name: 'cat' }", "has no name, or a number"),
+        ("a.csv", "0,cat\n1,dog\nn/a,fox", "'n/a,fox' does not"),
     ],
 )
 def test_a_file_that_gives_no_names_is_refused_with_the_cause(tmp_path, name, text, cause):

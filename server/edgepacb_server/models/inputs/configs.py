@@ -1,6 +1,7 @@
 """The files that exporters leave beside a model: those of Hugging Face, timm and MMDeploy."""
 
 import json
+import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from edgepacb.frames.spec import Fit
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.inputs.recipe import IMAGENET, Recipe
 from edgepacb_server.models.options import ModelOptions
+
+logger = logging.getLogger(__name__)
 
 _SQUARE_BEFORE_CROP = ("deit", "beit", "efficientnet")  # for other processors, one number is the shorter side
 _CONVNEXT_STRETCHES_FROM = 384
@@ -41,6 +44,7 @@ def recipe_beside(folder: Path, *, images: bool) -> Recipe:
     for name, read in (readers if images else {"preprocessor_config.json": _sound_processor}).items():
         try:
             if (config := read_config(folder, name)) and (recipe := read(config)):
+                logger.info("preparing the model's input as its %s says", name)
                 return recipe
         except (UsageError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise ModelError(
@@ -60,7 +64,9 @@ def _image_processor(config: dict[str, Any]) -> Recipe | None:
         mean = np.add(given["image_mean"], config.get("rescale_offset", 0))  # these two are EfficientNet's
         std = np.power(given["image_std"], 1 + config.get("include_top", 0))
         scaling = replace(scaling, input_mean=tuple(mean.flat), input_std=tuple(std.flat))
-    recipe = _geometry(config) if config.get("do_resize", True) and "size" in config else Recipe()
+    if not config.get("do_resize", True):
+        return Recipe(scaling, fit="stretch")
+    recipe = _geometry(config) if "size" in config else Recipe()
     return recipe._replace(scaling=scaling, resample=Resampling(config.get("resample", 2)).name)
 
 

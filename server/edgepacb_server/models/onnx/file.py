@@ -22,6 +22,7 @@ from edgepacb_server.models.traits import Traits
 
 logger = logging.getLogger(__name__)
 
+_WITH_CONFIGS = ("detr", "detr-sigmoid", "mmdet", "boxes")  # files beside any other detector are not its own
 _QUANTISED = re.compile("Quantize|QLinear|QGemm|Integer")
 
 
@@ -40,7 +41,9 @@ def load_onnx(path: Path, options: ModelOptions, traits: Traits) -> OnnxModel:
         clues = clues._replace(classes=len(names or ()) or None, metadata=stated, operators=used)
         head = recognise(path.name, session.outputs, options, clues)
         traits = replace(traits, head=head, class_names=names or ())
-    recipe = recipe_beside(path.parent, images=inputs.take_images).over(stated_recipe(stated))
+    recipe = stated_recipe(stated)
+    if "task" not in stated and (not traits.head or traits.head.name in _WITH_CONFIGS):
+        recipe = recipe.over(recipe_beside(path.parent, images=inputs.take_images))
     if inputs.frames.real and scales_its_input(model.graph, inputs.name):
         if not options.scales:
             logger.info("%s scales its own input, so it gets raw samples, as with --input-divisor 1", path.name)
