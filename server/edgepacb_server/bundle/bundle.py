@@ -75,7 +75,8 @@ class Bundle:
     @cached_property
     def id(self) -> str:
         certificate = self.certificate and _set_fields(self.certificate.pack())
-        content = [self.predictor.identity(), self.policy.pack(), _set_fields(self.stop.pack()), certificate]
+        policy = replace(self.policy, spec=replace(self.policy.spec, full_scale=None))
+        content = [self.predictor.identity(), policy.pack(), _set_fields(self.stop.pack()), certificate]
         return hashlib.sha256(msgpack.packb(content)).hexdigest()[:12]
 
     def judge(self, open_frames: Sequence[OpenFrame]) -> list[Verdict]:

@@ -99,7 +99,8 @@ class Predictor:
     def identity(self) -> list[Any]:
         """What tells it from any other predictor, even if its model cannot be packed."""
         scores = self.probe_scores.astype("<f8").tobytes()
-        return [self.model.digest, self.spec.pack(), self.task.pack(), list(self.classes.names), scores]
+        spec = replace(self.spec, full_scale=None)  # which only says how other types become frames
+        return [self.model.digest, spec.pack(), self.task.pack(), list(self.classes.names), scores]
 
     def pack(self) -> dict[str, Any]:
         return {

@@ -45,6 +45,8 @@ _TRIAL_SIDE = 320
 class Network(Adapter):
     """A model with a declared input. `size` is an image's height and width where that leaves them free."""
 
+    _classical = False  # it is an exported estimator, for whose input there is no custom
+
     def __init__(
         self, name: str, inputs: Inputs, options: ModelOptions, traits: Traits, size: Size | None = None
     ) -> None:
@@ -56,7 +58,9 @@ class Network(Adapter):
         """The frames' type settles the scaling that nothing else has: networks take sound from −1 to 1."""
         spec, options = super().spec_for(sample), self.options
         if self.traits.rate and spec.kind == "window":
-            spec = replace(spec, rate=self.traits.rate, dtype=spec.dtype if sample else options.dtype or "int16")
+            spec = replace(spec, rate=self.traits.rate)
+        if sample is None and (spec.kind, spec.dtype) == ("window", "float32") and spec.channels <= 2:
+            return replace(spec, full_scale=FULL_SCALE if options.scales else None if self._classical else 1)
         if not self._inputs.frames.real or options.input_divisor:
             return spec
         of_photos = max(options.input_mean) <= 1 if options.input_mean else self.traits.head and not options.scales
@@ -71,6 +75,11 @@ class Network(Adapter):
         return spec
 
     def _require_known_scale(self, spec: FrameSpec, *, sound: bool) -> None:
+        if self._classical and (spec.dtype == "uint8" or sound):
+            raise UsageError(
+                f"nothing shows what samples {self.name} was fitted on. Give --input-divisor 1 if they were raw, and "
+                f"--input-divisor {FULL_SCALE if sound else 255} if full scale was 1"
+            )
         if spec.kind == "image" and spec.dtype in ("uint16", "int16", "int32"):
             raise UsageError(
                 f"nothing shows how {self.name} takes {spec.dtype} images. If it was trained on ordinary pictures, "

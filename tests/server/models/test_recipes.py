@@ -106,6 +106,13 @@ def test_a_network_gets_sound_from_minus_one_to_one(tmp_path):
         assert (model.scores(loud) == -16384).all()
 
 
+@pytest.mark.parametrize(("divisor", "level"), [(None, -0.5), (32768, -0.5), (1, -16384)])
+def test_a_cold_start_takes_sound_as_calibration_does(tmp_path, divisor, level):
+    model = load_model(save_echo(tmp_path / "m.onnx", ["n", 1, 32]), ModelOptions(input_divisor=divisor))
+    frame = fit(np.full(32, -16384, np.int16), model.spec_for(None), rate=8000)
+    assert (model.scores(frame[None]) == level).all()
+
+
 def test_a_sound_processor_gives_the_rate_and_standardises(tmp_path):
     model = load_model(beside(tmp_path, {"feature_size": 1, "sampling_rate": 16000, "do_normalize": True}, ["n", 16]))
     assert str(model.spec_for(SOUND)) == "16 int16 window at 16000 Hz"

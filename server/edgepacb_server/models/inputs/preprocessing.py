@@ -14,7 +14,7 @@ from edgepacb.frames import DTYPES, Frame, FrameSpec, Kind
 from edgepacb.frames.pixels import resize
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.inputs.layouts import Dims, InputLayout, InputShape, Shape
-from edgepacb_server.models.options import FULL_SCALE, ModelOptions
+from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.traits import Traits
 
 PREPROCESSING_OPTIONS = ("shape", "dtype", "layout", "input_divisor", "input_mean", "input_std", "input_bgr")
@@ -116,8 +116,6 @@ class Preprocessor:
             return self._options.dtype
         if sample and self._holds(sample.dtype):
             return sample.dtype
-        if kind == "window" and self._options.input_divisor == FULL_SCALE:
-            return "int16"
         if self._type.name in DTYPES and (kind == "window" or self._type.kind != "f"):
             return self._type.name
         return "uint8" if kind == "image" else "float32" if self._type.kind == "f" else "int32"

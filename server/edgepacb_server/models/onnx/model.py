@@ -10,8 +10,6 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from edgepacb.errors import UsageError
-from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models.adapter import describe
 from edgepacb_server.models.base import ScoreKind
@@ -19,7 +17,7 @@ from edgepacb_server.models.inputs.signature import Inputs, TensorInfo, choose_o
 from edgepacb_server.models.network import Network
 from edgepacb_server.models.onnx.graph import class_values, maker
 from edgepacb_server.models.onnx.metadata import image_size, metadata, stated_names
-from edgepacb_server.models.options import FULL_SCALE, INPUT_TYPES, ModelOptions
+from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
 from edgepacb_server.models.traits import Traits
 
 _TYPES = {f"tensor({name})": name for name in (*INPUT_TYPES, "bool")}
@@ -83,14 +81,6 @@ class OnnxModel(Network):
 
     def pack(self) -> dict[str, Any]:
         return {"type": "onnx", "name": self.name, "content": self._session.content} | self._packed_settings()
-
-    def _require_known_scale(self, spec: FrameSpec, *, sound: bool) -> None:
-        if self._classical and (spec.dtype == "uint8" or sound):
-            raise UsageError(
-                f"nothing shows what samples {self.name} was fitted on. Give --input-divisor 1 if they were raw, and "
-                f"--input-divisor {FULL_SCALE if sound else 255} if full scale was 1"
-            )
-        super()._require_known_scale(spec, sound=sound)
 
     def _read_classifier(self, graph: onnx.GraphProto) -> None:
         self.classes = class_values(graph)
