@@ -1,6 +1,7 @@
 """What a broker delivers, as packets with identities: an agent's frames, a LoRaWAN uplink, or a bare packet."""
 
 import itertools
+import re
 import secrets
 import time
 from typing import NamedTuple
@@ -13,6 +14,9 @@ from edgepacb.protocol.brokered import Record
 from edgepacb.protocol.messages import STREAM_ID_BYTES
 from edgepacb_server.serving.mqtt.uplinks import read_uplink
 
+_FRAMES = re.compile(r"(.+)/frames/([^/]*)")
+_OUR_OWN = re.compile(r".+/((results|receipts)/[^/]*|server/ready)")  # which a wildcard may bring back
+
 
 class Arrival(NamedTuple):
     """The packets of one message."""
@@ -24,32 +28,41 @@ class Arrival(NamedTuple):
     feed: str = ""
     model: str = ""
     version: int = brokered.VERSION
+    receipts: str = ""  # the topic for those
 
 
 class ArrivalReader:
     """Tells the kinds of message apart. A sensor is named by the topic, which is what a broker's ACL can guard."""
 
     def __init__(self, topics: Topics) -> None:
+        self._wide = "+" in topics.base or "#" in topics.base
         self._base = f"{topics.base}/"
-        self._frames = topics.frames("")
         self._stream, self._seqs = secrets.token_bytes(STREAM_ID_BYTES), itertools.count()  # for bare packets
+        self._last: dict[int | None, tuple[int, int]] = {}  # by ticket: a hash of its last bare packet, and the seq
 
     def read(self, delivery: Delivery) -> Arrival | None:
         """None if it holds no new frame. Raises ProtocolError if it is malformed."""
         topic, payload = delivery.topic, delivery.payload
         if delivery.retained or not payload:  # a retained message would come again at each subscription
             return None
-        if topic.startswith(self._frames):
-            name = checks.text(unquote(topic.removeprefix(self._frames)))
+        if self._wide and _OUR_OWN.fullmatch(topic):
+            return None
+        if (agents := _FRAMES.fullmatch(topic)) and (self._wide or f"{agents[1]}/" == self._base):
+            name = checks.text(unquote(agents[2]))
             number, records, wants_receipts, feed, model, version = brokered.decode_frames(payload)
-            return Arrival(
-                SENSOR_PREFIX + name, name, records, number if wants_receipts else None, feed, model, version
-            )
+            wanted, receipts = number if wants_receipts else None, Topics(agents[1]).receipts(name)
+            return Arrival(SENSOR_PREFIX + name, name, records, wanted, feed, model, version, receipts)
         # An uplink names its own device, so it is not taken on a topic that an ACL may have given to one sensor.
         if not topic.startswith(self._base) and (uplink := read_uplink(payload)):
             record = Record(uplink.stream, uplink.counter, None, uplink.received_at or time.time(), None, uplink.packet)
             return Arrival(SENSOR_PREFIX + uplink.device, uplink.name, [record]) if uplink.packet else None
         name = checks.text(unquote(topic.removeprefix(self._base)))
-        return Arrival(
-            SENSOR_PREFIX + name, name, [Record(self._stream, next(self._seqs), None, time.time(), None, payload)]
-        )
+        record = Record(self._stream, self._seq_of(delivery), None, time.time(), None, payload)
+        return Arrival(SENSOR_PREFIX + name, name, [record])
+
+    def _seq_of(self, bare: Delivery) -> int:
+        """A packet whose acknowledgement was lost comes again under the same ticket, and is the same frame."""
+        content, last = hash((bare.topic, bare.payload)), self._last.get(bare.ticket)
+        if not (bare.again and last and last[0] == content):
+            last = self._last[bare.ticket] = content, next(self._seqs)
+        return last[1]

@@ -48,8 +48,7 @@ class Intake:
     def __init__(self, link: BrokerLink, pipeline: Pipeline, max_message: int) -> None:
         self.link, self._pipeline, self._max_message = link, pipeline, max_message
         self.refusals = Counter[str]()
-        self._topics = Topics(link.broker.topic)
-        self._reader = ArrivalReader(self._topics)
+        self._reader = ArrivalReader(Topics(link.broker.topic))
         self._held: deque[_Message] = deque()  # MQTT wants them acknowledged in this order
         self._warnings = ThrottledLog(logger)
 
@@ -124,9 +123,7 @@ class Intake:
         if (arrival := message.arrival) and arrival.number is not None:
             seqs = [record.seq for record in arrival.records]
             receipts = brokered.Receipts(arrival.number, arrival.records[0].stream, seqs, outcome)
-            self.link.publish(
-                self._topics.receipts(arrival.sensor_name), brokered.encode_receipts(receipts, arrival.version)
-            )
+            self.link.publish(arrival.receipts, brokered.encode_receipts(receipts, arrival.version))
 
     def _acknowledge(self) -> None:
         while self._held and not self._held[0].unanswered:

@@ -9,7 +9,9 @@ import pytest
 from edgepacb import Agent, Encoder
 from edgepacb.errors import RejectedError
 from edgepacb.net.broker import Broker
-from edgepacb.net.mqtt import BrokerConnection, KeptSession
+from edgepacb.net.mqtt import BrokerConnection, Delivery, KeptSession
+from edgepacb.net.topics import Topics
+from edgepacb_server.serving.mqtt.arrivals import ArrivalReader
 from edgepacb_server.serving.mqtt.link import BrokerLink, Subscription
 from tests import toy
 from tests.live import rows, serving
@@ -70,3 +72,24 @@ def test_two_agents_with_one_client_id_both_stay_connected(net, broker, results,
         for frame in FRAMES:
             one.classify(frame), two.classify(frame)
     assert (len(rows(results)), caplog.text.count("was closed") <= 3) == (2 * len(FRAMES), True)
+
+
+@pytest.mark.parametrize("topic", ["site/%23", "%23", "$share/all/site"])
+def test_agents_and_bare_packets_are_served_and_the_servers_own_messages_are_not(net, packet, broker, results, topic):
+    options = "--mqtt", broker.url.replace("site", topic), "--publish", broker.url, "--results", results
+    with Program(broker) as program, serving(net.bundle, *options) as live:
+        with Agent(broker.url, policy=net.policy, name="gate", timeout=20) as agent:
+            agent.classify(FRAMES[0])
+        for count in (1, 2):
+            program.results(count)
+            program.publish("site/buoy", packet)
+        program.results(3)
+        assert not any(live.status()["refusals"].values())
+    names = [row["sensor_name"].removeprefix("site/") for row in rows(results, "SELECT * FROM results")]
+    assert names == ["gate", "buoy", "buoy"]
+
+
+def test_a_bare_packet_that_the_broker_delivers_again_keeps_its_identity():
+    reader, first = ArrivalReader(Topics("site")), Delivery("site/a", b"packet", False, b"", 7)
+    later = [first._replace(again=True), first, first._replace(again=True, payload=b"other")]
+    assert [reader.read(each).records[0].seq for each in (first, *later)] == [0, 0, 1, 2]
