@@ -1,4 +1,4 @@
-"""A packet: one frame's only piece, behind three bytes of header. docs/packets.md defines it."""
+"""A packet: one frame's only piece, behind three bytes of header. docs/reference/packet-formats.md defines it."""
 
 from binascii import crc_hqx
 from bisect import bisect_left

@@ -1,6 +1,7 @@
 """A file of packets with their names and times, in which damage loses only the records that it touches.
 
-Records are framed as in SLIP (RFC 1055), so a reader finds the next one after any damage. docs/packets.md defines it.
+Records are framed as in SLIP (RFC 1055), so a reader finds the next one after any damage.
+docs/reference/packet-formats.md defines it.
 """
 
 import os
