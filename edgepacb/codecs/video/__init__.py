@@ -18,13 +18,14 @@ from edgepacb.codecs.video.gate import Gate
 from edgepacb.codecs.video.params import VideoParams
 from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.codecs.video.refinement import Refinement, residual
+from edgepacb.codecs.video.scene import Scene
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
 
 if TYPE_CHECKING:
     from edgepacb.codecs.video.stream import BaseStream
 
-__all__ = ["VideoCodec", "VideoParams", "gate_passes"]
+__all__ = ["VideoCodec", "VideoParams", "contrast_of", "gate_passes"]
 
 MAX_SIDE = 8192
 
@@ -126,18 +127,23 @@ class Vp9(VideoCodec):
     defaults = VideoParams("444", 20, 0.0)
 
 
-def gate_passes(spec: FrameSpec, level: float, frames: Iterable[Frame]) -> Iterator[bool]:
-    """Which of these consecutive frames a gate at this level lets through to the encoder."""
+def gate_passes(spec: FrameSpec, params: VideoParams, frames: Iterable[Frame]) -> Iterator[bool]:
+    """Which of these consecutive frames the gate lets through to the encoder."""
     layout = PictureLayout.of(spec, "444")
-    gate = Gate(layout, level)
+    gate = Gate(layout, params.gate, params.contrast)
     return (gate.passes(layout.padded(frame)) for frame in frames)
+
+
+def contrast_of(spec: FrameSpec, frame: Frame) -> float:
+    layout = PictureLayout.of(spec, "444")
+    return Scene(layout, layout.padded(frame)).contrast
 
 
 def warm_up() -> None:
     """Compile the video kernels, which needs no PyAV."""
     frame = np.zeros((1, 1, 3), np.uint8)
     layout = PictureLayout.of(FrameSpec.of(frame), "420")
-    padded, gate = layout.padded(frame), Gate(layout, 1.0)
+    padded, gate = layout.padded(frame), Gate(layout, 1.0, 0.0)
     layout.frame(layout.planes(padded))
     for _ in range(2):  # the second frame is the first to be compared
         gate.passes(padded)

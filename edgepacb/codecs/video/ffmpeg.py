@@ -31,7 +31,7 @@ class PacketWriter:
     """An FFmpeg encoder."""
 
     def __init__(self, video_format: VideoFormat, layout: PictureLayout, quality: int) -> None:
-        self._layout, self._count = layout, 0
+        self._layout, self.quality, self._count = layout, quality, 0
         self._context = context = _context(video_format.encoder, "w")
         context.width, context.height, context.pix_fmt = layout.width, layout.height, layout.pixel_format
         context.framerate, context.time_base = _RATE, 1 / _RATE

@@ -22,6 +22,8 @@ class VideoFormat(ABC):
     decoder: ClassVar[str]
     most_pictures: ClassVar[int]  # that a stream can make its decoder hold
     has_parameter_sets: ClassVar[bool] = False  # which state the picture's size ahead of the picture
+    octave: ClassVar[int] = 6  # the steps of CRF that double the quantiser's step
+    fine: ClassVar[int] = 22  # the CRF below which the encoder starts to code noise of one grey level
 
     @abstractmethod
     def options(self, quality: int) -> dict[str, str]:
@@ -113,6 +115,7 @@ class Vp9Format(VideoFormat):
 
     encoder, decoder = "libvpx-vp9", "vp9"
     most_pictures = 12
+    octave, fine = 10, 26
 
     def options(self, quality: int) -> dict[str, str]:
         never = str(1 << 30)

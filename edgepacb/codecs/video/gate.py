@@ -1,33 +1,40 @@
 """The gate, which holds back a frame that differs little from the last one coded."""
 
-import numpy as np
-
-from edgepacb.codecs.video import kernels
-from edgepacb.codecs.video.kernels import CELL, TILE
 from edgepacb.codecs.video.pictures import PictureLayout
+from edgepacb.codecs.video.scene import Scene
 from edgepacb.frames import Frame
+
+_LEAST_LEVEL = 1.0  # however dim the scene, rounding to whole grey levels is no change
+_NOISE_MARGIN = 4.0  # the worst tile of pure noise, over the median one
+_MOST_NOISE = 4.0  # a larger change of the median tile is no noise, but a change of the whole scene
 
 
 class Gate:
-    """A test for change since the last frame coded: σ² over 4×4 means, in the worst 16×16 tile.
+    """A test for change since the last frame that passed: σ² over 4×4 means, in the worst 16×16 tile.
 
     The means hide sensor noise, and the worst tile shows an intruder too small to move the whole frame's σ².
     Frames are compared with the last one that passed, not with the one before, so slow change adds up and passes too.
+    The level is for a scene of this `contrast`. It falls with the scene's own, and stays above its noise.
     """
 
-    def __init__(self, layout: PictureLayout, level: float) -> None:
-        self._channels = layout.spec.channels
-        self._columns = np.empty(layout.width * self._channels, np.uint16)
-        self._limit = level * self._channels * (TILE * CELL) ** 2  # a tile has (TILE / CELL)² sums of CELL² samples
-        self._passed: Frame | None = None
+    def __init__(self, layout: PictureLayout, level: float, contrast: float) -> None:
+        self._layout, self._level, self._contrast = layout, level, contrast
+        self.scene: Scene | None = None  # of the last frame that passed
 
-    def passes(self, padded: Frame) -> bool:
-        """Whether to code this frame. The first one passes, and at a level of 0 so does every other."""
-        if not self._limit:
-            return True
-        cells, across = np.empty(padded.size // CELL**2, np.uint16), self._columns.size // CELL
-        kernels.sum_cells(padded, self._channels, self._columns, cells)
-        if self._passed is not None and kernels.worst_tile(cells, self._passed, across, self._channels) < self._limit:
+    def passes(self, padded: Frame, *, remember: bool = True) -> bool:
+        """Whether this frame shows something new. The first one does, and at a level of 0 so does every other."""
+        scene = Scene(self._layout, padded)
+        if self.scene and self._level and not self._differs(scene.changes(self.scene), self.scene):
             return False
-        self._passed = cells
+        if remember:
+            self.scene = scene
         return True
+
+    def _differs(self, changes: Frame, scene: Scene) -> bool:
+        worst = float(changes.max())
+        if not self._contrast:
+            return worst >= self._level
+        above = worst - max(self._level / scene.dimness(self._contrast) ** 2, min(self._level, _LEAST_LEVEL))
+        if not 0 <= above < _NOISE_MARGIN * _MOST_NOISE:
+            return above >= 0
+        return above >= _NOISE_MARGIN * scene.quantile(changes, 0.5)

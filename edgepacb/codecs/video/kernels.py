@@ -70,9 +70,9 @@ def sum_cells(picture: Array, channels: int, columns: Array, cells: Array) -> No
 
 
 @kernel
-def worst_tile(cells: Array, others: Array, across: int, channels: int) -> int:
-    """The greatest sum, over one tile, of the cells' squared differences. A row of cells has `across` sums."""
-    side, worst = TILE // CELL, 0
+def tile_changes(cells: Array, others: Array, across: int, channels: int, changes: Array) -> None:
+    """For each tile, the sum of its cells' squared differences. A row of cells has `across` sums."""
+    side, tile = TILE // CELL, 0
     for top in range(0, cells.size, side * across):
         for left in range(top, top + across, side * channels):
             total = 0
@@ -80,8 +80,8 @@ def worst_tile(cells: Array, others: Array, across: int, channels: int) -> int:
                 for i in range(start, start + side * channels):
                     step = int64(get(cells, i)) - int64(get(others, i))
                     total += step * step
-            worst = max(worst, total)
-    return worst
+            put(changes, tile, total)
+            tile += 1
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import msgpack
 
@@ -10,35 +10,46 @@ from edgepacb.errors import InputError
 
 Sampling: TypeAlias = Literal["420", "444"]
 
-FORMAT = 1
+FORMAT = 2
+DAYLIGHT = 10.0  # the contrast of a plain, lit room; most scenes have more
 SAMPLINGS: tuple[Sampling, ...] = get_args(Sampling)
 
 
 @dataclass(frozen=True)
 class VideoParams:
-    """What calibration picks for a video codec."""
+    """What tuning picks for a video codec."""
 
     sampling: Sampling  # of colour: at half the width and height, or in full
     quality: int  # the encoder's CRF, among its codec's `qualities`; lower is finer
     gate: float  # the change below which a frame is held back; 0 holds none back
     refinement: bytes = b""  # the embedded code's parameters, for frames less their bases
+    contrast: float = DAYLIGHT  # a scene with less gets a finer quality and gate, in proportion; at 0 none does
 
     def __post_init__(self) -> None:
         if self.sampling not in SAMPLINGS:
             raise InputError(f"{self.sampling!r} is not a colour sampling; use '420' or '444'")
-        if not 0 <= self.gate < math.inf:
-            raise InputError(f"the gate's level is {self.gate}; give a finite number from 0 up")
+        for name, value in (("gate's level", self.gate), ("contrast", self.contrast)):
+            if not 0 <= value < math.inf:
+                raise InputError(f"the {name} is {value}; give a finite number from 0 up")
 
     def pack(self) -> bytes:
-        return bytes(msgpack.packb([FORMAT, self.sampling, int(self.quality), float(self.gate), self.refinement]))
+        fields = [self.sampling, int(self.quality), float(self.gate), self.refinement, float(self.contrast)]
+        return bytes(msgpack.packb([FORMAT, *fields]))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         """For untrusted bytes. The quality and the refinement are checked by the codec."""
         try:
-            match msgpack.unpackb(packed, max_array_len=8, max_map_len=0):
-                case [1, sampling, quality, float(gate), bytes(refinement)] if type(quality) is int:
-                    return cls(sampling, quality, gate, refinement)
+            match _migrate(msgpack.unpackb(packed, max_array_len=8, max_map_len=0)):
+                case [2, sampling, quality, float(gate), bytes(refinement), float(contrast)] if type(quality) is int:
+                    return cls(sampling, quality, gate, refinement, contrast)
         except ValueError:
             pass
         raise InputError("the video codec's parameters are malformed, or from a later edgepacb; calibrate again")
+
+
+def _migrate(fields: Any) -> Any:
+    match fields:
+        case [1, *rest]:
+            return [2, *rest, 0.0]
+    return fields

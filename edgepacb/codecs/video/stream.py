@@ -1,5 +1,7 @@
 """A stream of bases. A base is the picture that the video codec gives for a frame."""
 
+import math
+
 from edgepacb.codecs.exact import CHECKSUM_BYTES, checksum, max_payload
 from edgepacb.codecs.video import ffmpeg
 from edgepacb.codecs.video.formats import VideoFormat
@@ -8,6 +10,10 @@ from edgepacb.codecs.video.params import VideoParams
 from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
+
+# Another CRF takes a new encoder, and so a keyframe. It is worth one once it is this many octaves away.
+_FINER, _COARSER = 0.5, 0.75
+_ROUNDING_NOISE = 0.3  # which every 8-bit picture has
 
 
 class BaseStream:
@@ -58,17 +64,28 @@ class _BaseWriter:
 
     def __init__(self, video_format: VideoFormat, layout: PictureLayout, params: VideoParams) -> None:
         self._format, self._layout = video_format, layout
-        self._gate = Gate(layout, params.gate)
-        self._packets = ffmpeg.PacketWriter(video_format, layout, params.quality)
+        self._params, self._gate = params, Gate(layout, params.gate, params.contrast)
+        self._packets: ffmpeg.PacketWriter | None = None
         self._decoder = _BaseDecoder(video_format, layout)
 
     def write(self, frame: Frame) -> tuple[bytes, Frame]:
         padded = self._layout.padded(frame)
         if not self._gate.passes(padded):
             return b"", self._decoder.last()
+        quality = self._quality(padded)
+        if self._packets is None or not -_FINER < (quality - self._packets.quality) / self._format.octave < _COARSER:
+            self._packets = ffmpeg.PacketWriter(self._format, self._layout, quality)
         trimmed = self._format.trim(self._packets.write(self._layout.planes(padded)))
         base = self._decoder.decode(trimmed)
         return trimmed + checksum(base.data), base
+
+    def _quality(self, padded: Frame) -> int:
+        """The CRF that keeps the error in proportion to the scene's contrast, unless that would code its noise."""
+        quality, scene, octave = self._params.quality, self._gate.scene, self._format.octave
+        if not scene or (dimness := scene.dimness(self._params.contrast)) == 1:
+            return quality
+        above_noise = self._format.fine + octave * math.log2(max(scene.noise(padded), _ROUNDING_NOISE))
+        return round(min(quality, max(quality - octave * math.log2(dimness), above_noise)))
 
 
 class _BaseDecoder:

@@ -48,11 +48,11 @@ def test_frames_follow_their_definition():
 def test_the_gate_opens_at_its_level(shape, seed):
     one, other = make(shape, seed=seed), make(shape, style=("noise", "drift")[seed % 2], seed=seed + 9)
     for level, passes in [(change(one, other) * 0.9999, True), (change(one, other) * 1.0001, False)]:
-        gate = Gate(layout_of(one), level)
+        gate = Gate(layout_of(one), level, contrast=0.0)
         assert [gate.passes(one.ravel()), gate.passes(other.ravel())] == [True, passes]
 
 
 def test_slow_change_adds_up():
     frames = [np.full((64, 64), 100 + number, np.uint8) for number in range(11)]
-    gate = Gate(layout_of(frames[0]), 25)
+    gate = Gate(layout_of(frames[0]), 25, contrast=0.0)
     assert [number for number, frame in enumerate(frames) if gate.passes(frame.ravel())] == [0, 5, 10]

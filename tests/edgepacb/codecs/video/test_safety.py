@@ -72,6 +72,8 @@ def test_parameter_sets_come_only_once_and_only_in_a_keyframe(name):
 @pytest.mark.parametrize(
     "fields",
     [
+        [3, "420", 30, 0.0, b"", 10.0],
+        [2, "420", 30, 0.0, b"", -1.0],
         [2, "420", 30, 0.0, b""],
         [1, "422", 30, 0.0, b""],
         [1, ["420"], 30, 0.0, b""],

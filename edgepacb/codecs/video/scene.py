@@ -1,0 +1,62 @@
+"""A picture's contrast and noise. A CRF and a gate's level are in grey levels, but a model sees contrast."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from edgepacb.codecs.video import kernels
+from edgepacb.codecs.video.kernels import CELL, TILE
+from edgepacb.codecs.video.pictures import PictureLayout
+from edgepacb.frames import Frame
+
+_MOST_DIMNESS = 32.0
+_NOISE_ROWS = 8  # noise is measured on one pair of rows in so many
+
+
+class Scene:
+    """One padded picture, as the sums of its 4×4 cells."""
+
+    def __init__(self, layout: PictureLayout, padded: Frame) -> None:
+        self._layout, channels = layout, layout.spec.channels
+        self.cells = np.empty(padded.size // CELL**2, np.uint16)
+        kernels.sum_cells(padded, channels, np.empty(layout.width * channels, np.uint16), self.cells)
+
+    def changes(self, other: Self) -> Frame:
+        """For each tile, the mean squared difference of its cells' means."""
+        layout, channels = self._layout, self._layout.spec.channels
+        sums = np.empty(layout.area // TILE**2, np.int64)
+        kernels.tile_changes(self.cells, other.cells, layout.width * channels // CELL, channels, sums)
+        return sums / (channels * (TILE * CELL) ** 2)  # a tile has (TILE / CELL)² sums of CELL² samples
+
+    @cached_property
+    def contrast(self) -> float:
+        """The upper quartile of the tiles' spreads, so that a lamp in a dark yard does not count as daylight."""
+        return self.quantile(self._spreads, 0.75)
+
+    def dimness(self, contrast: float) -> float:
+        """The factor by which it falls short of that contrast, from 1 up."""
+        return min(max(contrast / self.contrast, 1.0), _MOST_DIMNESS) if self.contrast else 1.0
+
+    def noise(self, padded: Frame) -> float:
+        """The standard deviation of the picture's noise in brightness, from the finest detail of its flatter tiles."""
+        layout, channels = self._layout, self._layout.spec.channels
+        pairs = padded.reshape(layout.height // _NOISE_ROWS, _NOISE_ROWS, layout.width // 2, 2, -1)
+        down = pairs[:, 0].astype(np.float32) - pairs[:, 1]
+        detail = (down[:, :, 0] - down[:, :, 1]) @ np.ones(channels, np.float32) / (2 * channels)
+        tiles = np.square(detail).reshape(layout.height // TILE, TILE // _NOISE_ROWS, -1, TILE // 2)
+        return float(np.sqrt(self.quantile(tiles.mean(axis=(1, 3)).ravel(), 0.25)))
+
+    def quantile(self, by_tile: Frame, share: float) -> float:
+        """Of a value for each tile. Flat tiles, such as a letterbox's bars, are left out; 0 if all are flat."""
+        values = by_tile[self._spreads > 0]
+        return float(np.partition(values, at := int(share * len(values)))[at]) if len(values) else 0.0
+
+    @cached_property
+    def _spreads(self) -> Frame:
+        """For each tile, the standard deviation of its cells' brightness."""
+        layout, side = self._layout, TILE // CELL
+        sums = self.cells.reshape(-1, layout.spec.channels) @ np.ones(layout.spec.channels, np.float32)
+        tiles = sums.reshape(layout.height // TILE, side, -1, side).transpose(1, 3, 0, 2).reshape(side * side, -1)
+        spreads: Frame = tiles.std(axis=0) / (layout.spec.channels * CELL**2)
+        return spreads
