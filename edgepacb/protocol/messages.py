@@ -1,6 +1,6 @@
 """The messages of both ends, and the limits on what they hold."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy
@@ -38,6 +38,7 @@ class Opening(NamedTuple):
     size: Size | None = None  # at which the image was read, where the policy asks for that and it is not the spec's
     still: bool = False  # the scene has not changed, by a gate that no policy can move
     original: bool = True  # the sensor has the original, and so can refine the frame or answer an audit
+    tick: bool = False  # a video's first frame of its second, which the sensor keeps for a while
 
 
 class Hello(NamedTuple):
@@ -104,6 +105,29 @@ class Answers(NamedTuple):
     classes: list[Class]  # those that this session has not met before, or that a new bundle has renamed
 
 
+Wanted: TypeAlias = Literal["look", "exact"]
+
+
+class Fetch(NamedTuple):
+    """A request for more of a frame that has had its answer."""
+
+    ticket: int
+    what: Wanted
+    stream: bytes
+    seq: int
+
+
+class Fetched(NamedTuple):
+    """The reply to a `Fetch`."""
+
+    ticket: int
+    part: WirePiece | None  # None if the sensor no longer has the frame
+
+
+class Again(NamedTuple):
+    """The end of a session, whose open frames are dropped. The sensor says hello, and sends them anew."""
+
+
 class Probe(NamedTuple):
     """A request for a ping, since another stream asks for this feed's name."""
 
@@ -125,5 +149,5 @@ class Refusal(NamedTuple):
     lasting: bool  # trying again will not help until someone acts
 
 
-SensorMessage: TypeAlias = Hello | Pieces | Adopted | Ping
-ServerMessage: TypeAlias = Welcome | Change | Answers | Probe | Drain | Notice | Refusal
+SensorMessage: TypeAlias = Hello | Pieces | Adopted | Fetched | Ping
+ServerMessage: TypeAlias = Welcome | Change | Answers | Fetch | Again | Probe | Drain | Notice | Refusal

@@ -124,10 +124,13 @@ class SensorEnd:
         size: Size | None = None,
         *,
         original: bool = True,
+        still: bool = False,
+        tick: bool = False,
     ) -> None:
         """`frame` is fitted to the policy, and `seq` is higher than any before it."""
         assert self.policy is not None and self.room > 0
-        opening = partial(m.Opening, captured_ms=round(captured_at * 1000), name=name, size=size, original=original)
+        at = round(captured_at * 1000)
+        opening = partial(m.Opening, captured_ms=at, name=name, size=size, still=still, original=original, tick=tick)
         outgoing = _Outgoing(seq, frame, self.policy, opening, self.policy.pieces(frame, self._stream))
         if self.policy.video:
             outgoing.first = outgoing.next_piece()

@@ -15,7 +15,7 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.replies import pack_answers, unpack_answers
 
 _EXACT = 0xFFFF  # in place of a σ_c² code
-_STILL, _NO_ORIGINAL = 1, 2  # the bits of an opening's flags
+_STILL, _NO_ORIGINAL, _TICK = 1, 2, 4  # the bits of an opening's flags
 _MAX_SENSOR_LISTS = 5
 _MAX_SERVER_LISTS = 2 * m.MAX_WINDOW + 4
 
@@ -30,8 +30,8 @@ class _Type:
     A hello's first two items and a refusal are the same in every version, so that the older end can be told to upgrade.
     """
 
-    HELLO, PIECES, ADOPTED, PING = range(4)
-    WELCOME, ANSWERS, CHANGE, DRAIN, NOTICE, REFUSAL, PROBE = range(16, 23)
+    HELLO, PIECES, ADOPTED, PING, FETCHED = range(5)
+    WELCOME, ANSWERS, CHANGE, DRAIN, NOTICE, REFUSAL, PROBE, FETCH, AGAIN = range(16, 25)
 
 
 def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
@@ -51,6 +51,12 @@ def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
             fields = [_Type.ADOPTED]
         case m.Ping():
             fields = [_Type.PING, *message]
+        case m.Fetch():
+            fields = [_Type.FETCH, *message]
+        case m.Fetched(ticket, part):
+            fields = [_Type.FETCHED, ticket, *(_pack_parts([part]) if part else ())]
+        case m.Again():
+            fields = [_Type.AGAIN]
         case m.Probe():
             fields = [_Type.PROBE]
         case m.Drain():
@@ -73,6 +79,10 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
                 return m.Hello(stream, checks.text(name), tag, checks.text(feed), checks.text(model))
         case [_Type.ADOPTED]:
             return m.Adopted()
+        case [_Type.FETCHED, ticket]:
+            return m.Fetched(checks.count(ticket), None)
+        case [_Type.FETCHED, ticket, [length], bytes(code), bytes(payload)]:
+            return m.Fetched(checks.count(ticket), *_unpack_parts([length], code, payload))
         case [_Type.PING, backlog, dropped]:
             return m.Ping(checks.count(backlog), checks.count(dropped))
     raise ProtocolError("a message of unknown type or layout")
@@ -86,6 +96,10 @@ def decode_server_message(data: bytes) -> m.ServerMessage:
             return m.Welcome(window, None if policy is None else _unpack_policy(policy))
         case [_Type.CHANGE, window, policy] if 1 <= checks.count(window) <= m.MAX_WINDOW:
             return m.Change(window, _unpack_policy(policy))
+        case [_Type.FETCH, ticket, "look" | "exact" as what, bytes(stream), seq]:
+            return m.Fetch(checks.count(ticket), what, stream, checks.count(seq))
+        case [_Type.AGAIN]:
+            return m.Again()
         case [_Type.PROBE]:
             return m.Probe()
         case [_Type.DRAIN]:
@@ -116,7 +130,7 @@ def _pack_pieces(message: m.Pieces) -> list[Any]:
     names = [opening.name for opening in message.openings]
     sizes = [opening.size or (0, 0) for opening in message.openings]
     sides = [side for size in (sizes if len(set(sizes)) > 1 else sizes[:1]) for side in size]
-    flags = bytes(_STILL * opening.still | _NO_ORIGINAL * (not opening.original) for opening in message.openings)
+    flags = bytes(_STILL * o.still | _NO_ORIGINAL * (not o.original) | _TICK * o.tick for o in message.openings)
     details = [
         flags if any(flags) else None,
         sides if any(sides) else None,
@@ -125,12 +139,18 @@ def _pack_pieces(message: m.Pieces) -> list[Any]:
     while details and details[-1] is None:
         details.pop()
     return [
-        [len(part.payload) for part in parts],
-        struct.pack(f"<{len(parts)}H", *(_EXACT if part.exact else part.sigma_code for part in parts)),
-        b"".join(part.payload for part in parts),
+        *_pack_parts(parts),
         message.first_seq,
         [later - earlier for earlier, later in pairwise([0, *times])],
         *details,
+    ]
+
+
+def _pack_parts(parts: list[m.WirePiece]) -> list[Any]:
+    return [
+        [len(part.payload) for part in parts],
+        struct.pack(f"<{len(parts)}H", *(_EXACT if part.exact else part.sigma_code for part in parts)),
+        b"".join(part.payload for part in parts),
     ]
 
 
@@ -160,10 +180,14 @@ def _unpack_pieces(parts: list[m.WirePiece], first_seq: int, steps: list[Any], d
         raise ProtocolError("pieces whose flags or names do not match them")
     columns = zip(parts[refined:], times, names, _unpack_sizes(sides, len(steps)), flags, strict=True)
     openings = [
-        m.Opening(part, at, None if name is None else checks.text(name), size, bool(f & _STILL), not f & _NO_ORIGINAL)
-        for part, at, name, size, f in columns
+        m.Opening(part, at, None if name is None else checks.text(name), size, *_unpack_flags(bits))
+        for part, at, name, size, bits in columns
     ]
     return m.Pieces(parts[:refined], first_seq, openings)
+
+
+def _unpack_flags(bits: int) -> tuple[bool, bool, bool]:
+    return bool(bits & _STILL), not bits & _NO_ORIGINAL, bool(bits & _TICK)
 
 
 def _unpack_sizes(sides: object, openings: int) -> list[Size | None]:

@@ -15,6 +15,7 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.liveness import PATIENCE, Liveness, SilenceError
 from edgepacb.protocol.sensor import EncodingError, Receipt, SensorEnd
+from edgepacb.protocol.ticks import Ticks
 from edgepacb.sensor.connection import Connection, Credentials, HandshakeError, LinkError, explain_handshakes, resolve
 from edgepacb.sensor.policy_cache import PolicyCache
 from edgepacb.sensor.queue import FrameQueue
@@ -41,6 +42,8 @@ class ZmqSender(Sender):
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._welcomed = False  # until then the cached policy may be stale, and a whole one may be on its way
         self._opened_at = 0.0
+        self._ticks: Ticks | None = None  # of a video
+        self._again = False  # the server has dropped the open frames
         self._waiting_since: float | None = None  # of the oldest unsent frame that a video's gate held back
         self._hurrying = 0  # callers that are blocked until answers come
         self._patience = PATIENCE
@@ -74,11 +77,14 @@ class ZmqSender(Sender):
             try:
                 for message in link.receive(wait, self._doorbell.socket):
                     liveness.heard(time.monotonic())
-                    answers |= self._receive(end, liveness, message)
+                    answers |= self._receive(link, end, liveness, message)
             finally:  # the last answers may come together with the end of the connection
                 listened_at = time.monotonic()
                 self._settle(answers)
             self._doorbell.clear()
+            if self._again:
+                self._queue.rewind()
+                end = self._greet(link, liveness)
             wait = self._open_frames(end)
             if end.policy and not end.open_frames and (end.draining or self._queue.next_stream != end.hello.stream):
                 end = self._greet(link, liveness)
@@ -107,17 +113,27 @@ class ZmqSender(Sender):
                     return
 
     def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
+        self._again = False
         end = SensorEnd(self._queue.next_stream, self._sensor_name, self._cache.policy, self.feed, self.model)
         liveness.sent(link.send(end.hello), time.monotonic())
         liveness.expect(0 if self._welcomed else m.TYPICAL_WELCOME_BYTES)
         return end
 
-    def _receive(self, end: SensorEnd, liveness: Liveness, message: m.ServerMessage) -> dict[int, Receipt | str]:
+    def _receive(
+        self, link: Connection, end: SensorEnd, liveness: Liveness, message: m.ServerMessage
+    ) -> dict[int, Receipt | str]:
         match message:
             case m.Refusal(reason, lasting):
                 raise (RejectedError if lasting else LinkError)(f"the server says: {reason}")
             case m.Notice(trouble):
                 self._set_trouble(f"the server says: {trouble}" if trouble else "")
+                return {}
+            case m.Fetch(ticket):
+                fetched = self._ticks.fetch(message) if self._ticks else m.Fetched(ticket, None)
+                liveness.sent(link.send(fetched), time.monotonic())
+                return {}
+            case m.Again():
+                self._again = end.policy is not None  # else it crossed our hello
                 return {}
             case m.Probe():
                 liveness.ping_soon()
@@ -147,7 +163,12 @@ class ZmqSender(Sender):
         for entry, fitted in zip(entries, self.workers.start_all(fits, spec.size), strict=True):
             self._opened_at = now
             try:
-                end.open(entry.seq, fitted(), entry.captured_at, entry.name, size_of(entry.frame, spec))
+                frame, still, tick = fitted(), False, False
+                if end.policy.video:
+                    self._ticks = self._ticks if self._ticks and self._ticks.spec == spec else Ticks(spec)
+                    still, tick = self._ticks.see(entry.stream, entry.seq, frame, entry.captured_at)
+                size = size_of(entry.frame, spec)
+                end.open(entry.seq, frame, entry.captured_at, entry.name, size, still=still, tick=tick)
             except InputError as error:
                 self._settle({entry.seq: str(error)})
             except EncodingError:

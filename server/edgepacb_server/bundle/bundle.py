@@ -28,7 +28,7 @@ from edgepacb_server.bundle.migration import migrate
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.receiving import OpenFrame, Verdict, assess
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.bundle.video import describe_video, tighter
+from edgepacb_server.bundle.video import describe_video
 from edgepacb_server.errors import ModelError
 
 BUNDLE_FILE = FileFormat("bundle", 3)
@@ -68,10 +68,6 @@ class Bundle:
     def default_slack(self) -> int:
         return self.certificate.slack if self.certificate else LEAST_DEFAULT_SLACK
 
-    def tighter(self, level: int) -> Policy:
-        """A video's policy, made finer by so many steps."""
-        return tighter(self.policy, level)
-
     @cached_property
     def id(self) -> str:
         certificate = self.certificate and _set_fields(self.certificate.pack())
@@ -85,7 +81,8 @@ class Bundle:
             return []
         decided, confidence, log_odds = assess(self.predictor, self.stop, open_frames)
         final = confidence >= self.stop.tau
-        return list(map(Verdict, decided.answers, final.tolist(), confidence.tolist(), log_odds.tolist()))
+        facts = final, confidence, log_odds, decided.margins
+        return list(map(Verdict, decided.answers, *(each.tolist() for each in facts)))
 
     def answer(self, packet: bytes, *, size: Sequence[int] | None = None) -> Result:
         """The answer to a packet from `edgepacb.Encoder`. A damaged one, or another policy's, raises DecodeError.

@@ -26,10 +26,11 @@ class Verdict(NamedTuple):
     final: bool
     confidence: float  # which the stop rule held against its τ
     log_odds: float  # against a flip, if the stop rule is fitted
+    margin: float = 0.0  # how far the answer is from flipping
 
 
 @dataclass(slots=True)
-class _BaseAnswer:
+class BaseAnswer:
     """The answer to one decoded picture of a video, which the frames that the gate held back after it share."""
 
     decided: tuple[Answer, float] | None = None  # with its margin
@@ -40,7 +41,7 @@ class Receiver:
 
     def __init__(self, policy: Policy) -> None:
         self.policy, self.stream = policy, policy.codec.stream()
-        self.base = _BaseAnswer()
+        self.base = BaseAnswer()
 
 
 class OpenFrame:
@@ -48,7 +49,6 @@ class OpenFrame:
 
     __slots__ = (
         "_decoder",
-        "_receiver",
         "answer",
         "base",
         "code_length",
@@ -56,6 +56,7 @@ class OpenFrame:
         "exact",
         "frame",
         "policy",
+        "receiver",
         "rounds",
         "sigma2",
     )
@@ -63,8 +64,8 @@ class OpenFrame:
     frame: Frame  # from the first piece on
 
     def __init__(self, receiver: Receiver) -> None:
-        self.policy, self._receiver = receiver.policy, receiver
-        self.base: _BaseAnswer | None = None
+        self.policy, self.receiver = receiver.policy, receiver
+        self.base: BaseAnswer | None = None
         self.rounds = self.code_length = 0
         self.sigma2 = 0.0
         self.exact = False
@@ -87,7 +88,7 @@ class OpenFrame:
     @property
     def cut_off(self) -> bool:
         """Whether a damaged video packet before its first has left it no picture to build on."""
-        return not self.rounds and self._receiver.stream.broken
+        return not self.rounds and self.receiver.stream.broken
 
     @property
     def noise(self) -> float:
@@ -106,7 +107,7 @@ class OpenFrame:
             raise DecodeError("the piece's σ² is not a finite number")
         self.frame = self._decoder.feed(payload, exact)
         if self.policy.video and not self.rounds:
-            self.base = self._receiver.base = _BaseAnswer() if payload else self._receiver.base
+            self.base = self.receiver.base = BaseAnswer() if payload else self.receiver.base
         self.earlier, self.answer = self.answer, None
         self.rounds += 1
         self.code_length += len(payload)
@@ -140,7 +141,7 @@ def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame], grain: float
     if not any(each.base for each in open_frames):
         seen = [with_grain(each.frame, grain, each.grain_sigma2) if grain else each.frame for each in open_frames]
         return predictor.decide(np.array(seen))
-    shared = [each.base if each.base and each.rounds == 1 and not each.exact else _BaseAnswer() for each in open_frames]
+    shared = [each.base if each.base and each.rounds == 1 and not each.exact else BaseAnswer() for each in open_frames]
     unseen = {id(one): (one, each.frame) for one, each in zip(shared, open_frames, strict=True) if not one.decided}
     if unseen:
         answers, margins = predictor.decide(np.array([frame for _, frame in unseen.values()]))

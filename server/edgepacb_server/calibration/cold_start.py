@@ -6,7 +6,7 @@ from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.calibration.tuning.video import cautious_start
 
-_BASE_SHARE, _EXACT_SHARE = 0.01, 0.5  # of a frame's raw bytes: guesses, which set only the default slack
+_BASE_SHARE, _EXACT_SHARE = 0.0003, 0.25  # of a frame's raw bytes, once it is tuned: guesses, which set the first slack
 
 
 def first_bundle(predictor: Predictor, goal: Goal) -> Bundle:

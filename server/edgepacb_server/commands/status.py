@@ -3,6 +3,7 @@
 import argparse
 import http.client
 import json
+import textwrap
 import time
 from contextlib import closing
 from typing import Any
@@ -31,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     status = fetch(Endpoint.parse(args.metrics))
-    print(json.dumps(status) if args.json else "\n".join([*_guarantee(status), "", *_feeds(status)]))
+    print(
+        json.dumps(status) if args.json else "\n".join([*_guarantee(status), "", *_feeds(status), *_statements(status)])
+    )
     return int(bool(status["trouble"]))
 
 
@@ -84,6 +87,17 @@ def _feeds(status: dict[str, Any]) -> list[str]:
     rows = [_HEADINGS, *(_row(each) for each in sorted(feeds, key=lambda each: each["feed"]))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def _statements(status: dict[str, Any]) -> list[str]:
+    """A paragraph for each feed, or for all the feeds of which the same is true."""
+    feeds: dict[str, list[str]] = {}
+    for feed in status["feeds"]:
+        if "promise" in feed:
+            steering = [feed["steering"]["words"]] if feed["steering"] else []
+            feeds.setdefault(" ".join([feed["promise"], feed["not_covered"], *steering]), []).append(feed["feed"])
+    paragraphs = (printable(f"{', '.join(names)}: {words}") for words, names in feeds.items())
+    return [f"\n{textwrap.fill(each, 100, subsequent_indent='  ')}" for each in paragraphs]
 
 
 def _row(feed: dict[str, Any]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from edgepacb.frames import Frame
 from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.text import printable
 from edgepacb_server.serving.state import State
@@ -43,7 +44,8 @@ class Counters:
     refused: int = 0
     audits: int = 0
     audit_flips: int = 0
-    audit_bytes: int = 0
+    audit_bytes: int = 0  # with the looks and exact frames that steering and the tally fetched
+    looks: int = 0
 
 
 @dataclass(eq=False)
@@ -55,6 +57,7 @@ class Feed:
     model: str = ""
     stream: bytes = b""  # its latest, which gets this feed again when it reconnects
     counters: Counters = field(default_factory=Counters)
+    last_pair: tuple[int, Frame, Frame] | None = None  # a tick's time in ms, its base, and its look or exact frame
 
 
 class Feeds:

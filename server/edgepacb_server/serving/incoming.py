@@ -10,6 +10,7 @@ from edgepacb.protocol.answers import Answer
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.receiving import OpenFrame, Verdict
 from edgepacb_server.serving.feeds import Feed
+from edgepacb_server.steering.camera import Errand
 
 InForce: TypeAlias = Literal["certificate", "ledger", "exact", "none"]
 
@@ -29,7 +30,8 @@ class Terms(NamedTuple):
     """What a feed's frames are coded and judged by."""
 
     bundle: Bundle
-    policy: Policy  # the bundle's, or a finer one
+    policy: Policy  # the bundle's, or one that steering chose
+    octaves: int = 0  # by which steering has found a camera's base too coarse
 
 
 class Cover(NamedTuple):
@@ -77,6 +79,7 @@ class IncomingFrame:
     outcome: Verdict | str | None = None  # of the latest round; text says why there is no answer
     damaged: bool = False  # the reason is that a piece could not be decoded
     audit: Audit | None = None
+    errand: Errand | None = None  # if this is more of a frame that has had its answer
     cover: Cover = Cover("none", False)  # noqa: RUF009
     arrived_at: float = 0.0  # when it was booked, in Unix seconds
     _served: Answer | None = None

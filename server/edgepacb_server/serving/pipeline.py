@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from edgepacb.errors import RejectedError, StorageError
 from edgepacb.system.doorbell import Doorbell
 from edgepacb.text import printable
 from edgepacb_server.serving.feeds import Feeds
+from edgepacb_server.serving.guarantee.cameras import LateVisit
 from edgepacb_server.serving.guarantee.guarantee import Guarantee
 from edgepacb_server.serving.incoming import Carrier, IncomingFrame
 from edgepacb_server.serving.results.outputs import Outputs
@@ -35,6 +36,9 @@ class Pipeline:
         self._troubles: dict[str | None, str] = {}  # by model, and under None the disk's
         self._booked: set[str] = set()  # the models whose batch is booked, and has yet to be recorded
         self._retry_at = 0.0
+        # Each is told of a late visit before its tally is saved, and told again if any raises StorageError.
+        self.on_late_visit: list[Callable[[LateVisit], None]] = [_log_late_visit]
+        self._late: list[LateVisit] = []
 
     @property
     def busy(self) -> bool:
@@ -78,10 +82,17 @@ class Pipeline:
 
     def _commit(self, name: str, batch: Sequence[IncomingFrame]) -> None:
         self.feeds.save()
+        guarantee, frames = self.models[name].guarantee, [each for each in batch if not each.errand]
         if name not in self._booked:
-            self.models[name].guarantee.book(batch, time.time())
+            guarantee.book(frames, time.time())
+            self._late += (visit for each in batch if each.errand for visit in guarantee.cameras.fetched(each))
             self._booked.add(name)
-        self.outputs.take([incoming for incoming in batch if incoming.answered])
+        while self._late:
+            for listener in self.on_late_visit:
+                listener(self._late[0])
+            del self._late[0]
+        guarantee.cameras.save()
+        self.outputs.take([incoming for incoming in frames if incoming.answered])
         self._booked.remove(name)
 
     def _set_trouble(self, key: str | None, trouble: str) -> None:
@@ -91,6 +102,11 @@ class Pipeline:
             self._troubles[key] = trouble
         elif self._troubles.pop(key, None):
             logger.info("the %s works again", "storage" if key is None else "model")
+
+
+def _log_late_visit(visit: LateVisit) -> None:
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(min(max(visit.captured_at, 0), 2**37)))
+    logger.warning("%s", printable(f"{visit.feed.name}: an audit found a visit by {visit.visitor.name} at {when}"))
 
 
 def _reply(batch: Sequence[IncomingFrame]) -> None:
@@ -105,6 +121,8 @@ def _reply(batch: Sequence[IncomingFrame]) -> None:
 
 def _count(incoming: IncomingFrame) -> None:
     counters = incoming.feed.counters
+    if incoming.errand:
+        return
     if isinstance(incoming.outcome, str):
         counters.failed += 1
         counters.refused += incoming.damaged

@@ -74,6 +74,10 @@ class Task(ABC):
         """Whether the answer reports nothing. Only a task that can say so overrides this."""
         return False
 
+    def doubt(self, margin: float) -> float:
+        """About how many parts of an answer with this margin could tip either way. 0 if margins have no scale."""
+        return 0.0
+
     def moved(self, answer: Any, earlier: Any) -> float:
         """How far a frame's answer has come since its last round, in the units of the margins."""
         return 0.0

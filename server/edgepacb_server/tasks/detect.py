@@ -133,6 +133,11 @@ class Detect(Task):
             boxes.append(Box(column, round(score * SCORE_STEPS) / SCORE_STEPS, *rounded))
         return Boxes(tuple(boxes))
 
+    def doubt(self, margin: float) -> float:
+        """The inverse of `_margin`, less what even a frame with no box has."""
+        doubt = math.exp(self.band / SCORE_SPREAD) / math.expm1(min(max(margin / SCORE_SPREAD, 1e-6), 100))
+        return max(0.0, doubt - math.exp((self._floor - self.min_score) / SCORE_SPREAD))
+
     def is_empty(self, answer: Boxes) -> bool:
         return not _from(answer, self.min_score)
 

@@ -11,7 +11,6 @@ from scipy.stats import binom
 
 from edgepacb import Agent, FrameError
 from edgepacb.cli import main
-from edgepacb.codecs.video import VideoParams
 from edgepacb.errors import RejectedError, UsageError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
@@ -153,13 +152,6 @@ def test_a_sensor_without_pyav_is_told_what_to_install(bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "edgepacb.codecs.video.stream", None)
     with pytest.raises(RejectedError, match=r"\.\[video\]"):
         SensorEnd(bytes(8), "s").receive(welcome)
-
-
-def test_each_level_of_tightening_is_stricter(bundle):
-    loaded = Bundle.load(bundle)
-    plain, gated, finer = (VideoParams.unpack(loaded.tighter(level).params) for level in range(3))
-    assert plain.gate > gated.gate > finer.gate
-    assert plain.quality > gated.quality > finer.quality
 
 
 def test_video_says_what_it_needs(tmp_path, caplog):

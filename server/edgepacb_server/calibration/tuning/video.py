@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from edgepacb.codecs import codec_class
-from edgepacb.codecs.video import VideoCodec, VideoParams, gate_passes
-from edgepacb.codecs.video.params import Sampling
+from edgepacb.codecs.video import VideoCodec, VideoParams, contrast_of, gate_passes
+from edgepacb.codecs.video.params import DAYLIGHT, Sampling
 from edgepacb.errors import InputError
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy
 from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import Signs, StopRule
-from edgepacb_server.bundle.video import finer_base, video_policy
+from edgepacb_server.bundle.video import cautious, finer_base, video_codec, video_policy
 from edgepacb_server.calibration.fixed_sequence import Stage
 from edgepacb_server.calibration.tuning.forecast import logistic
 from edgepacb_server.calibration.tuning.ladder import TAUS
@@ -30,16 +29,16 @@ _FAMILIES: tuple[tuple[str, Sampling], ...] = (
 )
 _FAMILIES_TRIED = 3
 _FINEST_QUALITY = 8
+_CHEAP = 150  # bytes a frame, under which no other family saves enough to be worth its replays
 _GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
 _GATE_SHARE = 1 / 3  # of the budget
-_CAUTIOUS_QUALITY, _CAUTIOUS_GATE = 22, 15.0
 _REFINED_SHARE = 0.15  # of frames, at the safest τ; beyond that a finer base is cheaper
 _HEADROOM = 0.5  # of τ under the most doubtful frame seen, where no frame is to be refined
 _LEARNING_FRAMES = 40
-_SAFETY_STEPS = 2  # of CRF
+_CONTRAST_FRAMES = 32
 
 
-class _Base(NamedTuple):
+class Base(NamedTuple):
     """A base that stayed within the budgets, and the tuning frames' trace under it."""
 
     policy: Policy
@@ -48,32 +47,40 @@ class _Base(NamedTuple):
 
 def video_plan(tuning: Subset, goal: Goal, budgets: dict[int | None, float], *, held_out: bool) -> list[Stage]:
     """Where other frames will test the plan, it starts with finer bases, since those frames may need one."""
-    spec, gate = tuning.predictor.spec, _gate_level(tuning, budgets)
-    best: _Base | None = None
-    for codec, sampling in _families(spec, goal):
-        best = _coarsest(tuning, budgets, codec, VideoParams(sampling, _FINEST_QUALITY, gate), best)
+    best = cheapest_base(tuning, goal, budgets, _FINEST_QUALITY)
     if best is None:  # only refinement, to the exact frame if need be, can keep this model's answers
-        codec, sampling = _families(spec, goal)[0]
-        policy = video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, 0.0))
-        stage = _refining(tuning, goal, _Base(policy, tuning.trace(policy, StopRule(), "replaying a fine base")))
+        spec = tuning.predictor.spec
+        codec, _ = _families(spec, goal)[0]
+        policy = video_policy(spec, codec, replace(cautious(codec), gate=0.0))
+        stage = _refining(tuning, goal, Base(policy, tuning.trace(policy, StopRule(), "replaying a fine base")))
         return [replace(stage, taus=TAUS)]
+    stage = _refining(tuning, goal, best)
+    boldest = replace(stage, taus=stage.taus[-1:])
     if held_out:
-        stage = _refining(tuning, goal, best)
-        safer_stages = [
-            replace(stage, policy=finer_base(stage.policy, steps), taus=stage.taus[-1:]) for steps in (12, 6, 3)
-        ]
-        return [*safer_stages, stage]
-    # Flips come in runs, and the search stops where a base was lucky, so a base that no test follows is made finer.
-    safer = _replayed(tuning, budgets, finer_base(best.policy, _SAFETY_STEPS), math.inf)
-    stage = _refining(tuning, goal, safer if isinstance(safer, _Base) else best)
-    return [replace(stage, taus=stage.taus[-1:])]
+        return [*(replace(boldest, policy=finer_base(stage.policy, steps)) for steps in (12, 6, 3)), stage]
+    return [boldest]
+
+
+def cheapest_base(tuning: Subset, goal: Goal, budgets: dict[int | None, float], finest: int) -> Base | None:
+    """Of those with a CRF from `finest` up. None if none stays within the budgets."""
+    spec, best = tuning.predictor.spec, None
+    params = VideoParams("444", finest, 0.0, contrast=max(DAYLIGHT, least_contrast(tuning)))
+    params = replace(params, gate=_gate_level(tuning, budgets, params))
+    for codec, sampling in _families(spec, goal):
+        if best is None or best.trace.code_lengths.mean() > _CHEAP:
+            best = _coarsest(tuning, budgets, codec, replace(params, sampling=sampling), best)
+    return best
+
+
+def least_contrast(tuning: Subset) -> float:
+    some = tuning[:: len(tuning) // _CONTRAST_FRAMES + 1]
+    return min(contrast_of(tuning.predictor.spec, frame) for frame in some.each())
 
 
 def cautious_start(spec: FrameSpec, goal: Goal) -> tuple[Policy, StopRule]:
     """For a cold start: a fine base that is not refined until a ledger asks."""
-    codec, sampling = _families(spec, goal)[0]
-    policy = video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, _CAUTIOUS_GATE), (0.0,))
-    return policy, StopRule(tau=float(TAUS[-1]))
+    codec, _ = _families(spec, goal)[0]
+    return video_policy(spec, codec, cautious(codec), (0.0,)), StopRule(tau=float(TAUS[-1]))
 
 
 def _families(spec: FrameSpec, goal: Goal) -> list[tuple[str, Sampling]]:
@@ -82,7 +89,7 @@ def _families(spec: FrameSpec, goal: Goal) -> list[tuple[str, Sampling]]:
     for codec, sampling in _FAMILIES:
         if goal.codec in (None, codec) and (spec.channels > 1 or sampling == "420"):
             try:
-                video_policy(spec, codec, VideoParams(sampling, _CAUTIOUS_QUALITY, 0.0)).check_installation()
+                video_policy(spec, codec, cautious(codec)).check_installation()
                 found.append((codec, sampling))
             except InputError as error:
                 trouble = trouble or error
@@ -91,10 +98,10 @@ def _families(spec: FrameSpec, goal: Goal) -> list[tuple[str, Sampling]]:
     return found[:_FAMILIES_TRIED]
 
 
-def _gate_level(tuning: Subset, budgets: dict[int | None, float]) -> float:
+def _gate_level(tuning: Subset, budgets: dict[int | None, float], params: VideoParams) -> float:
     """The highest at which letting the last answer stand would, by itself, use little of the budgets."""
     for level in _GATES:
-        passed = np.fromiter(gate_passes(tuning.predictor.spec, level, tuning.each()), bool)
+        passed = np.fromiter(gate_passes(tuning.predictor.spec, replace(params, gate=level), tuning.each()), bool)
         standing = tuning.answers[np.maximum.accumulate(np.where(passed, np.arange(len(tuning)), 0))]
         if all(tuning.losses(standing, column).sum() <= _GATE_SHARE * most for column, most in _most(tuning, budgets)):
             return level
@@ -108,22 +115,22 @@ def _most(tuning: Subset, budgets: dict[int | None, float]) -> Iterator[tuple[in
 
 
 def _coarsest(
-    tuning: Subset, budgets: dict[int | None, float], codec: str, params: VideoParams, best: _Base | None
-) -> _Base | None:
-    """Bisect one family's qualities for a base that is cheaper than `best`."""
-    low, high = _FINEST_QUALITY, cast("type[VideoCodec]", codec_class(codec)).qualities[-1]
+    tuning: Subset, budgets: dict[int | None, float], codec: str, params: VideoParams, best: Base | None
+) -> Base | None:
+    """Bisect one family's qualities, from that of `params` up, for a base that is cheaper than `best`."""
+    low, high = params.quality, video_codec(codec).qualities[-1]
     while low <= high:
         quality = (low + high + 1) // 2
         policy = video_policy(tuning.predictor.spec, codec, replace(params, quality=quality))
         outcome = _replayed(tuning, budgets, policy, math.inf if best is None else best.trace.code_lengths.sum())
-        best = outcome if isinstance(outcome, _Base) else best
+        best = outcome if isinstance(outcome, Base) else best
         low, high = (low, quality - 1) if outcome == "too coarse" else (quality + 1, high)
     return best
 
 
 def _replayed(
     tuning: Subset, budgets: dict[int | None, float], policy: Policy, most_bytes: float
-) -> _Base | Literal["too coarse", "too dear"]:
+) -> Base | Literal["too coarse", "too dear"]:
     """The replay ends as soon as the base has lost."""
     spare, traces, params = dict(_most(tuning, budgets)), [], VideoParams.unpack(policy.params)
     title = f"tuning: {policy.codec_name} {':'.join(params.sampling)} at CRF {params.quality}"
@@ -134,10 +141,10 @@ def _replayed(
             return "too coarse"
         if (most_bytes := most_bytes - trace.code_lengths.sum()) <= 0:
             return "too dear"
-    return _Base(policy, Trace.joined(traces))
+    return Base(policy, Trace.joined(traces))
 
 
-def _refining(tuning: Subset, goal: Goal, base: _Base) -> Stage:
+def _refining(tuning: Subset, goal: Goal, base: Base) -> Stage:
     """The base under a ladder that ends exactly, and the τ from some frames refined down to none."""
     policy, trace = base
     codec, sigma2 = policy.codec, float(np.median(trace.sigma2)) or 1.0

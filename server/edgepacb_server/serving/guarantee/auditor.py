@@ -27,6 +27,8 @@ class Decision(NamedTuple):
     verdict: Verdict
     audit: Audit | None = None
     counted: bool = True  # the frame is among the promise's T
+    chance: float | None = None  # of an audit, if a lossy answer has just been drawn for
+    repeated: bool = False  # the frame has had this answer before
 
 
 class Auditor:
@@ -42,11 +44,11 @@ class Auditor:
         assert isinstance(verdict, Verdict)
         earlier = sql.execute("SELECT answer FROM decisions WHERE frame = ?", (frame,)).fetchone()
         if earlier and earlier[0] is not None:
-            return Decision(verdict._replace(answer=restored(earlier[0])))
+            return Decision(verdict._replace(answer=restored(earlier[0])), repeated=True)
         if not incoming.opening.original:
             self.accounts.settle(frame, flipped=True)
-            return Decision(verdict, counted=False)
-        withheld = self.accounts.withheld(frame)
+            return Decision(verdict, counted=False, chance=0.0)
+        withheld, chance = self.accounts.withheld(frame), None
         if earlier or withheld or audit:
             if not incoming.frame.exact:
                 return Decision(verdict._replace(final=False), Audit())
@@ -65,9 +67,10 @@ class Auditor:
             if stake := ledger.draw(frame, risk, coin(self._secret, frame + ledger.frames.to_bytes(8))):
                 self.accounts.open_audit(frame, OpenAudit(account, stake, stored(verdict.answer)))
                 self._remember(sql, frame, None)
-                return Decision(verdict._replace(final=False), Audit())
+                return Decision(verdict._replace(final=False), Audit(), chance=ledger.chance(stake.amount))
+            chance = ledger.chance(ledger.stake(risk))
         self._remember(sql, frame, stored(verdict.answer))
-        return Decision(verdict, audit)
+        return Decision(verdict, audit, chance=chance)
 
     def give_up(self, incoming: IncomingFrame) -> None:
         """Close the audit of a frame that will get no answer. Doubt must not hide a flip."""

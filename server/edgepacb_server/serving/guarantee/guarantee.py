@@ -17,6 +17,8 @@ from edgepacb_server.serving.feeds import Feed
 from edgepacb_server.serving.guarantee.accounts import NEARLY_EMPTY, Account
 from edgepacb_server.serving.guarantee.attempts import expected_shares
 from edgepacb_server.serving.guarantee.auditor import Auditor
+from edgepacb_server.serving.guarantee.cameras import Cameras
+from edgepacb_server.serving.guarantee.protection import ProtectedClasses
 from edgepacb_server.serving.guarantee.recalibration import Recalibration
 from edgepacb_server.serving.guarantee.standing import SavedStanding, Standing
 from edgepacb_server.serving.incoming import Cover, IncomingFrame, InForce, Terms
@@ -60,6 +62,9 @@ class Guarantee:
         self.base, self._saved, self.recalibration = base, saved, recalibration
         self._exact = base if base.certificate is None else Bundle.exact(base.predictor, base.goal)
         self._take_up(latest)
+        self.cameras = Cameras(base, key, self._state, audits=self.promise is not None)
+        with self._state.database.transaction() as sql:
+            self.protected = ProtectedClasses(sql, self._shared, base)
         if saved.standing.alarmed:
             self._refuted.add(latest.id)
 
@@ -109,10 +114,12 @@ class Guarantee:
         return self._accounts.by_holder.get(self._holder(feed)) if self.promise else None
 
     def terms_for(self, feed: Feed) -> Terms:
-        """A camera's base gets finer as its balance falls."""
-        bundle = self.bundle
-        account = self._watching(self._holder(feed)) if bundle.policy.video and self._on_drift != "alert" else None
-        return Terms(bundle, bundle.tighter(account.level) if account and account.level else bundle.policy)
+        """A camera is steered, and its base also gets finer as its balance falls."""
+        if not (bundle := self.bundle).policy.video:
+            return Terms(bundle, bundle.policy)
+        camera, account = self.cameras.of(feed), self._watching(self._holder(feed))
+        camera.level = account.level if account and self._on_drift != "alert" else 0
+        return Terms(bundle, camera.policy, camera.steering.course.octaves)
 
     def book(self, frames: Sequence[IncomingFrame], at: float) -> None:
         """Put a judged batch to the ledgers, and give each frame its cover. After a StorageError it is as it was."""
@@ -123,13 +130,18 @@ class Guarantee:
         for each in frames:
             each.arrived_at = at
             each.cover = covers.get(each) or self._bare_cover(each)
+        if self.base.policy.video:
+            self.cameras.see(frames)
         with self._errors_logged():
             self._raise_alarm()
             if self.phase == "gathering":
                 self.recalibration.gather([each for each in watched if each.bundle is self._exact and each.answered])
 
     def poll(self) -> None:
-        """Move a live calibration on, if one is wanted."""
+        """Move a live calibration or a camera's tuning on, if one is wanted."""
+        with self._errors_logged():
+            self.cameras.poll()
+            self.cameras.save()
         if self.phase in ("gathering", "calibrating"):
             with self._errors_logged():
                 if successor := self.recalibration.poll():
@@ -163,10 +175,14 @@ class Guarantee:
                 elif not self._has_ended(account := accounts[each.feed]):
                     decided.append((each, account, self._auditor.decide(sql, account, each, self._tightening(account))))
                     self._end_if_spent(account)
+            if not self.base.policy.video:
+                self.protected.book(sql, [(each, decision) for each, _, decision in decided], at)
         covers = {}
-        for each, account, (each.outcome, each.audit, counted) in decided:
+        for each, account, (each.outcome, each.audit, counted, *_) in decided:
             ledger, certified = account.ledger, each.frame.exact or self._certifies(account, each.bundle)
-            covers[each] = Cover("ledger", certified, promise.slack, ledger.balance) if counted else _uncounted(each)
+            covers[each] = (
+                Cover("ledger", certified, ledger.promise.slack, ledger.balance) if counted else _uncounted(each)
+            )
         return covers
 
     def _holder(self, feed: Feed) -> str:
@@ -175,6 +191,8 @@ class Guarantee:
     def _open_account(self, feed: Feed, promise: Promise) -> Account:
         if self.base.policy.video:  # a migrated state knows a camera's ledger only by its sensor
             self._accounts.hand_over(f"sensor:{feed.claim.sensor}", self._holder(feed))
+            if self._options.slack is self._options.audit_rate is self.base.goal.audit_rate is None:
+                promise = promise._replace(slack=self.cameras.of(feed).slack)
         account = self._accounts.by_holder.get(self._holder(feed))
         if account and account.ended_under and not self._has_ended(account):
             logger.info("a new promise to %s begins: %s", account, promise)

@@ -7,6 +7,7 @@ from typing import Any
 from edgepacb_server.serving.feeds import Counters, Feed
 from edgepacb_server.serving.guarantee.accounts import Account
 from edgepacb_server.serving.guarantee.guarantee import Guarantee
+from edgepacb_server.serving.guarantee.words import statement
 from edgepacb_server.serving.server import Server
 
 
@@ -15,7 +16,7 @@ def snapshot(server: Server) -> dict[str, Any]:
     guarantees = {name: model.guarantee for name, model in server.pipeline.models.items()}
     known, keys = list(server.pipeline.feeds.by_name.values()), server.sessions.listener.keys
     accounts = {feed: guarantees[feed.model].account_of(feed) for feed in known if feed.model in guarantees}
-    feeds = [_feed(feed, accounts.get(feed)) for feed in known]
+    feeds = [_feed(feed, accounts.get(feed), guarantees.get(feed.model)) for feed in known]
     models = [_model(name, guarantee) for name, guarantee in guarantees.items()]
     ledgers = {account: _ledger(account, feed) for feed, account in accounts.items() if account}
     payload_bytes, audit_bytes = (sum(each[field] for each in feeds) for field in ("payload_bytes", "audit_bytes"))
@@ -51,9 +52,10 @@ def _model(name: str, guarantee: Guarantee) -> dict[str, Any]:
     }
 
 
-def _feed(feed: Feed, account: Account | None) -> dict[str, Any]:
+def _feed(feed: Feed, account: Account | None, guarantee: Guarantee | None) -> dict[str, Any]:
     names = {"feed": feed.name, "model": feed.model, "sensor": feed.claim.sensor, "name": feed.claim.sensor_name}
-    return names | asdict(feed.counters) | {"proved": account.ledger.proved if account and feed.stream else None}
+    proved = {"proved": account.ledger.proved if account and feed.stream else None}
+    return names | asdict(feed.counters) | proved | (statement(guarantee, feed) if guarantee else {})
 
 
 def _ledger(account: Account, feed: Feed) -> dict[str, Any]:

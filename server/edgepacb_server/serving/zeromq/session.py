@@ -7,10 +7,13 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.serving.feeds import Feed
-from edgepacb_server.serving.incoming import Identity, IncomingFrame
+from edgepacb_server.serving.incoming import Identity, IncomingFrame, Terms
 from edgepacb_server.serving.pipeline import ServedModel
+from edgepacb_server.serving.zeromq.errands import Errands
 from edgepacb_server.serving.zeromq.listener import Peer
 from edgepacb_server.serving.zeromq.memory import default_window
+
+_FEW_FRAMES = 4  # that may finish under a base which steering has found too coarse; more are sent again
 
 
 class Session:
@@ -30,11 +33,14 @@ class Session:
         self.peer, self.stream, self.feed, self.model = peer, hello.stream, feed, model
         self.heard_at = self.probed_at = 0.0
         self.closed = False
+        self.withdrawn = False  # its open frames were dropped, and it waits for a hello
+        self.errands = Errands(feed, model)
         self._window, self._send = window, send
         self.terms = self._offered = model.guarantee.terms_for(feed)  # the first is that of the next frame to come
         self.end = ServerEnd(hello, self.terms.policy, self.window)
         self._receiver = Receiver(self.terms.policy)
         self._frames: dict[int, IncomingFrame] = {}
+        self._terms: dict[int, Terms] = {}  # under which each of those came
 
     @property
     def window(self) -> int:
@@ -46,6 +52,7 @@ class Session:
         for seq, part, opening in self.end.receive(pieces):
             if opening:
                 identity, arriving = Identity(self.feed.claim.sensor, self.stream, seq), OpenFrame(self._receiver)
+                self._terms[seq] = self.terms
                 self._frames[seq] = IncomingFrame(
                     identity, self.feed, self.model.name, self.terms.bundle, self, opening, arriving
                 )
@@ -54,8 +61,12 @@ class Session:
         return frames
 
     def review(self) -> None:
-        """Tell the sensor if its feed's terms have changed."""
-        if not self.end.changing and (terms := self.model.guarantee.terms_for(self.feed)) != self.terms:
+        """Tell the sensor what the server wants of its ticks, and if its feed's terms have changed."""
+        if self.withdrawn:
+            return
+        for fetch in self.errands.unsent():
+            self._send(self, fetch)
+        if not self.end.changing and (terms := self.model.guarantee.terms_for(self.feed))[:2] != self._offered[:2]:
             self._offered = terms
             self._send(self, self.end.change(terms.policy, self.window))
 
@@ -70,6 +81,16 @@ class Session:
             self._send(self, self.end.answer([incoming.reply for incoming in alike], bundle.predictor.classes))
         for incoming in judged:
             if incoming.answered or isinstance(incoming.outcome, str):
-                del self._frames[incoming.identity.seq]
+                del self._frames[incoming.identity.seq], self._terms[incoming.identity.seq]
         if len(judged) < len(frames) or self._receiver.stream.broken:  # the sensor sends its open frames again
             self._send(self, m.Refusal("a video packet was damaged or the model replaced, so begin again", False))
+        elif self._is_too_coarse():
+            self._send(self, m.Again())
+            self.closed = self.withdrawn = True
+
+    def _is_too_coarse(self) -> bool:
+        terms = self.model.guarantee.terms_for(self.feed)
+        return (
+            sum(each.octaves < terms.octaves and each.policy != terms.policy for each in self._terms.values())
+            > _FEW_FRAMES
+        )

@@ -104,18 +104,25 @@ class Sessions:
                 self._greet(peer, session, message, now)
             elif session:
                 self._dispatch(session, message, len(data), now)
-            elif not (peer.route in self._greetings and isinstance(message, m.Ping)):
+            elif not (peer.route in self._greetings and isinstance(message, m.Ping | m.Fetched)):
                 raise ProtocolError("a message outside any session")
         except ProtocolError as error:
             self._refuse(
                 peer.route, reason, m.Refusal(f"refused: {error}", isinstance(error, wire.UnknownVersionError))
             )
 
-    def _dispatch(self, session: Session, message: m.Pieces | m.Adopted | m.Ping, size: int, now: float) -> None:
+    def _dispatch(
+        self, session: Session, message: m.Pieces | m.Adopted | m.Fetched | m.Ping, size: int, now: float
+    ) -> None:
         counters = session.feed.counters
         session.heard_at, counters.last_heard = now, time.time()
         counters.message_bytes += size
-        if isinstance(message, m.Pieces):
+        if isinstance(message, m.Fetched):
+            if fetched := session.errands.receive(message):
+                self._pipeline.add(fetched)
+        elif session.withdrawn:
+            return
+        elif isinstance(message, m.Pieces):
             for incoming in session.receive(message):
                 self._pipeline.add(incoming)
         elif isinstance(message, m.Adopted):
@@ -126,7 +133,7 @@ class Sessions:
 
     def _greet(self, peer: Peer, session: Session | None, hello: m.Hello, now: float) -> None:
         if session:
-            if session.end.open_frames:
+            if session.end.open_frames and not session.withdrawn:
                 raise ProtocolError("a hello while frames are open")
             self._close(session)
         name = self.listener.keys.allowed.names[peer.key] if self.listener.keys else hello.name
@@ -194,7 +201,7 @@ class Sessions:
         return self.listener.keys is None or key in self.listener.keys.allowed.names
 
     def _send(self, session: Session, message: m.ServerMessage) -> None:
-        if session.closed:
+        if self.by_route.get(session.peer.route) is not session:
             return
         if isinstance(message, m.Refusal):
             self._turn_away(session.peer.route, message)

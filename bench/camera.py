@@ -1,0 +1,168 @@
+"""A camera whose scene changes, through a real server and agent: its flips, its bytes with audits, and its visits.
+
+Run `python -m bench.camera MODEL CLIPS`, with the MODEL and CLIPS of `bench.video`. CLIPS also holds dusk.mkv, which is
+room-stream as its light falls to 12%, and visits.mkv, an empty room with six short visits by day and by night.
+"""
+
+import argparse
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import count, groupby
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench import video_peers
+from bench.video import RATE, TASK, Scenes
+from edgepacb import Agent, Result
+from edgepacb.net.endpoints import Endpoint
+from edgepacb.protocol.answers import Box, Boxes
+from edgepacb.sources import open_source
+from edgepacb_server import Bundle
+from edgepacb_server.commands.status import fetch
+from tests.processes import Serve
+
+ETA = 0.02
+_IN_FLIGHT = 64
+
+
+class Run(NamedTuple):
+    """One clip's passage. Bytes are means over its frames."""
+
+    flips: float
+    payload: float
+    audits: float  # with looks
+    messages: float  # all that the sensor sent, with the frames that it had to send again
+    visits: int  # with at least three sure frames
+    reported: int
+
+
+def infrared(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """After 10 s the camera turns grey, under a lamp that lights the middle, with noise."""
+    random = np.random.default_rng(0)
+    for number, frame in enumerate(frames):
+        y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in frame.shape[:2]), indexing="ij")
+        lit = (frame @ [0.7, 0.2, 0.1] * 0.6 + 40) / (1 + 2 * (x * x + y * y)) + random.normal(0.5, 3, x.shape)
+        yield frame if number < 10 * RATE else np.repeat(lit.clip(0, 255).astype(np.uint8)[..., None], 3, axis=2)
+
+
+def fog(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Over 20 s a bright fog takes all but a fifth of the contrast, and all but a tenth at the top."""
+    random = np.random.default_rng(0)
+    for number, frame in enumerate(frames):
+        clear = np.linspace(0.1, 0.2, len(frame))[:, None, None] ** min(number / (20 * RATE), 1)
+        yield (frame * clear + 200 * (1 - clear) + random.normal(0.5, 1, frame.shape)).clip(0, 255).astype(np.uint8)
+
+
+class Site:
+    """The clips, the room's bundle, and servers that start from it or from nothing."""
+
+    def __init__(self, model: Path, clips: Path, bundles: Path) -> None:
+        self._model, self._clips = model, clips
+        self._bundle = Scenes(model, clips, bundles).bundle("room", ETA)
+        self._predictor = Bundle.load(self._bundle).predictor
+        self._times = count(round(time.time() * RATE))
+        self.originals = cache(lambda name: self._decide(self.frames(name)))
+
+    def frames(self, name: str) -> Iterator[np.ndarray]:
+        if change := {"infrared": infrared, "fog": fog}.get(name):
+            return change(self.frames("room-stream"))
+        return (item.frame for item in open_source(self._clips / f"{name}.mkv"))
+
+    @contextmanager
+    def camera(self, *, cold: bool) -> Iterator[tuple[Serve, Agent]]:
+        flags = [part for name, value in TASK.items() for part in (f"--{name.replace('_', '-')}", value)]
+        start = [self._model, "--video", "--eta", ETA, *flags] if cold else [self._bundle]
+        with tempfile.TemporaryDirectory() as state, Serve(*start, "--state", state) as server:
+            with Agent(server.url, feed="camera") as agent:
+                yield server, agent
+
+    def send(self, agent: Agent, name: str, *, paced: bool) -> list[Result]:
+        """Capture times are a camera's either way."""
+        futures, results, began = deque(), [], time.monotonic()
+        for number, frame in enumerate(self.frames(name)):
+            time.sleep(paced * max(0, began + number / RATE - time.monotonic()))
+            futures.append(agent.submit(frame, captured_at=next(self._times) / RATE))
+            if len(futures) > _IN_FLIGHT:
+                results.append(futures.popleft().result())
+        return results + [future.result() for future in futures]
+
+    def run(self, server: Serve, agent: Agent, name: str, *, paced: bool) -> Run:
+        originals, before = self.originals(name), counters(server)
+        served = [_answer(each) for each in self.send(agent, name, paced=paced)]
+        after, task = counters(server), self._predictor.task
+        spent = (
+            (after[key] - before.get(key, 0)) / len(served) for key in ("payload_bytes", "audit_bytes", "message_bytes")
+        )
+        sure = [at for at, answer in enumerate(originals) if task.groups(answer)]
+        starts = np.cumsum(np.diff(sure, prepend=sure[:1]) > 2 * RATE)
+        visits = [[at for _, at in visit] for _, visit in groupby(zip(starts, sure, strict=True), lambda pair: pair[0])]
+        reported = [any(each.boxes for each in served[visit[0] : visit[-1] + 1]) for visit in visits if len(visit) >= 3]
+        return Run(self._flips(served, name), *spent, len(reported), sum(reported))
+
+    def hindsight(self, name: str, most_flips: float) -> str:
+        """The coarsest plain H.265 that keeps the clip within those flips."""
+        for crf in range(44, 7, -3):
+            lengths, decoded = video_peers.transmit("h265", crf, self.frames(name))
+            if (flips := self._flips(self._decide(decoded), name)) <= most_flips:
+                return f"CRF {crf}: {flips:.1%} at {np.mean(lengths):,.0f} bytes"
+        return "none"
+
+    def _decide(self, frames: Iterable[np.ndarray]) -> list[Boxes]:
+        return [self._predictor.decide(frame[np.newaxis]).answers[0] for frame in frames]
+
+    def _flips(self, served: list[Boxes], name: str) -> float:
+        return float(np.mean(list(map(self._predictor.task.flipped, served, self.originals(name)))))
+
+
+def counters(server: Serve) -> dict[str, Any]:
+    return next(iter(fetch(Endpoint.parse(server.metrics))["feeds"]), {})
+
+
+def _answer(result: Result) -> Boxes:
+    return Boxes(tuple(Box(0, each.score, *each.box) for each in result.detections))
+
+
+def measure(site: Site, case: str) -> Run:
+    name, _, start = case.partition(",")
+    with site.camera(cold=bool(start)) as (server, agent):
+        if start == "tuned":
+            site.originals(name)
+            for _ in range(3):
+                site.send(agent, "room-calibrate", paced=True)
+            time.sleep(60)
+        run = site.run(server, agent, name, paced=name in ("visits", "room-stream"))
+        print(
+            f"  {case}: {run}; {counters(server)['looks']} looks. {counters(server)['steering']['words']}", flush=True
+        )
+        return run
+
+
+def main() -> None:
+    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", "infrared", "fog"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("clips", type=Path)
+    parser.add_argument("--bundles", type=Path, help="a folder in which to keep the room's bundle, and to look for it")
+    parser.add_argument("--only", nargs="+", default=cases, metavar="CLIP[,cold|,tuned]")
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        site = Site(args.model, args.clips, args.bundles or Path(folder))
+        for case in args.only:
+            runs = [measure(site, case) for _ in range(args.runs)]
+            run, total = Run(*map(median, zip(*runs, strict=True))), median(r.payload + r.audits for r in runs)
+            print(f"{case}: {run.flips:.1%} flips at {total:,.0f} bytes, or {run.messages:,.0f} in messages;", end=" ")
+            print(f"{run.reported:g} of {run.visits:g} visits reported", flush=True)
+            if case in ("infrared", "fog"):
+                print(f"  with hindsight, within 2η: {site.hindsight(case, 2 * ETA)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
