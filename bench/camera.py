@@ -7,7 +7,7 @@ room-stream as its light falls to 12%, and visits.mkv, an empty room with six sh
 import argparse
 import tempfile
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -25,8 +25,11 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol.answers import Box, Boxes
 from edgepacb.sources import open_source
 from edgepacb_server import Bundle
+from edgepacb_server.bundle.goal import Goal
+from edgepacb_server.calibration.cold_start import first_bundle
 from edgepacb_server.commands.status import fetch
 from tests.processes import Serve
+from tests.steered import Rig
 
 ETA = 0.02
 _IN_FLIGHT = 64
@@ -67,6 +70,7 @@ class Site:
         self._model, self._clips = model, clips
         self._bundle = Scenes(model, clips, bundles).bundle("room", ETA)
         self._predictor = Bundle.load(self._bundle).predictor
+        self.cold = first_bundle(self._predictor, Goal(ETA, video=True))
         self._times = count(round(time.time() * RATE))
         self.originals = cache(lambda name: self._decide(self.frames(name)))
 
@@ -144,8 +148,31 @@ def measure(site: Site, case: str) -> Run:
         return run
 
 
+def month(site: Site) -> None:
+    """With no sockets: a camera that starts cold, and sees six seconds of the room every three hours, dim by night."""
+    room, rig = np.array(list(site.frames("room-calibrate"))), Rig(site.cold)
+    noise = np.random.default_rng(0).normal(0.5, 2, (31, *room.shape[1:])).astype(np.float32)
+    spells: dict[bool, list[Counter[str]]] = {True: [], False: []}  # by day and by night, once it is tuned
+    for hour in range(0, 30 * 24, 3):
+        day, tuned, before = 6 <= hour % 24 < 18, rig.camera.tuned, rig.spent.copy()
+        for number in range(6 * RATE):
+            frame = room[hour // 3 % 9 * 70 + 60 + number] * np.float32(1 if day else 0.12) + noise[number % 31]
+            rig.send(frame.clip(0, 255).astype(np.uint8), 3600 * hour + number / RATE)
+        spells[day] += [rig.spent - before] * tuned
+    for day, each in spells.items():
+        first, whole, last = (sum(part, Counter()) for part in (each[:9], each, each[-9:]))
+        rates = (f"{s['payload'] / s['frames']:.0f} + {s['audits'] / s['frames']:.0f}" for s in (first, whole, last))
+        print(
+            "By day" if day else "By night",
+            "the first round of scenes, the month, and the last round:",
+            *rates,
+            sep="  ",
+        )
+    print(f"It was tuned {rig.camera.tunings} times, and {len(rig.late)} visits were late.")
+
+
 def main() -> None:
-    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", "infrared", "fog"]
+    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", "infrared", "fog", "month"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("clips", type=Path)
@@ -156,6 +183,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         site = Site(args.model, args.clips, args.bundles or Path(folder))
         for case in args.only:
+            if case == "month":
+                month(site)
+                continue
             runs = [measure(site, case) for _ in range(args.runs)]
             run, total = Run(*map(median, zip(*runs, strict=True))), median(r.payload + r.audits for r in runs)
             print(f"{case}: {run.flips:.1%} flips at {total:,.0f} bytes, or {run.messages:,.0f} in messages;", end=" ")

@@ -28,6 +28,7 @@ class Tally:
     aim: float  # misses for each one reported
     delta: float
     reported: int = 0
+    late: int = 0  # of those, the ones that only an audit found
     unseen: int = 0  # suspects that were not audited, or whose audits have not returned
     rows: list[float] = field(default_factory=lambda: [2.0**row for row in range(ROWS)])
 

@@ -23,7 +23,7 @@ from edgepacb_server.steering.recording import FineRecording
 from edgepacb_server.steering.sight import Instant, Sight
 from edgepacb_server.steering.steering import Steering
 from edgepacb_server.steering.tuning import Tuning
-from edgepacb_server.steering.visits import DEFAULT_AIM, Suspect, Visits, Watched
+from edgepacb_server.steering.visits import DEFAULT_AIM, Suspect, Visits, Watched, month_of
 
 _SETTLED_SECONDS = 10.0  # for which an answer with boxes or doubt may stand unchecked
 _QUIET_SECONDS = 1800.0  # between looks at a scene that gives no other cause for one
@@ -54,7 +54,6 @@ class Errand:
     served: Served | None
     what: Wanted = "look"
     chance: float = 0.0  # at which the tally drew it
-    month: str = ""  # of that tally
     watched: list[Watched] = field(default_factory=list)  # the classes whose audits wait for it
     picture: Frame | None = None  # its base
     returned: bool = False  # its reply has come, and waits for the model
@@ -94,7 +93,7 @@ class SteeredCamera:
     @property
     def base(self) -> tuple[str, VideoParams]:
         """The codec and the settings that steering wants, or a recording does."""
-        if (recording := self.recording) and recording.wanted and not (recording.full and self.tuned):
+        if (recording := self.recording) and recording.wanted and not (self.level or (recording.full and self.tuned)):
             return recording.policy.codec_name, _params(recording.policy)
         return self.steering.tuning.codec, self.steering.params
 
@@ -132,15 +131,14 @@ class SteeredCamera:
     def answered(self, moment: Instant, motion: Motion, served: Answer, *, original: bool = True) -> None:
         """Take what users get of a frame. Without its `original`, a tick cannot be audited."""
         changed_tick = motion.tick and not motion.still
-        for suspect in self.visits.see(moment, self._among(served.classes), changed_tick=changed_tick, kept=original):
+        for suspect in self.visits.see(moment, self._among(served.classes), changed=changed_tick, kept=original):
             self._draw(suspect)
         self.unsaved |= changed_tick
 
     def audited(self, frame: OpenFrame, verdict: Verdict, length: int, *, flipped: bool) -> None:
         """Take the exact frame of one of the ledger's audits."""
         self.unsaved = True
-        if frame.base:
-            frame.base.decided = verdict.answer, verdict.margin
+        self._correct(frame.base, verdict)
         if frame.policy == self.policy:
             self.steering.weigh(flipped=flipped, doubt=self._task.doubt(verdict.margin))
         if self.allowance.ledger_audited(length) and not self.level:  # a low ledger is meant to spend more
@@ -155,24 +153,7 @@ class SteeredCamera:
         self._learn_from(errand, frame, verdict)
         if frame.exact:
             self.allowance.exact_length = frame.code_length
-        if not errand.watched or errand.month != self.visits.month:
-            return []
-        found = self._among(self._task.groups(verdict.answer) if frame.exact else verdict.answer.classes)
-        found = [
-            each for each in found if each in errand.watched and not self.visits.was_reported(each, errand.moment.at)
-        ]
-        for each in errand.watched:
-            if frame.exact or each not in found:
-                self.visits.tallies[each].settle(errand.chance, missed=each in found)
-        if found and not frame.exact:
-            if errand.what == "look" and self.allowance.spent < self.allowance.total:  # else it stays counted as lost
-                self._send(replace(errand, what="exact", watched=found, returned=False))
-            return []
-        self.allowance.suspect_audited(LOOK_BYTES + frame.code_length * frame.exact)
-        for each in found:
-            self.visits.report(each, errand.moment.at)
-            self.visits.late[each] += 1
-        return found
+        return self._settle(errand, frame, verdict.answer) if errand.watched else []
 
     def give_up(self, errand: Errand) -> None:
         """Forget an errand whose tick cannot be had. Its tallies have counted it as a miss already."""
@@ -180,9 +161,9 @@ class SteeredCamera:
             self.errands.remove(errand)
             self.allowance.spent = max(0.0, self.allowance.spent - self._cost(errand))
 
-    def lose_ticks(self, count: int) -> None:
-        """Count changed ticks that the server will never have an answer to."""
-        for tally in self.visits.tallies.values():
+    def lose_ticks(self, count: int, at: float | None = None) -> None:
+        """Count changed ticks that will never have an answer, in the month of `at` or of the last frame."""
+        for tally in self.visits.tallies(self.allowance.now if at is None else at).values():
             tally.lose(count)
         self.unsaved = True
 
@@ -201,7 +182,7 @@ class SteeredCamera:
 
     def pack(self) -> dict[str, Any]:
         """Plain values for msgpack. A recording is not kept."""
-        errands = [[each.moment, each.what, each.chance, each.month, each.watched] for each in self.errands]
+        errands = [[each.moment, each.what, each.chance, each.watched] for each in self.errands]
         return {
             "proof": [self.visits.pack(), asdict(self.allowance), errands],
             "course": [self.steering.pack(), self.slack, self.tunings, self._paid, self._recording_cost],
@@ -220,7 +201,7 @@ class SteeredCamera:
 
     def _among(self, columns: Collection[int]) -> list[Watched]:
         """The watched classes that these show."""
-        return [each for each in self.visits.tallies if columns and (each is None or each in columns)]
+        return [each for each in self.visits.aims if columns and (each is None or each in columns)]
 
     def _wants_tuning(self) -> bool:
         misfit = self.steering.course.misfit >= _MISFIT or not self.tuned
@@ -244,14 +225,34 @@ class SteeredCamera:
 
     def _draw(self, suspect: Suspect) -> None:
         """The classes share one coin, at the highest chance that any of them needs."""
-        tallies = [self.visits.tallies[each] for each in suspect.watched]
+        tallies = [self.visits.tallies(suspect.moment.at)[each] for each in suspect.watched]
         chance = min(max(each.chance() for each in tallies), self.allowance.ration()) * (self._audits and suspect.kept)
         coin, self.unsaved = self._coin(), True
         for tally in tallies:
             tally.draw(chance, coin)
         if coin < chance:
             served = self._ticks.get(suspect.moment)
-            self._send(Errand(suspect.moment, served, "look", chance, self.visits.month, suspect.watched))
+            self._send(Errand(suspect.moment, served, "look", chance, suspect.watched))
+
+    def _settle(self, errand: Errand, frame: OpenFrame, answer: Answer) -> list[Watched]:
+        """A look that may show a visitor calls for the exact frame. One whose visit is known by now counts as a hit."""
+        at, visits = errand.moment.at, self.visits
+        if month_of(at) not in visits.months:
+            return []
+        seen = self._among(self._task.groups(answer) if frame.exact else answer.classes)
+        new = [each for each in errand.watched if each in seen and not visits.was_reported(each, at)]
+        for each in errand.watched:
+            if frame.exact or each not in new:
+                visits.tallies(at)[each].settle(errand.chance, missed=each in seen)
+        if new and not frame.exact:
+            if errand.what == "look" and self.allowance.spent < self.allowance.total:  # else it stays counted as lost
+                self._send(replace(errand, what="exact", watched=new, returned=False))
+            return []
+        self.allowance.suspect_audited(LOOK_BYTES + frame.code_length * frame.exact)
+        for each in new:
+            visits.report(each, at)
+            visits.tallies(at)[each].late += 1
+        return new
 
     def _send(self, errand: Errand) -> None:
         self.allowance.spent += self._cost(errand)
@@ -267,11 +268,17 @@ class SteeredCamera:
         """A view that is finer than the base corrects the answer that stands, and is evidence against that base."""
         if (served := errand.served) is None or frame.sigma2 >= served.sigma2:
             return
-        if served.base:
-            served.base.decided = verdict.answer, verdict.margin
+        self._correct(served.base, verdict)
         if served.policy == self.policy:
             doubt = served.doubt + (0.0 if frame.exact else self._task.doubt(verdict.margin))
             self.steering.weigh(flipped=self._task.flipped(served.answer, verdict.answer), doubt=doubt)
+
+    def _correct(self, base: BaseAnswer | None, verdict: Verdict) -> None:
+        """The frames that the gate holds back get the better answer. If that is another, it is checked in its turn."""
+        if base and base.decided:
+            if base is self._standing[0] and self._task.flipped(base.decided[0], verdict.answer):
+                self._standing = base, next(reversed(self._ticks)).at if self._ticks else math.inf
+            base.decided = verdict.answer, verdict.margin
 
 
 def aims_of(bundle: Bundle) -> dict[Watched, float]:

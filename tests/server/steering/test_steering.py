@@ -1,5 +1,6 @@
 """A camera's base follows its scene."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import msgpack
@@ -101,7 +102,7 @@ def test_a_cold_camera_tunes_itself_on_activity_and_remembers(cold):
     (restarted := SteeredCamera(cold, lambda: 0.5)).restore(saved, course=True)
     (replaced := SteeredCamera(cold, lambda: 0.5)).restore(saved, course=False)
     assert (restarted.policy, restarted.recording) == (rig.camera.policy, None)
-    assert replaced.recording and replaced.visits.tallies == rig.camera.visits.tallies
+    assert replaced.recording and replaced.visits.months == rig.camera.visits.months != {}
 
 
 def test_motion_without_visitors_is_neither_recorded_nor_sent_finely_for_long(cold):
@@ -134,3 +135,8 @@ def test_a_low_ledger_gets_a_finer_base_and_refinement_only_last(coarse, level):
     params = VideoParams.unpack(steered.policy.params)
     assert (params.quality, params.gate) == (40 - 4 * level, 150 / 4**level)
     assert (len(steered.policy.ladder) > 1) == (level == 3)
+
+
+def test_a_bundle_whose_settings_are_absolute_is_steered_relative_to_contrast(coarse):
+    policy = replace(coarse.policy, params=msgpack.packb([1, "420", 40, 150.0, b""]))
+    assert SteeredCamera(replace(coarse, policy=policy), float).policy == SteeredCamera(coarse, float).policy

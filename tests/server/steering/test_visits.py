@@ -12,20 +12,21 @@ MARCH, APRIL = 1_772_323_200, 1_775_001_600
 
 
 def suspects(visits, reports, ticks, times):
-    seen = (visits.see(Instant("", at, at), [0] * (at in reports), changed_tick=at in ticks, kept=True) for at in times)
+    seen = (visits.see(Instant("", at, at), [0] * (at in reports), changed=at in ticks, kept=True) for at in times)
     return [suspect.moment.at for each in seen for suspect in each]
 
 
 def test_a_gap_of_two_seconds_ends_a_visit_and_a_report_within_two_clears_a_tick():
     visits = Visits({0: 0.05}, 0.05)
     assert suspects(visits, {10, 12, 15}, {7, 8, 17, 18, 20}, [*range(22), 18, 21]) == [7, 18]
-    assert (visits.tallies[0].reported, visits.bound(0)) == (2, 1)  # the last tick still waits
+    assert (visits.tallies(0)[0].reported, visits.bound("1970-01", 0)) == (2, 1)  # the last tick still waits
 
 
-def test_each_month_has_its_own_tally_and_a_backlog_does_not_bring_the_last_back():
-    visits = Visits({0: 0.05}, 0.05)
-    suspects(visits, {MARCH, APRIL, MARCH + 9}, (), [MARCH, APRIL, MARCH + 9])
-    assert (visits.month, visits.tallies[0].reported) == ("2026-04", 2)
+def test_each_month_has_its_own_tally_which_neither_a_backlog_nor_a_wrong_clock_loses():
+    visits, times = Visits({0: 0.05}, 0.05), [MARCH, APRIL, MARCH + 9, 0, APRIL + 9, APRIL + 19]
+    suspects(visits, times, times, times)
+    reported = [(month, tallies[0].reported) for month, tallies in visits.months.items()]
+    assert reported == [("2026-03", 2), ("1970-01", 1), ("2026-04", 3)]
 
 
 def test_a_visit_that_only_an_audit_finds_is_reported_late_and_once(coarse):
@@ -35,7 +36,7 @@ def test_a_visit_that_only_an_audit_finds_is_reported_late_and_once(coarse):
     )
     served = [rig.send(frame, float(at)) for at, frame in enumerate(frames)]
     assert not served[4].boxes and rig.late == [4.0]
-    assert (rig.camera.visits.late[None], rig.camera.visits.bound(None)) == (1, 0)
+    assert (rig.camera.visits.tallies(0)[None].late, rig.camera.visits.bound("1970-01", None)) == (1, 0)
 
 
 def test_a_tick_without_its_original_counts_as_missed_and_is_not_asked_for(coarse):
@@ -46,7 +47,7 @@ def test_a_tick_without_its_original_counts_as_missed_and_is_not_asked_for(coars
             Instant("00", at, at), rig._ticks.see(b"", at, camera.scene(None), at), answer, original=False
         )
     rig.camera.lose_ticks(4)
-    assert (rig.camera.errands, rig.camera.visits.bound(None)) == ([], 5)
+    assert (rig.camera.errands, rig.camera.visits.bound("1970-01", None)) == ([], 5)
 
 
 def test_constant_motion_spends_the_days_allowance_evenly_and_no_more():

@@ -72,8 +72,8 @@ class Cameras:
             camera, opening, verdict = self.of(each.feed), each.opening, each.outcome
             moment = Instant(each.identity.stream.hex(), each.identity.seq, opening.captured_ms / 1000)
             motion = Motion(opening.still, opening.tick)
-            if isinstance(verdict, str):
-                camera.lose_ticks(motion.tick and not motion.still)
+            if isinstance(verdict, str) and motion.tick and not motion.still:
+                camera.lose_ticks(1, moment.at)
             if not isinstance(verdict, Verdict):
                 continue
             if each.audit and each.audit.length:

@@ -47,11 +47,12 @@ def statement(guarantee: Guarantee, feed: Feed) -> dict[str, Any]:
 def _misses(guarantee: Guarantee, camera: SteeredCamera | None) -> list[Misses]:
     classes = guarantee.base.predictor.classes
     if camera:
-        visits = camera.visits
         return [
-            Misses(None if c is None else classes(c).name, visits.month, each.reported, visits.late[c], visits.bound(c))
-            for c, each in visits.tallies.items()
-            if visits.month
+            Misses(
+                None if c is None else classes(c).name, month, each.reported, each.late, camera.visits.bound(month, c)
+            )
+            for month, tallies in list(camera.visits.months.items())[-1:]
+            for c, each in tallies.items()
         ]
     month, tallies = guarantee.protected.month, guarantee.protected.tallies
     return [
