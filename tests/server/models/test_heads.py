@@ -166,6 +166,12 @@ def test_a_classifier_of_seven_classes_is_no_yolov7(tmp_path, scores):
     assert load_model(save(tmp_path, {"y": [scores]})).head is None
 
 
+@pytest.mark.parametrize("shape", [[1, 7], [-1, 7], [1, -1]])
+def test_a_classifier_need_not_take_the_trials_size(tmp_path, shape):
+    nodes = [make_node("Reshape", ["x", "_shape"], ["y"])]
+    assert load_model(save(tmp_path, {"_shape": shape, "y": None}, nodes=nodes, dims=(1, 1, "h", "w"))).head is None
+
+
 def test_yolov7s_rows_go_to_their_frames(tmp_path):
     model = load_model(save(tmp_path, {"y": [[1, *CORNERS, 1, 0.9]]}, dims=(2, 3, HEIGHT, WIDTH)))
     assert [len(each.scores) for each in model.candidates(FRAMES, 0.3)] == [0, 1]

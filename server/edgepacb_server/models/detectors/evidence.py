@@ -101,6 +101,8 @@ def _are_offsets(table: Array, size: Size) -> bool:
 
 def head_of_rows(rows: Array) -> str | None:
     """Of a model whose one output has seven columns and no batch axis, as a classifier of seven classes seems to."""
+    if rows.shape[1:] != (7,):
+        return None
     boxes, scores = rows[:, 1:5], rows[:, 6]
     fits = _whole(rows[:, [0, 5]]) and _are_scores(scores) and (boxes[:, 2:] > boxes[:, :2]).all()
     return "yolov7" if fits and (not len(rows) or boxes.max() > MOST_SHARE) else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TypeAlias
 
 from edgepacb.errors import UsageError
@@ -82,9 +83,9 @@ def _shown(model: str, outputs: Outputs, clues: Clues) -> str | None:
     if name:
         return name
     if clues.takes_images and len(outputs) == 1 and (used := _used_by("yolov7", outputs)):
-        rows = as_array(clues.answer()[used[0]])
-        if rows.ndim == 2 and (name := head_of_rows(rows)):
-            return name
+        with suppress(ModelError):  # a classifier may not take the trial's size
+            if name := head_of_rows(as_array(clues.answer()[used[0]])):
+                return name
     real = [each for each in outputs.values() if each.real] or outputs.values()
     has_boxes = any("box" in name and len(each.dims or ()) == 3 and _has(4, each) for name, each in outputs.items())
     says_so = task == "detect" or (task is None and {"stride", "names"} <= clues.metadata.keys() and _tables(outputs))
