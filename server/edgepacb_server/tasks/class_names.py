@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ _MOST_TITLES = 4  # lines above a table
 _KEYS = ("names", "id2label", "categories", "class_names", "classes", "labels")  # under which configs list them
 _CONFIG = re.compile(rf"\A\s*(\{{|\[\s*[\"'{{])|^({'|'.join(_KEYS)})\s*:", re.MULTILINE)
 _REMARK = re.compile(r"\s*(#\s|//|```|sep=.$)")
-_NUMBER = r"\d{1,5}(?:\.0+)?"
+_NUMBER = r"\d{1,5}(?:\.0+)?(?:[eE]\+00)?"
 # As in `0 cat`, `0: cat`, `0,cat` and `1. cat`.
 _NUMBERED = re.compile(rf"""["']?(?P<number>{_NUMBER})["']?(?P<mark>\s*(?:[:,;=)\t]|\.\s)\s*|\s+)(?P<name>.+)""")
 _FIELD = re.compile(r"""\b(\w+) *: *(?:(["'])(.*?)\2|(\w+))""")
@@ -38,7 +39,7 @@ def read_class_names(names: ClassNames | str | os.PathLike[str] | None) -> Class
             content = file.read(_MOST_BYTES + 1)
         if len(content) > _MOST_BYTES:
             raise InputError(f"it is over {_MOST_BYTES >> 20} MB")
-        lines = decode(content).replace("\xa0", " ").splitlines()
+        lines = unicodedata.normalize("NFC", decode(content)).replace("\xa0", " ").splitlines()
         text = "\n".join(line for line in lines if not _REMARK.match(line))
         structured = _CONFIG.search(text) or Path(names).suffix.lower() in (".json", ".yaml", ".yml")
         if found := _in_config(_parsed(text)) if structured else _in_label_map(text) or _in_lines(text):

@@ -39,6 +39,7 @@ IN_ORDER, FROM_0, FROM_1 = ["dark", "no"], {0: "dark", 1: "no"}, {1: "dark", 3: 
         ),
         ("{0: 'dark, dim',\n 1: \"it's bright\"}", {0: "dark, dim", 1: "it's bright"}),
         ("tench, Tinca tinca\ngrün\n", ["tench, Tinca tinca", "grün"]),
+        ("0E+00,gru\u0308n\n1.0e+00,no", {0: "grün", 1: "no"}),
         ("0\n1\n", ["0", "1"]),
         ("1 star\n2 stars", ["1 star", "2 stars"]),
         ("30 km/h\n50 km/h", ["30 km/h", "50 km/h"]),
