@@ -4,6 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from edgepacb.text import printable
 
 Label: TypeAlias = int | float | str | bool
@@ -37,6 +40,7 @@ class Result:
     class_names: list[str] | None = None  # of those
     value: float | list[float] | None = None
     detections: list[Detection] | None = None
+    answer: str | NDArray[Any] | None = None  # under a distance; an array of over 256 bytes comes only if asked for
     words: str = field(default="", repr=False, compare=False)  # the answer for people, such as `2 person, 1 car`
 
 
@@ -47,6 +51,8 @@ def as_json(record: Any) -> dict[str, Any]:
     fields.pop("words", None)
     if "detections" in fields:
         fields["detections"] = [asdict(each) for each in fields["detections"]]
+    if isinstance(fields.get("answer"), np.ndarray):
+        fields["answer"] = fields["answer"].tolist()
     return fields
 
 

@@ -45,6 +45,28 @@ def detector(frames):
     return [(corners, 1 / (1 + np.exp((75 - row) / 5)), np.array([0, 1, 0, 1])) for row in brightness]
 
 
+_PROJECTION = np.random.default_rng(0).normal(size=(64, 512))
+
+
+def embedding(frames):
+    return (frames.reshape(-1, 64) - 70.0) @ _PROJECTION
+
+
+def segments(frames):
+    """A score for each of three classes at each pixel, twice enlarged: a half is plain, dark or bright."""
+    levels = frames.reshape(-1, 8, 2, 4).mean(axis=(1, 3))[:, None].repeat(16, axis=1).repeat(12, axis=2) - 70
+    return np.stack([np.zeros_like(levels), -levels - 5, levels - 5], axis=1)
+
+
+def reading(frames):
+    return [f"{round(each / 10):+} dB" for each in lead(frames)]
+
+
+DISTANCES = {
+    "cosine": (embedding, {"distance": "cosine", "tolerance": 0.2}),
+    "iou": (segments, {"distance": "iou", "tolerance": 0.1, "class_names": ["plain", "dark", "bright"]}),
+    "equal": (reading, {"distance": "equal"}),
+}
 # For each task beyond classification, a model and the options of `calibrate`.
 TASKS = {
     "labels": (findings, {"task": "labels", "class_names": ["left", "right"]}),

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--feed", metavar="NAME", help="what the results call this source; default: a short name from it")
     add("--model", metavar="NAME", help="which of the server's models answers, if it has several")
     add("--json", action="store_true", help="print a line of JSON for each frame")
+    add("--arrays", action="store_true", help="also get back embeddings, masks and other answers of over 256 bytes")
 
     add = parser.add_argument_group("reaching the server").add_argument
     add("--key", type=Path, metavar="FILE", help="this sensor's .key file")

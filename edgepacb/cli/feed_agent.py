@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20.0
 
-_SHARED = ("model", "key", "server_key", "policy", "one_way", "name", "threads", "when_full")
+_SHARED = ("model", "arrays", "key", "server_key", "policy", "one_way", "name", "threads", "when_full")
 _SPOOLING = ("spool", "spool_limit", "spool_after")
 _PRINTING = threading.Lock()
 

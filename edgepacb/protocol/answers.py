@@ -6,21 +6,26 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import msgpack
+import numpy as np
+from numpy.typing import NDArray
 
 from edgepacb.errors import ProtocolError
-from edgepacb.protocol import checks
+from edgepacb.protocol import arrays, checks
 from edgepacb.result import Detection, Label
 
 MAX_BOXES = 300
 MAX_NUMBERS = 1024  # in a value, and labels in a set
+BRIEF_BYTES = 256  # a longer array goes back to a sensor only if that asks
 BOX_STEPS = 10  # to a pixel
 SCORE_STEPS = 1000  # of a box's score
 
 _SCORE = struct.Struct("<f")
 _MAX_SCORE = 3e38
+_NUMBERS_IN_WORDS = 8
 
 
 class Class(NamedTuple):
@@ -59,6 +64,16 @@ class Answer(ABC):
     def outlines(self) -> tuple[Box, ...]:
         """What to draw on the frame."""
         return ()
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in memory, for the kinds that may be large."""
+        return 0
+
+    @property
+    def brief(self) -> bool:
+        """Whether it goes back to a sensor unasked."""
+        return True
 
     @abstractmethod
     def named(self, class_of: ClassOf) -> dict[str, Any]:
@@ -209,7 +224,124 @@ class Boxes(Answer):
         return cls(tuple(Box(checks.count(numbers[at]), *exact[at + 1 : at + width]) for at in starts))
 
 
-KINDS: tuple[type[Answer], ...] = (OneLabel, LabelSet, Measurement, Boxes)  # the wire and the state give the position
+@dataclass(frozen=True, slots=True)
+class Text(Answer):
+    """What a model read, heard or wrote."""
+
+    value: str
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.pack())
+
+    def named(self, class_of: ClassOf) -> dict[str, Any]:
+        return {"answer": self.value}
+
+    def in_words(self, class_of: ClassOf) -> str:
+        return self.value or "nothing"
+
+    def pack(self) -> bytes:
+        return self.value.encode()
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return cls(packed.decode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class Array(Answer):
+    """Numbers in any shape, such as an embedding or a pose. It holds them packed, since calibration keeps thousands."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    content: bytes
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Self:
+        """One that is not brief has numbers of 32 bits, where that changes them by no more than rounding."""
+        if array.nbytes > BRIEF_BYTES and array.itemsize > 4:
+            narrow = np.dtype(f"{array.dtype.kind}4")
+            if float(np.abs(array).max()) <= (_MAX_SCORE if narrow.kind == "f" else np.iinfo(narrow).max):
+                array = array.astype(narrow)
+        return cls(array.dtype.name, array.shape, arrays.content_of(array))
+
+    @property
+    def value(self) -> NDArray[Any]:
+        return arrays.array_in(self.content, self.dtype, self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def brief(self) -> bool:
+        return self.nbytes <= BRIEF_BYTES
+
+    def named(self, class_of: ClassOf) -> dict[str, Any]:
+        return {"answer": self.value}
+
+    def in_words(self, class_of: ClassOf) -> str:
+        if math.prod(self.shape) > _NUMBERS_IN_WORDS:
+            return f"{'×'.join(map(str, self.shape))} numbers"
+        return ", ".join(f"{each:.6g}" for each in self.value.ravel().tolist())
+
+    def pack(self) -> bytes:
+        return msgpack.packb([self.dtype, self.content, *self.shape])
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        match checks.unpack(packed, 1, 2 + arrays.MAX_AXES):
+            case [str(dtype), bytes(content), *sides]:
+                answer = cls(dtype, tuple(map(checks.count, sides)), content)
+                if answer._allows(answer.value):
+                    return answer
+        raise ProtocolError("a malformed array")
+
+    @staticmethod
+    def _allows(array: NDArray[Any]) -> bool:
+        return bool(np.isfinite(array).all())
+
+
+class Mask(Array):
+    """A class for each pixel or sample, where 0 is the background."""
+
+    @cached_property
+    def _shares(self) -> dict[int, float]:
+        counts = np.bincount(self.value.ravel())
+        return {column: count / math.prod(self.shape) for column, count in enumerate(counts.tolist()) if column * count}
+
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return tuple(self._shares)
+
+    def in_words(self, class_of: ClassOf) -> str:
+        return ", ".join(f"{class_of(at).name} on {share:.1%}" for at, share in self._shares.items()) or "nothing"
+
+    @staticmethod
+    def _allows(array: NDArray[Any]) -> bool:
+        return array.dtype.name in ("uint8", "uint16") and array.max() < MAX_NUMBERS
+
+
+@dataclass(frozen=True, slots=True)
+class Omitted(Answer):
+    """What a sensor gets in place of an answer that it did not ask for."""
+
+    def named(self, class_of: ClassOf) -> dict[str, Any]:
+        return {}
+
+    def in_words(self, class_of: ClassOf) -> str:
+        return "answered"
+
+    def pack(self) -> bytes:
+        return b""
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return cls()
+
+
+# The wire and the state give the position.
+KINDS: tuple[type[Answer], ...] = (OneLabel, LabelSet, Measurement, Boxes, Text, Array, Mask)
 
 
 def _numbers(values: object) -> list[Any]:

@@ -12,6 +12,7 @@ from edgepacb.protocol import messages as m
 
 VERSION = 2
 MAX_FRAMES = 64
+_UNSAID = ("", "", int(m.Wants.BRIEF))  # the feed, the model and the wants of a message that ends before them
 _SAMPLES = 1_250_000  # of a message's frames together, since a few bytes can decode to a whole frame
 
 
@@ -39,6 +40,7 @@ class Frames(NamedTuple):
     feed: str = ""  # as in a hello
     model: str = ""
     version: int = VERSION
+    wants: m.Wants = m.Wants.BRIEF  # in the receipts
 
 
 class Receipts(NamedTuple):
@@ -55,19 +57,22 @@ def encode_frames(message: Frames) -> bytes:
         [each.seq, round(each.captured_at * 1000), each.name, each.packet, *(each.size or ())]
         for each in message.records
     ]
-    names = [message.feed, message.model] if message.model else [message.feed] if message.feed else []
-    return msgpack.packb([VERSION, message.number, message.wants_receipts, message.records[0].stream, rows, *names])
+    rest: list[object] = [message.feed, message.model, message.wants]
+    while rest and rest[-1] == _UNSAID[len(rest) - 1]:
+        rest.pop()
+    return msgpack.packb([VERSION, message.number, message.wants_receipts, message.records[0].stream, rows, *rest])
 
 
 def decode_frames(data: bytes) -> Frames:
     match checks.unpack(data, MAX_FRAMES + 2, MAX_FRAMES):
         case [int(version), *_] if version > VERSION:
             raise ProtocolError(wire.version_advice(version, VERSION))
-        case [int(version), number, bool(wants_receipts), bytes(stream), [_, *_] as rows, *names]:
-            if len(stream) == m.STREAM_ID_BYTES and len(names) <= 2:
-                feed, model = map(checks.text, [*names, "", ""][:2])
+        case [int(version), number, bool(wants_receipts), bytes(stream), [_, *_] as rows, *rest]:
+            if len(stream) == m.STREAM_ID_BYTES and len(rest) <= len(_UNSAID):
+                feed, model, wants = [*rest, *_UNSAID[len(rest) :]][:3]
+                names = checks.text(feed), checks.text(model)
                 records = [_record(stream, row) for row in rows]
-                return Frames(checks.count(number), records, wants_receipts, feed, model, version)
+                return Frames(checks.count(number), records, wants_receipts, *names, version, m.Wants.checked(wants))
     raise ProtocolError("a message of unknown layout; bare packets go to TOPIC/SENSOR")
 
 

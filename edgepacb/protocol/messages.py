@@ -1,11 +1,12 @@
 """The messages of both ends, and the limits on what they hold."""
 
+from enum import IntEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from edgepacb.frames.placement import Size
 from edgepacb.policy import Policy
 from edgepacb.protocol import checks
-from edgepacb.protocol.answers import Answer, Class
+from edgepacb.protocol.answers import Answer, Class, Omitted
 
 VERSION = 3
 STREAM_ID_BYTES = 8
@@ -41,6 +42,21 @@ class Opening(NamedTuple):
     tick: bool = False  # a video's first frame of its second, which the sensor keeps for a while
 
 
+class Wants(IntEnum):
+    """The answers that a sensor wants back. Of any other it learns only that it is recorded."""
+
+    NOTHING, BRIEF, WHOLE = range(3)
+
+    @classmethod
+    def checked(cls, value: object) -> "Wants":
+        return cls(min(checks.count(value), cls.WHOLE))
+
+    def of(self, reply: "Reply") -> "Reply":
+        if isinstance(reply, Final) and self < (Wants.BRIEF if reply.answer.brief else Wants.WHOLE):
+            return Final(Omitted(), reply.certified)
+        return reply
+
+
 class Hello(NamedTuple):
     """The sensor's first message in a session."""
 
@@ -49,6 +65,7 @@ class Hello(NamedTuple):
     policy_tag: bytes  # of the policy that the sensor holds already, or empty
     feed: str = ""  # empty for the sensor's own name
     model: str = ""  # empty where the server has one
+    wants: Wants = Wants.BRIEF
 
 
 class Pieces(NamedTuple):

@@ -5,15 +5,17 @@ from typing import Any
 from edgepacb.errors import ProtocolError
 from edgepacb.protocol import checks
 from edgepacb.protocol import messages as m
-from edgepacb.protocol.answers import KINDS, Class
+from edgepacb.protocol.answers import KINDS, Class, Omitted
 
 
 def pack_answers(message: m.Answers) -> list[Any]:
-    """An answer's item is twice its length, plus 1 if it is certified."""
+    """An answer's item is twice its length, plus 1 if it is certified. One that is omitted has the length −1."""
     items: list[Any] = []
     kind, packed = 0, []
     for reply in message.replies:
-        if isinstance(reply, m.Final):
+        if isinstance(reply, m.Final) and isinstance(reply.answer, Omitted):
+            items.append(-2 + reply.certified)
+        elif isinstance(reply, m.Final):
             kind = KINDS.index(type(reply.answer))
             packed.append(reply.answer.pack())
             items.append(2 * len(packed[-1]) + reply.certified)
@@ -29,7 +31,9 @@ def unpack_answers(kind: int, items: list[Any], packed: bytes, classes: list[Any
     replies: list[m.Reply] = []
     end = 0
     for item in items:
-        if type(item) is int:
+        if type(item) is int and item >> 1 == -1:
+            replies.append(m.Final(Omitted(), item & 1 == 1))
+        elif type(item) is int:
             start, end = end, end + (checks.count(item) >> 1)
             replies.append(m.Final(KINDS[kind].unpack(packed[start:end]), item & 1 == 1))
         else:

@@ -77,8 +77,16 @@ class SensorEnd:
     Send `hello`, then pass each message to `receive`, `open` frames while there is `room`, and send `outgoing`.
     """
 
-    def __init__(self, stream: bytes, name: str, known: Policy | None = None, feed: str = "", model: str = "") -> None:
-        self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"", feed, model)
+    def __init__(
+        self,
+        stream: bytes,
+        name: str,
+        known: Policy | None = None,
+        feed: str = "",
+        model: str = "",
+        wants: m.Wants = m.Wants.BRIEF,
+    ) -> None:
+        self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"", feed, model, wants)
         self.policy: Policy | None = None  # of the next frame; none until the welcome
         self.draining = False
         self._known = known

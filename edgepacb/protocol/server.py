@@ -1,7 +1,7 @@
 """The server's end of a session."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from edgepacb.codecs.exact import max_payload
@@ -9,6 +9,7 @@ from edgepacb.errors import ProtocolError
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.answers import Class, ClassOf
+from edgepacb.protocol.arrays import MAX_ANSWER_BYTES
 
 
 class Turn(NamedTuple):
@@ -25,6 +26,7 @@ class ServerEnd:
     def __init__(self, hello: m.Hello, policy: Policy, window: int) -> None:
         self.welcome = m.Welcome(window, None if hello.policy_tag == m.policy_tag(policy) else policy)
         self._window, self._max_payload = window, max_payload(policy.spec)  # the largest that the session has had
+        self._wants = hello.wants
         self._named: dict[int, Class] = {}
         self._next_seq = 0
         self._openings_left: int | None = None  # before the sensor must adopt a change
@@ -56,6 +58,7 @@ class ServerEnd:
 
     def answer(self, replies: list[m.Reply], class_of: ClassOf) -> m.Answers:
         """Reply to the oldest turns."""
+        replies = list(map(self._wants.of, replies))
         for reply in replies:
             seq = self._turns.popleft()
             if reply is None or isinstance(reply, m.SendExact):
@@ -63,6 +66,18 @@ class ServerEnd:
         classes = [each for each in classes_in(replies, class_of) if self._named.get(each.column) != each]
         self._named.update((each.column, each) for each in classes)
         return m.Answers(replies, classes)
+
+    def in_messages(self, replies: Iterable[m.Reply]) -> list[list[m.Reply]]:
+        """The replies in runs that each fit a message, however large the answers."""
+        runs: list[list[m.Reply]] = []
+        size = 0
+        for reply in map(self._wants.of, replies):
+            size += (more := reply.answer.nbytes if isinstance(reply, m.Final) else 0)
+            if not runs or size > MAX_ANSWER_BYTES:
+                runs.append([])
+                size = more
+            runs[-1].append(reply)
+        return runs
 
     def change(self, policy: Policy, window: int) -> m.Change:
         """Frames may be on their way under the old policy, but no more than a window of them."""

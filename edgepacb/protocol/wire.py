@@ -74,9 +74,11 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
             return _unpack_pieces(_unpack_parts(lengths, codes, payloads), checks.count(first_seq), steps, details)
         case [_Type.HELLO, int(version), *_] if version != m.VERSION:
             raise UnknownVersionError(version_advice(version, m.VERSION))
-        case [_Type.HELLO, _, bytes(stream), name, bytes(tag), feed, model]:
+        case [_Type.HELLO, _, bytes(stream), name, bytes(tag), feed, model, wants]:
             if len(stream) == m.STREAM_ID_BYTES and len(tag) in (0, m.POLICY_TAG_BYTES):
-                return m.Hello(stream, checks.text(name), tag, checks.text(feed), checks.text(model))
+                return m.Hello(
+                    stream, checks.text(name), tag, checks.text(feed), checks.text(model), m.Wants.checked(wants)
+                )
         case [_Type.ADOPTED]:
             return m.Adopted()
         case [_Type.FETCHED, ticket]:

@@ -23,6 +23,7 @@ from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameDroppedError,
 from edgepacb.frames import FloatScale, Frame, as_frame
 from edgepacb.frames.spec import checked_rate
 from edgepacb.net.endpoints import DEFAULT_SERVER
+from edgepacb.protocol.messages import Wants
 from edgepacb.result import Result
 from edgepacb.sensor.connection import Credentials
 from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin, checked_name, checked_time
@@ -62,6 +63,7 @@ class Agent:
 
     feed: the name of this source of frames, in the server's results; the sensor's own name by default.
     model: which of the server's models answers, if it has several.
+    arrays: also get back the answers that are arrays of over 256 bytes, such as embeddings and masks.
     key, server_key: the sensor's .key file and the server's .pub file, from `edgepacb keygen`.
     policy: the file from `edgepacb export`, for a `server` that is a broker: mqtt://HOST:1883/TOPIC.
     one_way: through a broker, expect no reply. A frame is done once the broker has it, and its result has no answer.
@@ -85,6 +87,7 @@ class Agent:
         *,
         feed: str | None = None,
         model: str | None = None,
+        arrays: bool = False,
         key: _Path = None,
         server_key: _Path = None,
         policy: _Path = None,
@@ -122,6 +125,7 @@ class Agent:
         self._lock = self._queue.changed
         self._sender = make_sender(self._queue)
         self._sender.workers, self._sender.feed, self._sender.model = workers, feed, model
+        self._sender.wants = Wants.WHOLE if arrays else Wants.BRIEF
         self._sender.start()
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
 

@@ -107,7 +107,9 @@ class MqttSender(Sender):
             records.append(record)
             size += len(record.packet) + 4 * len(record.name or "")
         if records:
-            message = brokered.Frames(next(self._numbers), records, not self._one_way, self.feed, self.model)
+            message = brokered.Frames(
+                next(self._numbers), records, not self._one_way, self.feed, self.model, wants=self.wants
+            )
             ticket = link.publish(self._topics.frames(self._sensor_name), brokered.encode_frames(message))
             self._unconfirmed[ticket] = message
             self._unanswered.sent(message.number, [each.seq for each in records], time.monotonic())

@@ -9,6 +9,7 @@ from contextlib import closing
 
 from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError
 from edgepacb.net.backoff import Backoff
+from edgepacb.protocol.messages import Wants
 from edgepacb.protocol.sensor import EncodingError, Receipt
 from edgepacb.sensor.queue import FrameQueue
 from edgepacb.system.doorbell import Doorbell
@@ -33,6 +34,7 @@ class Sender(threading.Thread, ABC):
         self.turned_at = time.monotonic()  # when the loop last went round, connected or not
         self.workers = Workers(1)  # which fit and code its frames; the agent gives it more
         self.feed = self.model = ""  # names for the server; empty ones leave the choice to it
+        self.wants = Wants.BRIEF
         self._queue, self._url = queue, url
         self._stopping = threading.Event()
         self._backoff = Backoff()

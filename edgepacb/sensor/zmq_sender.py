@@ -114,7 +114,9 @@ class ZmqSender(Sender):
 
     def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
         self._again = False
-        end = SensorEnd(self._queue.next_stream, self._sensor_name, self._cache.policy, self.feed, self.model)
+        end = SensorEnd(
+            self._queue.next_stream, self._sensor_name, self._cache.policy, self.feed, self.model, self.wants
+        )
         liveness.sent(link.send(end.hello), time.monotonic())
         liveness.expect(0 if self._welcomed else m.TYPICAL_WELCOME_BYTES)
         return end

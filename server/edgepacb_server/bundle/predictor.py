@@ -15,7 +15,7 @@ from edgepacb_server.errors import ModelError
 from edgepacb_server.models import unpack_model
 from edgepacb_server.models.base import Model, Scores
 from edgepacb_server.tasks import task_class, unpack_task
-from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.tasks.base import Decided, Probed, Task
 from edgepacb_server.tasks.class_names import read_class_names
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
@@ -44,9 +44,9 @@ class Predictor:
         """Probe `model` on some of the fitted `frames`, or on made-up ones, and refuse it unless it is repeatable."""
         count = min(_MOST_PROBES, max(2, _PROBE_SAMPLES // spec.size))
         candidates = _candidates(spec, frames, count * _CANDIDATES_A_PROBE)
-        scores = model.scores(candidates)
+        scores = task_class(options).scores(model, candidates)
         kind = task_class(options, detector=model.head is not None)
-        task, classes = kind.of(options, model, scores, read_class_names(options.class_names))
+        task, classes = kind.of(options, model, Probed(spec, candidates, scores), read_class_names(options.class_names))
         doubtful = np.argsort(task.decide(model, candidates).margins, kind="stable")[:count]  # they show a change first
         predictor = cls(model, _with_fit(spec, model, options), task, classes, candidates[doubtful], scores[doubtful])
         predictor._require_repeatable()
@@ -74,19 +74,22 @@ class Predictor:
 
     def verify(self) -> None:
         """Raise a ModelError if the model fails, or no longer gives the scores that it gave when calibrated."""
-        if not self._agrees(self.model.scores(self.probes), self.probe_scores):
+        if not self._agrees(self._scores(self.probes), self.probe_scores):
             raise ModelError(
                 "the model's answers have changed since it was calibrated, so the certificate does not cover it; "
                 "restore that model, or calibrate again"
             )
 
     def _require_repeatable(self) -> None:
-        reordered, alone = self.model.scores(self.probes[::-1].copy())[::-1], self.model.scores(self.probes[:1])
+        reordered, alone = self._scores(self.probes[::-1].copy())[::-1], self._scores(self.probes[:1])
         if not (self._agrees(reordered, self.probe_scores) and self._agrees(alone, self.probe_scores[:1])):
             raise ModelError(
                 "the model gave different scores for the same frames, so it has no one answer to keep; switch off "
                 "dropout, batch statistics and other randomness (in PyTorch, call model.eval())"
             )
+
+    def _scores(self, frames: Frame) -> Scores:
+        return self.task.scores(self.model, frames)
 
     def _agrees(self, scores: Scores, expected: Scores) -> bool:
         if scores.shape != expected.shape:
@@ -100,7 +103,7 @@ class Predictor:
         """What tells it from any other predictor, even if its model cannot be packed."""
         scores = self.probe_scores.astype("<f8").tobytes()
         spec = replace(self.spec, full_scale=None)  # which only says how other types become frames
-        return [self.model.digest, spec.pack(), self.task.pack(), list(self.classes.names), scores]
+        return [self.model.digest, spec.pack(), self.task.identity(), list(self.classes.names), scores]
 
     def pack(self) -> dict[str, Any]:
         return {

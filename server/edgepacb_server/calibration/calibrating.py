@@ -32,7 +32,6 @@ from edgepacb_server.reading import fitted, glance, require_an_end, usual_spec, 
 from edgepacb_server.report import write_report
 from edgepacb_server.tasks import task_class
 from edgepacb_server.tasks.options import TaskOptions
-from edgepacb_server.tasks.value import Value
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ def calibrate(
     usual = with_units(usual_spec([item.frame for item in first], source.kind), first)
     if first[0].rate and usual.channels == 2 and not model_options.shape:
         logger.warning("the sound is stereo; if the model takes mono, give --shape %d", usual.shape[0])
-    loaded = load_model(model, model_options, sample=usual, values=task_class(task_options) is Value)
+    loaded = load_model(model, model_options, sample=usual, values=not task_class(task_options).reads_scores)
     spec = with_units(loaded.spec_for(usual), first)
     if spec.kind == "window" and len(first[0].names) == spec.shape[-1]:
         spec = replace(spec, names=first[0].names)
@@ -120,8 +119,8 @@ def with_protection(goal: Goal, predictor: Predictor, protect: Mapping[Any, floa
     """`goal` with the named classes protected, once it is known to suit the classifier."""
     if goal.method == "pac-bayes":
         linear_vote(predictor)
-    if protect and isinstance(predictor.task, Value) and predictor.task.tolerance is not None:
-        raise UsageError("a value with a --tolerance has no class to --protect; certify an alarm with --alarm-above")
+    if protect and not predictor.task.has_classes:
+        raise UsageError("this answer has no class to --protect; leave it out, or certify an alarm with --alarm-above")
     return replace(goal, protect=predictor.classes.by_column(protect or {}, "--protect"))
 
 

@@ -11,6 +11,13 @@ from edgepacb_server.inference.subset import Subset
 from edgepacb_server.tasks.base import as_array
 
 _TRIES = 9  # at a constant answer
+_LIKELY_MISTAKES = {
+    "classify": (
+        " If it gives an anomaly score or a measurement, give --alarm-above or --tolerance; if it is a detector, "
+        "leave out --model-output, so that its boxes are used."
+    ),
+    "distance": " Answers within --tolerance are the same, and that is a distance: 0.05 means a similarity of 0.95.",
+}
 
 
 def require_variety(whole: Subset, goal: Goal) -> None:
@@ -24,19 +31,16 @@ def require_variety(whole: Subset, goal: Goal) -> None:
                 f"the scaling of the model's input. {predictor.task.describe(predictor.classes)}"
             )
     if has_one_answer(whole):
-        mistaken = (
-            " If it gives an anomaly score or a measurement, give --alarm-above or --tolerance; if it is a detector, "
-            "leave out --model-output, so that its boxes are used."
-        )
         raise CertificationError(
             f"the model gives all {len(whole):,} frames the same answer, so a certificate would hold even if nothing "
             "were sent. If the frames show one scene, add frames with other answers. If the model scales its own "
-            f"input, give --input-divisor 1.{mistaken if predictor.task.name == 'classify' else ''}"
+            f"input, give --input-divisor 1.{_LIKELY_MISTAKES.get(predictor.task.name, '')}"
         )
     if not (goal.protect or protected_by_default(whole, goal)) and (flips := _constant_flips(whole)) <= goal.eta:
         raise CertificationError(
             f"one constant answer would flip only {percent(flips)} of these frames, so η = {percent(goal.eta)} would "
-            "hold even if nothing were sent. Ask for an --eta well below that, or --protect the classes that matter"
+            "hold even if nothing were sent. Ask for an --eta well below that, or "
+            + ("--protect the classes that matter" if predictor.task.has_classes else "for a lower --tolerance")
         )
 
 
@@ -52,7 +56,7 @@ def coverage_warnings(whole: Subset, goal: Goal, limits: list[Constraint]) -> li
         return [f"the frames show {len(shown):,} classes, too many to protect each. Name any that matter in --protect."]
     # A detector that was told its classes gives no others, and one sample seldom shows all of a long list.
     if len(classes.names) <= MOST_CLASSES and not (task.name == "detect" and task.required):
-        shown.update(range(len(classes.names)))
+        shown.update(range(task.name == "distance", len(classes.names)))  # a mask's background is no class
     covered = {limit.column for limit in limits if limit.proves}
     if not (names := [classes(column).name for column in sorted(shown - covered)]):
         return []

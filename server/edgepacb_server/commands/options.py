@@ -18,7 +18,6 @@ from edgepacb_server.tasks import TASKS, task_class
 from edgepacb_server.tasks.detect import Detect
 from edgepacb_server.tasks.options import TaskOptions
 from edgepacb_server.tasks.scores import SCORE_KINDS
-from edgepacb_server.tasks.value import Value
 
 
 def add_goal_arguments(parser: argparse.ArgumentParser, everyday: argparse._ArgumentGroup | None = None) -> None:
@@ -70,7 +69,8 @@ def _add_task_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[CLASS=]P",
         help="give this label whenever its probability reaches P; may be repeated",
     )
-    add("--tolerance", type=float, metavar="T", help="keep the model's value to within T")
+    add("--distance", metavar="NAME", help="for any array or text: cosine, iou, equal, or your own as MODULE:NAME")
+    add("--tolerance", type=float, metavar="T", help="keep the model's value, or that distance, to within T")
     add("--alarm-above", type=float, metavar="X", help="keep whether the model's value is above X")
     add("--alarm-below", type=float, metavar="X", help="keep whether the model's value is below X")
     add = parser.add_argument_group("the answer, in detail").add_argument
@@ -108,7 +108,7 @@ def cold_start(model: str, args: argparse.Namespace) -> Bundle:
     goal, options = goal_of(args), task_options(args)
     if goal.max_bytes:
         raise UsageError("a cold start begins with exact frames, which --max-bytes forbids; use `edgepacb calibrate`")
-    loaded = load_model(model, model_options(args), values=task_class(options) is Value)
+    loaded = load_model(model, model_options(args), values=not task_class(options).reads_scores)
     predictor = Predictor.of(loaded, loaded.spec_for(None), options=options)
     return first_bundle(predictor, with_protection(goal, predictor, by_class(args.protect, "--protect")))
 

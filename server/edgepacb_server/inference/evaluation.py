@@ -41,7 +41,7 @@ class Evaluation:
     original_labels: NDArray[Any] = field(repr=False)
     code_lengths: Ints = field(repr=False)
     rounds: Ints = field(repr=False)
-    answers: list[Any] = field(repr=False)  # each is a result's `label`, `labels`, `value` or `detections`
+    answers: list[Any] = field(repr=False)  # each is a result's `label`, `labels`, `value`, `detections` or `answer`
     original_answers: list[Any] = field(repr=False)
     flipped: Flags = field(repr=False)
     longest_run: int  # of consecutive flips

@@ -13,8 +13,9 @@ from edgepacb.errors import EdgepacbError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.placement import Size
 from edgepacb.frames.spec import Fit
+from edgepacb.protocol.arrays import TYPES
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Head, Model, Scores
+from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Head, Model, Output, Scores
 from edgepacb_server.models.detectors.decoding import decode, fingerprints, likely_units
 from edgepacb_server.models.detectors.evidence import Clues
 from edgepacb_server.models.detectors.families import FAMILIES
@@ -29,7 +30,7 @@ _MOST_FRAMES = 256
 _MOST_SAMPLES = 1 << 20
 _LOG_OF_ZERO = math.log(math.ulp(0.0))
 _FOR_ROWS = "If it takes one frame at a time, give --model-batch 1"
-_FOR_MAPS = f"If it is a detector, give --head one of {', '.join(HEADS)}"
+_FOR_MAPS = f"For masks and the like, give --distance. If it is a detector, give --head one of {', '.join(HEADS)}"
 
 
 class Adapter(Model):
@@ -82,6 +83,32 @@ class Adapter(Model):
             for answer, rows, count in self._answers(frames, self._run)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def outputs(self, frames: Frame) -> list[Output]:
+        batched = "n" in self._preprocessor_for(frames.shape[1:]).layout_for(frames.shape[1:]).axes
+
+        def run(tensor: NDArray[Any]) -> NDArray[np.object_]:
+            answer: Any = self._run(tensor)
+            whole = not batched or isinstance(answer, str | Mapping) or getattr(answer, "ndim", 1) == 0
+            return np.fromiter(map(as_array, [answer] if whole else answer), object)
+
+        found: list[Output] = []
+        for answers, rows, count in self._answers(frames, run):
+            if len(answers) != rows:
+                raise ModelError(
+                    f"{self.name} gave {len(answers)} answers for a batch of {rows}; it must give one for each frame"
+                )
+            found += map(self._output_in, answers[:count])
+        return found
+
+    def _output_in(self, array: NDArray[Any]) -> Output:
+        if array.size == 1 and isinstance(text := array.item(), str):
+            return text
+        if array.dtype.name not in TYPES or not array.size:
+            raise ModelError(f"{self.name} must give one array of numbers, or one text, for each frame")
+        if not np.isfinite(array).all():
+            raise ModelError(f"{self.name} gave NaN or infinite numbers; give a number in place of what is missing")
+        return array
 
     def candidates(self, frames: Frame, floor: float) -> list[Candidates]:
         if frames.ndim < 3:
@@ -146,7 +173,10 @@ class Adapter(Model):
     def _table(self, answer: NDArray[Any], rows: int) -> Scores:
         """A row for each frame. Axes of length one, as in N×K×1×1, carry nothing."""
         if answer.dtype.kind not in "fiub":
-            raise ModelError(f"{self.name} gave values that are not numbers; it must give a row of scores a frame")
+            raise ModelError(
+                f"{self.name} gave values that are not numbers; it must give a row of scores a frame. For texts, "
+                "give --distance equal"
+            )
         if rows == 1 and answer.ndim < 2:
             answer = answer.reshape(1, -1)
         if answer.shape[:1] != (rows,) or answer.size == 0 or sum(size > 1 for size in answer.shape[1:]) > 1:

@@ -12,6 +12,7 @@ from edgepacb.result import Label
 from edgepacb_server.errors import ModelError
 
 Scores: TypeAlias = NDArray[np.float64]
+Output: TypeAlias = NDArray[Any] | str
 ScoreKind: TypeAlias = Literal["logits", "probabilities", "margins"]
 
 FINGERPRINT_WIDTH = 16
@@ -48,6 +49,10 @@ class Model(ABC):
 
         A detector gives a fingerprint for probes: its `FINGERPRINT_WIDTH` best scores, padded with 0.
         """
+
+    def outputs(self, frames: Frame) -> list[Output]:
+        """All that it gives for each frame: a text, or an array of finite numbers in any shape; else a ModelError."""
+        return list(self.scores(frames))
 
     @property
     def fit(self) -> Fit | None:

@@ -1,7 +1,6 @@
 """Loading a model from what the user gave, or from a bundle. A kind's libraries are imported only when it is used."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,11 @@ from edgepacb_server.models.base import Model
 from edgepacb_server.models.inputs.preprocessing import Preprocessor
 from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.python.estimator import EstimatorModel, cuts_margins, is_estimator
-from edgepacb_server.models.python.objects import CallableModel, import_object
+from edgepacb_server.models.python.objects import REFERENCE, CallableModel, import_object
 from edgepacb_server.models.remote.model import RemoteModel
 from edgepacb_server.models.traits import Traits
 
 _NO_OPTIONS = ModelOptions()
-_REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _KINDS = "an .onnx file, a file from `edgepacb train`, package.module:name, or an Open Inference Protocol URL"
 _ADVICE = {
     (".pkl", ".pickle", ".joblib", ".sav"): (
@@ -41,7 +39,7 @@ def load_model(
     """From a path, `package.module:name`, a URL, or an estimator or function itself.
 
     `sample` tells a MinCq or GaussianProcess object what its frames are, since it knows only their size. `values` says
-    that the model gives measurements, so that a whole number is no label and a regressor is welcome.
+    that the model gives no class scores, so that a whole number is no label and a regressor is welcome.
     """
     traits = Traits(values=values)
     if not isinstance(model, str | os.PathLike):
@@ -49,7 +47,7 @@ def load_model(
     text = os.fsdecode(model)
     if "://" in text:
         return RemoteModel.connect(text, options, traits)
-    if _REFERENCE.fullmatch(text) and ".py:" not in text and not Path(text).exists():
+    if REFERENCE.fullmatch(text) and ".py:" not in text and not Path(text).exists():
         return _load_object(import_object(text), text, options, traits, sample)
     return _load_file(Path(text).expanduser(), options, traits)
 

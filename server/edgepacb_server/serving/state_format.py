@@ -1,5 +1,6 @@
 """The tables of the server's state, and the migration of its earlier versions."""
 
+import hashlib
 import json
 import sqlite3
 import time
@@ -10,6 +11,7 @@ import msgpack
 from edgepacb.protocol.answers import KINDS, Answer, Box, Boxes, LabelSet, Measurement, OneLabel
 from edgepacb.storage.database import Schema, run_script
 
+_DIGEST = b"\xff"  # in place of a kind
 _SINCE_1 = """
     CREATE TABLE secret (audit_secret BLOB NOT NULL);
     CREATE TABLE standings (base TEXT PRIMARY KEY, standing TEXT NOT NULL);
@@ -43,6 +45,18 @@ def stored(answer: Answer) -> bytes:
 
 def restored(content: bytes) -> Answer:
     return KINDS[content[0]].unpack(content[1:])
+
+
+def remembered(answer: Answer) -> bytes:
+    """What is kept of each served answer, for a retry: a brief one itself, and else only its digest."""
+    return stored(answer) if answer.brief else _DIGEST + hashlib.blake2b(answer.pack(), digest_size=16).digest()
+
+
+def recalled(content: bytes, fresh: Answer) -> Answer | None:
+    """The answer that was `remembered`. A digest gives it only where the retry's `fresh` one is the same."""
+    if content.startswith(_DIGEST):
+        return fresh if remembered(fresh) == content else None
+    return restored(content)
 
 
 def migrate(sql: sqlite3.Connection, found: int) -> None:

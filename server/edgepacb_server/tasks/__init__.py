@@ -6,11 +6,12 @@ from edgepacb.errors import InputError, UsageError
 from edgepacb_server.tasks.base import Task
 from edgepacb_server.tasks.classify import Classify
 from edgepacb_server.tasks.detect import Detect
+from edgepacb_server.tasks.distance import Distance
 from edgepacb_server.tasks.labels import Labels
 from edgepacb_server.tasks.options import TaskOptions
 from edgepacb_server.tasks.value import Value
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Labels, Value, Detect)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Labels, Value, Detect, Distance)}
 
 
 def task_class(options: TaskOptions, *, detector: bool = False) -> type[Task]:
@@ -19,7 +20,7 @@ def task_class(options: TaskOptions, *, detector: bool = False) -> type[Task]:
         raise UsageError(f"--task is {options.task!r}; choose from {', '.join(TASKS)}")
     given = options.particular()
     implied = next((task for task in (Value, Detect) if set(given) & set(task.takes)), Detect if detector else Classify)
-    task = TASKS[options.task] if options.task else implied
+    task = TASKS[options.task] if options.task else Distance if "distance" in given else implied
     if detector and task is not Detect:
         raise UsageError(
             f"the model is a detector, so --task {task.name} does not suit it; choose its classes with --detect, "

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepacb.errors import UsageError
-from edgepacb.frames import Frame
+from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.placement import Placement
 from edgepacb.protocol.answers import Answer
 from edgepacb_server.arrays import Flags, Floats
@@ -21,6 +21,14 @@ from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
 
 Answers: TypeAlias = NDArray[np.object_]  # each element is an Answer
+
+
+class Probed(NamedTuple):
+    """A few frames from which a task is set up, and the task's `scores` of them."""
+
+    spec: FrameSpec
+    frames: Frame
+    scores: Scores
 
 
 class Decided(NamedTuple):
@@ -41,11 +49,17 @@ class Task(ABC):
     takes: ClassVar[tuple[str, ...]]  # the fields of TaskOptions that are particular to it
     key: ClassVar[str]  # the field of a result that holds its answer
     tracks_moves: ClassVar[bool] = False  # whether `moved` is a sign of doubt
+    reads_scores: ClassVar[bool] = True  # whether the model's numbers are scores, for classes or for boxes
 
     @classmethod
     @abstractmethod
-    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
-        """The task and its classes, from the model's `scores` on a few frames and the user's class `names`."""
+    def of(cls, options: TaskOptions, model: Model, probed: Probed, names: ClassNames | None) -> tuple[Self, Classes]:
+        """The task and its classes, from a few frames and the user's class `names`."""
+
+    @classmethod
+    def scores(cls, model: Model, frames: Frame) -> Scores:
+        """A row of numbers for each frame, by which a model is known to be unchanged."""
+        return model.scores(frames)
 
     @abstractmethod
     def decide(self, model: Model, frames: Frame) -> Decided: ...
@@ -61,6 +75,10 @@ class Task(ABC):
     def required(self) -> Collection[int]:
         """The classes that the user singled out, without which a sample shows nothing that matters."""
         return ()
+
+    @property
+    def has_classes(self) -> bool:
+        return True
 
     def groups(self, original: Any) -> Collection[int]:
         """The classes whose protection covers a frame with this original answer."""
@@ -82,6 +100,11 @@ class Task(ABC):
         """How far a frame's answer has come since its last round, in the units of the margins."""
         return 0.0
 
+    def straying(self, model: Model, originals: Frame) -> Callable[[Frame], float]:
+        """A measure of how far lossy copies of these frames move the model, for where flips are too rare to count."""
+        scores = model.scores(originals)
+        return lambda frames: float(np.abs(model.scores(frames) - scores).mean())
+
     def served(self, answer: Any, placement: Placement) -> Any:
         """The part of an answer that users get."""
         return answer
@@ -95,6 +118,10 @@ class Task(ABC):
             return column in self.groups(original) and self.lost(answer, original, column)
 
         return np.asarray(np.frompyfunc(loss, 2, 1)(served, originals), bool)
+
+    def identity(self) -> Any:
+        """What tells it from any other task, even if it cannot be packed."""
+        return self.pack()
 
     def pack(self) -> Any:
         return {"task": self.name, **asdict(self)}

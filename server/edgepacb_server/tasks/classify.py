@@ -11,7 +11,7 @@ from edgepacb.frames import Frame
 from edgepacb.protocol.answers import OneLabel
 from edgepacb_server.arrays import Floats, Ints
 from edgepacb_server.models.base import Model, ScoreKind, Scores
-from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.tasks.base import Decided, Probed, Task
 from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
@@ -38,12 +38,12 @@ class Classify(Task):
         check_thresholds(self.thresholds, self.output)
 
     @classmethod
-    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, probed: Probed, names: ClassNames | None) -> tuple[Self, Classes]:
         if None in options.thresholds:
             raise UsageError("a --threshold with no class is for --task labels; for one label, give CLASS=P")
-        classes = Classes.of(model, names, max(2, scores.shape[1]))
+        classes = Classes.of(model, names, max(2, probed.scores.shape[1]))
         thresholds = classes.by_column(options.thresholds, "--threshold") or dict(model.thresholds)
-        return cls(kind_of(scores, model, options.scores), thresholds), classes
+        return cls(kind_of(probed.scores, model, options.scores), thresholds), classes
 
     def decide(self, model: Model, frames: Frame) -> Decided:
         columns, margins, scores = self.choose(model.scores(frames))

@@ -15,7 +15,7 @@ from edgepacb.frames.placement import Placement
 from edgepacb.protocol.answers import BOX_STEPS, SCORE_STEPS, Box, Boxes
 from edgepacb_server.arrays import Floats
 from edgepacb_server.models.base import Model, Scores
-from edgepacb_server.tasks.base import Decided, Task, within
+from edgepacb_server.tasks.base import Decided, Probed, Task, within
 from edgepacb_server.tasks.boxes import (
     COLUMN,
     SCORE,
@@ -61,7 +61,7 @@ class Detect(Task):
     nms_iou: float | None = None
 
     @classmethod
-    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, probed: Probed, names: ClassNames | None) -> tuple[Self, Classes]:
         if model.head is None:
             raise UsageError(
                 "the model gives scores and no boxes, so it is no detector; leave out the options of --task detect, "
@@ -84,7 +84,7 @@ class Detect(Task):
                 f"--min-score {task.min_score:g} less and plus --band {task.band:g} must lie between 0 and 1, and "
                 "--match-iou above 0, or some boxes could never flip a frame; narrow the band"
             )
-        task._notice_hidden_scores(scores)
+        task._notice_hidden_scores(probed.scores)
         return task, classes
 
     def decide(self, model: Model, frames: Frame) -> Decided:

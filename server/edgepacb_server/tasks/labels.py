@@ -10,8 +10,8 @@ from scipy.special import logit
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
 from edgepacb.protocol.answers import MAX_NUMBERS, LabelSet
-from edgepacb_server.models.base import Model, ScoreKind, Scores
-from edgepacb_server.tasks.base import Decided, Task
+from edgepacb_server.models.base import Model, ScoreKind
+from edgepacb_server.tasks.base import Decided, Probed, Task
 from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
@@ -31,8 +31,8 @@ class Labels(Task):
     singled_out: tuple[int, ...] = ()  # the columns whose threshold the user gave by name
 
     @classmethod
-    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
-        columns = range(scores.shape[1])
+    def of(cls, options: TaskOptions, model: Model, probed: Probed, names: ClassNames | None) -> tuple[Self, Classes]:
+        columns = range(probed.scores.shape[1])
         if len(columns) > MAX_NUMBERS:
             raise UsageError(f"--task labels takes up to {MAX_NUMBERS:,} classes; give only the scores that you act on")
         if len(model.classes or columns) != len(columns):
@@ -40,7 +40,7 @@ class Labels(Task):
         classes, given = Classes.of(model, names, len(columns)), options.thresholds
         thresholds = dict.fromkeys(columns, float(given.pop(None))) if None in given else {}
         named = classes.by_column(given, "--threshold")
-        kind = kind_of(scores, model, options.scores)
+        kind = kind_of(probed.scores, model, options.scores)
         check_thresholds(thresholds := thresholds | named, kind)
         return cls(kind, tuple(thresholds.get(column, 0.5) for column in columns), tuple(sorted(named))), classes
 

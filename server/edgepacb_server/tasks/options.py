@@ -1,7 +1,7 @@
 """What a user may say about the answer that is to be kept."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -19,6 +19,7 @@ class TaskOptions:
     fit: Fit | None = None
     scores: ScoreKind | None = None
     threshold: Mapping[Any, float] | float | None = None  # the key None stands for every other class
+    distance: str | Callable[[Any, Any], float] | None = None
     tolerance: float | None = None
     alarm_above: float | None = None
     alarm_below: float | None = None

@@ -10,8 +10,8 @@ from edgepacb.errors import UsageError
 from edgepacb.frames import Frame
 from edgepacb.protocol.answers import MAX_NUMBERS, Measurement
 from edgepacb_server.arrays import Floats
-from edgepacb_server.models.base import Model, Scores
-from edgepacb_server.tasks.base import Decided, Task, within
+from edgepacb_server.models.base import Model
+from edgepacb_server.tasks.base import Decided, Probed, Task, within
 from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
 from edgepacb_server.tasks.options import TaskOptions
@@ -30,19 +30,20 @@ class Value(Task):
     takes = ("tolerance", "alarm_above", "alarm_below")
     key = "value"
     tracks_moves = True
+    reads_scores = False
 
     tolerance: float | None = None
     level: float = 0.0
     side: int = 0  # of the level on which the alarm is raised: 1 above, −1 below
 
     @classmethod
-    def of(cls, options: TaskOptions, model: Model, scores: Scores, names: ClassNames | None) -> tuple[Self, Classes]:
+    def of(cls, options: TaskOptions, model: Model, probed: Probed, names: ClassNames | None) -> tuple[Self, Classes]:
         if len(options.particular()) != 1:
             raise UsageError("say when a value has changed, with one of --tolerance, --alarm-above and --alarm-below")
-        count = scores.shape[1]
+        count = probed.scores.shape[1]
         if options.tolerance is not None:
             if count > MAX_NUMBERS:
-                raise UsageError(f"a value may have {MAX_NUMBERS:,} numbers and the model gives {count:,}; give fewer")
+                raise UsageError(f"a value may have {MAX_NUMBERS:,} numbers, not {count:,}; use --distance")
             if names is not None:
                 raise UsageError("a value with a --tolerance has no classes; leave out --class-names")
             return cls(tolerance=within(options.tolerance, "--tolerance", 0)), Classes((), ())
@@ -84,6 +85,10 @@ class Value(Task):
             f"The alarm is raised {'above' if self.side > 0 else 'below'} {self.level:g}, and a frame flips when the "
             "alarm differs. The value itself is not kept."
         )
+
+    @property
+    def has_classes(self) -> bool:
+        return self.tolerance is None
 
     @property
     def required(self) -> Collection[int]:

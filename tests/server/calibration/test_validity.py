@@ -69,6 +69,7 @@ CASES = {
     "labels": Case(lambda frames: two_chequers(frames)[:, ::-1], TaskOptions(task="labels"), 40),
     "alarm": Case(chequer, TaskOptions(alarm_above=0.1), 40),
     "tolerance": Case(chequer, TaskOptions(tolerance=0.5), 40),
+    "distance": Case(lambda frames: two_chequers(frames) > 0, TaskOptions(distance="equal"), 24),
     "detect": Case(two_boxes, TaskOptions(min_score=0.5, band=0.1), 40),
 }
 
@@ -77,6 +78,8 @@ def true_flips(name, truth):
     """Which frames of the population flip, which are in the group of class 1, and which have lost that class."""
     if name == "tolerance":
         return np.abs(np.subtract(truth.answers, chequer(POPULATION))) > 0.5, None, None
+    if name == "distance":
+        return (np.array(truth.answers) != (two_chequers(POPULATION) > 0)).any(axis=1), None, None
     if name == "labels":
         original = two_chequers(POPULATION)[:, ::-1] >= 0
         served = np.array([np.isin([0, 1], answer) for answer in truth.answers])
@@ -129,7 +132,7 @@ def repeats(name):
     certified = certifier(case.model, POPULATION, case.options)
     tally, head = Counter(), tuning_positions(certified)
     for seed in range(case.repeats):
-        goal = replace(GOALS[0], protect={}) if name == "tolerance" else GOALS[seed // SHARING % 2]
+        goal = replace(GOALS[0], protect={}) if name in ("tolerance", "distance") else GOALS[seed // SHARING % 2]
         frames = np.random.default_rng(seed).choice(POPULATION, SAMPLE)
         frames[head] = np.random.default_rng([1, seed // SHARING]).choice(POPULATION, len(head))
         bundle = certified(frames, goal)

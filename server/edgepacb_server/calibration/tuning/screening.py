@@ -32,10 +32,10 @@ def better_codec(tuning: Subset, incumbent: Policy, codecs: Iterable[str]) -> st
     """The codec that most clearly beats `incumbent`, a policy of one rung, if any does."""
     sample = tuning[: 24 if tuning.costly else 64]
     model, frames = sample.predictor.model, np.array(list(sample.each()))
-    originals = model.scores(frames)
+    straying = sample.predictor.task.straying(model, frames)
 
     def movement(decoded: Frame) -> float:
-        return float(np.log(np.abs(model.scores(decoded) - originals).mean() + 1e-30))
+        return float(np.log(straying(decoded) + 1e-30))
 
     curve = [_code(replace(incumbent, ladder=(incumbent.ladder[0] * factor,)), frames) for factor in (1 / 4, 1 / 2, 1)]
     lengths = [length for length, _ in curve]

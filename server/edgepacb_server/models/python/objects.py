@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 import sys
 import threading
 from functools import reduce
@@ -18,8 +19,10 @@ from edgepacb_server.models.inputs.signature import TensorInfo
 from edgepacb_server.models.options import HEAD_OPTIONS, ModelOptions
 from edgepacb_server.models.traits import Traits
 
+REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
-def import_object(reference: str) -> object:
+
+def import_object(reference: str, what: str = "model") -> object:
     """The object that `package.module:name` names. The current directory is searched first, as by `python -m`."""
     module_name, _, name = reference.partition(":")
     if not {"", str(Path.cwd())} & set(sys.path):
@@ -31,19 +34,19 @@ def import_object(reference: str) -> object:
     except (Exception, SystemExit) as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
         mend = "run in the folder that holds it, or install it, or set PYTHONPATH" if absent else "mend that module"
-        raise ModelError(f"cannot import the model {reference} ({describe(error)}); {mend}") from error
+        raise ModelError(f"cannot import the {what} {reference} ({describe(error)}); {mend}") from error
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
         origin = getattr(module, "__file__", None) or module_name
-        raise ModelError(f"cannot find the model {reference}: {origin} defines no {name}; check the name") from None
+        raise ModelError(f"cannot find the {what} {reference}: {origin} defines no {name}; check the name") from None
 
 
 class PythonModel(Adapter):
     """An object in this process. A bundle holds only its `reference`, where it has one."""
 
     def __init__(self, target: Any, reference: str | None, options: ModelOptions, traits: Traits) -> None:
-        self._reference = reference or _reference_to(target)
+        self._reference = reference or reference_to(target)
         super().__init__(self._reference or getattr(target, "__name__", type(target).__name__), options, traits)
         self._target = target
         self._lock = threading.Lock()  # the user's code need not be safe for threads
@@ -100,7 +103,7 @@ def _described(output: Any) -> TensorInfo:
     return TensorInfo(first.dtype.name, (None, *first.shape) if first.size else None)
 
 
-def _reference_to(target: object) -> str | None:
+def reference_to(target: object) -> str | None:
     """The name under which another process can import `target`."""
     module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", "")
     if module is None or module == "__main__":

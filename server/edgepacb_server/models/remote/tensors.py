@@ -1,5 +1,6 @@
 """The bodies of the Open Inference Protocol's requests and answers, in JSON or with its binary tensor extension."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -53,8 +54,11 @@ def read_answer(body: bytes, headers: Mapping[str, str]) -> dict[str, NDArray[An
 
 
 def _from_bytes(content: bytes, output: Mapping[str, Any]) -> NDArray[Any]:
-    if output["datatype"] == "BYTES":  # text, such as a label beside the scores, which nothing here reads
-        return np.broadcast_to(np.array(""), output["shape"])
+    if output["datatype"] == "BYTES":  # texts, each behind its length
+        stream, texts = io.BytesIO(content), []
+        while length := stream.read(4):
+            texts.append(stream.read(int.from_bytes(length, "little")).decode(errors="replace"))
+        return np.array(texts, object)
     if output["datatype"] == "BF16":  # the upper half of a float32
         return (np.frombuffer(content, "<u2").astype(np.uint32) << 16).view(np.float32)
     return np.frombuffer(content, np.dtype(TYPES[output["datatype"]]).newbyteorder("<"))

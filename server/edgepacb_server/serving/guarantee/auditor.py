@@ -15,7 +15,7 @@ from edgepacb_server.bundle.receiving import Verdict
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.serving.guarantee.accounts import Account, Accounts, OpenAudit
 from edgepacb_server.serving.incoming import Audit, IncomingFrame
-from edgepacb_server.serving.state_format import restored, stored
+from edgepacb_server.serving.state_format import recalled, remembered, restored, stored
 
 _REMEMBERED = 2_000_000  # decisions of all streams together, after which even a silent stream's are forgotten
 _STREAM_BYTES = 16
@@ -44,7 +44,9 @@ class Auditor:
         assert isinstance(verdict, Verdict)
         earlier = sql.execute("SELECT answer FROM decisions WHERE frame = ?", (frame,)).fetchone()
         if earlier and earlier[0] is not None:
-            return Decision(verdict._replace(answer=restored(earlier[0])), repeated=True)
+            served = recalled(earlier[0], verdict.answer)
+            if served or incoming.frame.exact:  # an answer that cannot be recalled gives way to the exact frame's
+                return Decision(verdict._replace(answer=served or verdict.answer), repeated=True)
         if not incoming.opening.original:
             self.accounts.settle(frame, flipped=True)
             return Decision(verdict, counted=False, chance=0.0)
@@ -69,7 +71,7 @@ class Auditor:
                 self._remember(sql, frame, None)
                 return Decision(verdict._replace(final=False), Audit(), chance=ledger.chance(stake.amount))
             chance = ledger.chance(ledger.stake(risk))
-        self._remember(sql, frame, stored(verdict.answer))
+        self._remember(sql, frame, remembered(verdict.answer))
         return Decision(verdict, audit, chance=chance)
 
     def give_up(self, incoming: IncomingFrame) -> None:

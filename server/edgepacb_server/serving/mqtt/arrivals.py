@@ -11,7 +11,7 @@ from edgepacb.net.mqtt import Delivery
 from edgepacb.net.topics import SENSOR_PREFIX, Topics
 from edgepacb.protocol import brokered, checks
 from edgepacb.protocol.brokered import Record
-from edgepacb.protocol.messages import STREAM_ID_BYTES
+from edgepacb.protocol.messages import STREAM_ID_BYTES, Wants
 from edgepacb_server.serving.mqtt.uplinks import read_uplink
 
 _FRAMES = re.compile(r"(.+)/frames/([^/]*)")
@@ -29,6 +29,7 @@ class Arrival(NamedTuple):
     model: str = ""
     version: int = brokered.VERSION
     receipts: str = ""  # the topic for those
+    wants: Wants = Wants.BRIEF
 
 
 class ArrivalReader:
@@ -49,9 +50,9 @@ class ArrivalReader:
             return None
         if (agents := _FRAMES.fullmatch(topic)) and (self._wide or f"{agents[1]}/" == self._base):
             name = checks.text(unquote(agents[2]))
-            number, records, wants_receipts, feed, model, version = brokered.decode_frames(payload)
+            number, records, wants_receipts, feed, model, version, wants = brokered.decode_frames(payload)
             wanted, receipts = number if wants_receipts else None, Topics(agents[1]).receipts(name)
-            return Arrival(SENSOR_PREFIX + name, name, records, wanted, feed, model, version, receipts)
+            return Arrival(SENSOR_PREFIX + name, name, records, wanted, feed, model, version, receipts, wants)
         # An uplink names its own device, so it is not taken on a topic that an ACL may have given to one sensor.
         if not topic.startswith(self._base) and (uplink := read_uplink(payload)):
             record = Record(uplink.stream, uplink.counter, None, uplink.received_at or time.time(), None, uplink.packet)

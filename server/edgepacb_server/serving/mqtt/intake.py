@@ -110,7 +110,8 @@ class Intake:
         for incoming in frames:
             if isinstance(incoming.outcome, str):
                 self._warnings.warn(f"a packet of {incoming.feed.name} has no answer: {incoming.outcome}")
-        replies = [incoming.reply for incoming in frames]
+        assert message.arrival is not None
+        replies = [message.arrival.wants.of(incoming.reply) for incoming in frames]
         self._send_receipts(message, m.Answers(replies, classes_in(replies, frames[0].bundle.predictor.classes)))
         self._acknowledge()
 

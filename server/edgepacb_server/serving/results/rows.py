@@ -1,6 +1,8 @@
 """An answered frame as a row, which is recorded and published."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from edgepacb.result import Detection, Label
 from edgepacb_server.serving.incoming import IncomingFrame
@@ -36,6 +38,7 @@ class ResultRow(NamedTuple):
     class_names: list[str] | None = None
     value: float | list[float] | None = None
     detections: list[Detection] | None = None
+    answer: str | NDArray[Any] | None = None
 
 
 def row_of(incoming: IncomingFrame) -> ResultRow:

@@ -19,7 +19,7 @@ _VIEWS = """
 _ADDED_COLUMNS = {
     2: "labels TEXT, class_names TEXT, value, detections TEXT, audit_flipped INTEGER, guarantee TEXT, slack INTEGER, "
     "balance REAL",
-    3: "feed TEXT, model TEXT",
+    3: "feed TEXT, model TEXT, answer",
 }
 # SQLite's documented way to drop a NOT NULL. Unlike copying the table, it is instant and keeps users' own indexes.
 _ALLOW_OTHER_TASKS = """

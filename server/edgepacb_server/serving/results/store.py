@@ -1,11 +1,14 @@
 """The results file: one row for each frame, however often it was sent."""
 
+import io
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
+
+import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.storage.database import Database
@@ -84,5 +87,8 @@ def _up_to_date(path: Path, scratch: Path) -> Iterator[Path]:
 
 
 def _columns(row: ResultRow) -> Sequence[object]:
-    """Lists are stored as JSON, which the views unfold."""
+    """Lists are stored as JSON, which the views unfold, and an array as a `.npy` file."""
+    if isinstance(row.answer, np.ndarray):
+        np.save(file := io.BytesIO(), row.answer)
+        row = row._replace(answer=file.getvalue())  # type: ignore[arg-type]
     return [json.dumps(each, default=asdict) if type(each) is list else each for each in row]

@@ -78,7 +78,8 @@ class Session:
         self.review()
         judged = list(takewhile(lambda incoming: incoming.outcome is not None, frames))
         for bundle, alike in groupby(judged, lambda incoming: incoming.bundle):
-            self._send(self, self.end.answer([incoming.reply for incoming in alike], bundle.predictor.classes))
+            for replies in self.end.in_messages(incoming.reply for incoming in alike):
+                self._send(self, self.end.answer(replies, bundle.predictor.classes))
         for incoming in judged:
             if incoming.answered or isinstance(incoming.outcome, str):
                 del self._frames[incoming.identity.seq], self._terms[incoming.identity.seq]
