@@ -15,9 +15,9 @@ from edgepacb.errors import InputError
 
 LEAST_DEFAULT_SLACK = 1000
 MAX_SLACK = 10**9
+GRACE = 32  # frames for which an open audit holds no stake back. A ledger's should cover an audit's usual delay
 LOW_SHARE = 0.25  # of the capacity. A calm stream seldom falls below it, so only then are frames refined further
 
-_GRACE = 32  # frames for which an open audit holds no stake back; it should exceed an audit's usual delay
 _TIGHTENING = 3.0  # of τ, each time the free balance falls by a factor of e
 _AUDIT_BUDGET = 0.25  # of the payload, under the default slack
 
@@ -43,13 +43,13 @@ class Stake(NamedTuple):
 class Ledger:
     """The balance behind one promise. Call `draw` or `earn` once for each frame that stops, and `settle` each audit."""
 
-    def __init__(self, promise: Promise, share: float = 1.0, frames: int = 0) -> None:
+    def __init__(self, promise: Promise, share: float = 1.0, frames: int = 0, grace: int = GRACE) -> None:
         """It opens with this `share` of its capacity. To resume one, give its `frames` too, and `hold` its stakes."""
         self.promise = promise
         eta, delta, slack = promise
         if not (0 < eta < 1 and 0 < delta < 1 and 1 <= slack <= MAX_SLACK and slack == int(slack)):
             raise InputError(f"a ledger needs η and δ between 0 and 1, and a whole slack from 1 to {MAX_SLACK:,}")
-        self.grace = min(_GRACE, slack // 3)
+        self.grace = min(grace, slack // 3)
         self.capacity = (slack - self.grace) / 2
         self.rate = -math.log(delta) / self.capacity  # λ
         self.balance = min(share, 1.0) * self.capacity

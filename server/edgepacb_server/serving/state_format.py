@@ -12,6 +12,8 @@ from edgepacb.protocol.answers import KINDS, Answer, Box, Boxes, LabelSet, Measu
 from edgepacb.storage.database import Schema, run_script
 
 _DIGEST = b"\xff"  # in place of a kind
+_GRACE_OF_VERSION_2 = 32
+
 _SINCE_1 = """
     CREATE TABLE secret (audit_secret BLOB NOT NULL);
     CREATE TABLE standings (base TEXT PRIMARY KEY, standing TEXT NOT NULL);
@@ -23,9 +25,9 @@ _SINCE_3 = """
         sensor_name TEXT NOT NULL, asked TEXT NOT NULL
     );
     CREATE TABLE ledgers (
-        holder TEXT PRIMARY KEY, eta REAL NOT NULL, delta REAL NOT NULL, slack INTEGER NOT NULL, balance REAL NOT NULL,
-        frames INTEGER NOT NULL, since REAL NOT NULL, level INTEGER NOT NULL, audits INTEGER NOT NULL,
-        flips INTEGER NOT NULL, ended_under TEXT
+        holder TEXT PRIMARY KEY, eta REAL NOT NULL, delta REAL NOT NULL, slack INTEGER NOT NULL, grace INTEGER NOT NULL,
+        balance REAL NOT NULL, frames INTEGER NOT NULL, since REAL NOT NULL, level INTEGER NOT NULL,
+        audits INTEGER NOT NULL, flips INTEGER NOT NULL, ended_under TEXT
     );
     CREATE TABLE stakes (
         frame BLOB PRIMARY KEY, holder TEXT NOT NULL, amount REAL NOT NULL, drawn_at INTEGER NOT NULL,
@@ -75,8 +77,8 @@ def migrate(sql: sqlite3.Connection, found: int) -> None:
     for key, balance, frames, since, _, *rest in sql.execute("SELECT * FROM old_ledgers ORDER BY used_at").fetchall():
         promise, sensor = json.loads(key)
         keys[holder := "model:" if sensor is None else f"sensor:{sensor}"] = key
-        row = (holder, *promise, balance, frames, since, *rest)
-        sql.execute("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
+        row = (holder, *promise, _GRACE_OF_VERSION_2, balance, frames, since, *rest)
+        sql.execute("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
     sql.executemany(
         "INSERT INTO stakes SELECT frame, ?, amount, drawn_at, converted(withheld) FROM old_stakes WHERE ledger = ?",
         keys.items(),

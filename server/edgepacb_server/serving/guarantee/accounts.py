@@ -78,7 +78,7 @@ class Accounts:
             with self.transaction():
                 self.booked_at = last_answered_at
                 for account in list(self.by_holder.values()):
-                    self.begin(account.holder, account.ledger.promise)
+                    self.begin(account.holder, account.ledger.promise, account.ledger.grace)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -90,25 +90,25 @@ class Accounts:
             self._save(sql)
         self._stale = False
 
-    def use(self, holder: str, promise: Promise) -> Account:
+    def use(self, holder: str, promise: Promise, grace: int) -> Account:
         """The holder's account. Under another promise than its last, it opens no fuller than that one was."""
         account = self.by_holder.get(holder)
         if account is None:
-            return self.begin(holder, promise)
+            return self.begin(holder, promise, grace)
         if (earlier := account.ledger.promise) != promise:
             logger.warning(
                 "for %s, the promise of %s ends here, and one of %s begins. --slack B keeps one going across bundles",
                 account, earlier, promise,
             )  # fmt: skip
-            return self.begin(holder, promise, account.ledger.free / account.ledger.capacity)
+            return self.begin(holder, promise, grace, account.ledger.free / account.ledger.capacity)
         self._changed.add(holder)
         return account
 
-    def begin(self, holder: str, promise: Promise, share: float = 1.0) -> Account:
+    def begin(self, holder: str, promise: Promise, grace: int, share: float = 1.0) -> Account:
         """A new promise, in place of any that the holder had."""
         for frame in [frame for frame, audit in self._audits.items() if audit.account.holder == holder]:
             self._close(frame)
-        account = self.by_holder[holder] = Account(holder, Ledger(promise, share))
+        account = self.by_holder[holder] = Account(holder, Ledger(promise, share, grace=grace))
         account.update_level()
         self._changed.add(holder)
         return account
@@ -152,8 +152,9 @@ class Accounts:
 
     def _load(self, sql: sqlite3.Connection) -> None:
         accounts, audits = {}, {}
-        for holder, eta, delta, slack, balance, frames, *rest in sql.execute("SELECT * FROM ledgers"):
-            account = accounts[holder] = Account(holder, Ledger(Promise(eta, delta, slack), frames=frames), *rest)
+        for holder, eta, delta, slack, grace, balance, frames, *rest in sql.execute("SELECT * FROM ledgers"):
+            ledger = Ledger(Promise(eta, delta, slack), frames=frames, grace=grace)
+            account = accounts[holder] = Account(holder, ledger, *rest)
             account.ledger.balance = balance
             account.update_level()
         for frame, holder, amount, drawn_at, withheld in sql.execute("SELECT * FROM stakes ORDER BY drawn_at"):
@@ -170,9 +171,9 @@ class Accounts:
             sql.execute("DELETE FROM ledgers WHERE holder = ?", (holder,))
             if each := self.by_holder.get(holder):
                 each.update_level()
-                ledger = (*each.ledger.promise, each.ledger.balance, each.ledger.frames)
+                ledger = (*each.ledger.promise, each.ledger.grace, each.ledger.balance, each.ledger.frames)
                 row = (holder, *ledger, each.since, each.level, each.audits, each.flips, each.ended_under)
-                sql.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                sql.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         for frame in self._changed_audits:
             sql.execute("DELETE FROM stakes WHERE frame = ?", (frame,))
             if audit := self._audits.get(frame):

@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgpack
 
 from edgepacb.errors import EdgepacbError
+from edgepacb.protocol.messages import MAX_WINDOW
 from edgepacb.system.logs import ThrottledLog
-from edgepacb_server.bounds.ledger import LOW_SHARE, Promise, slack_for_rate
+from edgepacb_server.bounds.ledger import GRACE, LOW_SHARE, Promise, slack_for_rate
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.feeds import Feed
 from edgepacb_server.serving.guarantee.accounts import NEARLY_EMPTY, Account
@@ -23,8 +24,11 @@ from edgepacb_server.serving.guarantee.recalibration import Recalibration
 from edgepacb_server.serving.guarantee.standing import SavedStanding, Standing
 from edgepacb_server.serving.incoming import Cover, IncomingFrame, InForce, Terms
 from edgepacb_server.serving.state import State
+from edgepacb_server.serving.zeromq.memory import default_window
 
 logger = logging.getLogger(__name__)
+
+_LEAST_OPEN = 64
 
 OnDrift: TypeAlias = Literal["alert", "exact", "recalibrate"]
 Phase: TypeAlias = Literal["certified", "uncertified", "exact", "gathering", "calibrating"]
@@ -113,6 +117,12 @@ class Guarantee:
         """The feed's, once a frame has opened it. Any thread may ask."""
         return self._accounts.by_holder.get(self._holder(feed)) if self.promise else None
 
+    def most_open(self, feed: Feed) -> int:
+        """Frames in flight delay each audit, and audits that outlast their ledger's grace make all others dearer."""
+        if self.promise is None:
+            return MAX_WINDOW
+        return max(_LEAST_OPEN, account.ledger.grace if (account := self.account_of(feed)) else self.promise.slack // 3)
+
     def terms_for(self, feed: Feed) -> Terms:
         """A camera is steered, and its base also gets finer as its balance falls."""
         if not (bundle := self.bundle).policy.video:
@@ -193,12 +203,12 @@ class Guarantee:
             self._accounts.hand_over(f"sensor:{feed.claim.sensor}", self._holder(feed))
             if self._options.slack is self._options.audit_rate is self.base.goal.audit_rate is None:
                 promise = promise._replace(slack=self.cameras.of(feed).slack)
-        account = self._accounts.by_holder.get(self._holder(feed))
+        account, grace = self._accounts.by_holder.get(self._holder(feed)), max(GRACE, default_window(self.base.policy))
         if account and account.ended_under and not self._has_ended(account):
             logger.info("a new promise to %s begins: %s", account, promise)
             self._alarm_from = 0
-            return self._accounts.begin(account.holder, promise)
-        return self._accounts.use(self._holder(feed), promise)
+            return self._accounts.begin(account.holder, promise, grace)
+        return self._accounts.use(self._holder(feed), promise, grace)
 
     def _watching(self, holder: str) -> Account | None:
         account = self._accounts.by_holder.get(holder)

@@ -44,7 +44,7 @@ class Session:
 
     @property
     def window(self) -> int:
-        return self._window or default_window(self._offered.policy)
+        return self._window or min(default_window(self._offered.policy), self.model.guarantee.most_open(self.feed))
 
     def receive(self, pieces: m.Pieces) -> list[IncomingFrame]:
         """The frames that have a new piece."""

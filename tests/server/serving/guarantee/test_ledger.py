@@ -77,7 +77,7 @@ def test_long_fragile_spells_stay_within_the_promise_across_a_kill(toy_bundle, t
     assert np.sum(flipped(evaluate(toy_bundle, FRAGILE).labels, FRAGILE)) * 4 > 2 * (ETA * len(frames) + 300)
     assert [row["label"] for row in recorded] == labels
     after = rows(tmp_path / "r.db", "SELECT * FROM results ORDER BY rowid")[len(before)]
-    assert after["balance"] <= before[-1]["balance"] + ETA * 1000 < 134  # which a refilled ledger would have
+    assert after["balance"] <= before[-1]["balance"] + ETA * 1000 < 100  # which a refilled ledger would have
 
 
 @pytest.mark.parametrize("rounds", [1, 8])
@@ -127,13 +127,13 @@ def test_a_lost_audit_is_asked_for_again_even_after_a_restart(toy_bundle, flippe
     with serving(toy_bundle, "--slack", 1000) as live:
         assert send(live.url, [flipper], hang_up=True) is None
     with serving(toy_bundle, "--slack", 1000) as live:
-        send(live.url, CALM[:40], first_seq=1)
+        send(live.url, CALM[:256], first_seq=1)
         held = ledger_of(live)
         (receipt,) = send(live.url, [flipper])
         settled = ledger_of(live)
     assert (receipt.sigma2, flipped([receipt.answer["label"]], flipper[None])[0]) == (0, False)
-    assert held["balance"] == 484 > held["free"] == pytest.approx(settled["balance"])
-    assert (settled["frames"], settled["audits"], settled["flips"]) == (41, 1, 1)
+    assert held["balance"] == 372 > held["free"] == pytest.approx(settled["balance"])
+    assert (settled["frames"], settled["audits"], settled["flips"]) == (257, 1, 1)
 
 
 def test_an_audit_that_never_comes_back_is_debited_once(toy_bundle, coins, monkeypatch):
@@ -145,12 +145,12 @@ def test_an_audit_that_never_comes_back_is_debited_once(toy_bundle, coins, monke
         debited = ledger_of(live)
         assert send(live.url, CALM[:1])[0].sigma2 == 0
         assert ledger_of(live) == debited
-    assert debited["balance"] < 484
+    assert debited["balance"] < 372
 
 
 def test_frames_are_refined_further_only_below_a_quarter_of_the_capacity(toy_bundle, flipper, coins):
     def rounds_below(share):
-        while ledger_of(live)["balance"] > share * 484:
+        while ledger_of(live)["balance"] > share * 372:
             coins.append(0)
             send(live.url, [flipper], first_seq=next(seqs))
         return sum(each.rounds for each in send(live.url, CALM[:200], first_seq=next(seqs)))
@@ -226,9 +226,17 @@ def test_a_lost_state_ends_the_promise_aloud_and_begins_another(toy_bundle, flip
     for seq in (2, 3):
         with serving(*arguments) as live:
             send(live.url, CALM[:1], first_seq=seq)
-            assert (ledger_of(live)["balance"], ledger_of(live)["frames"]) == (484, seq - 1)
+            assert (ledger_of(live)["balance"], ledger_of(live)["frames"]) == (372, seq - 1)
             assert any("promise ended" in each for each in live.status()["warnings"]) == (seq == 2)
     assert caplog.text.count("was lost or set back") == 1
+
+
+@pytest.mark.parametrize(("slack", "window"), [(1000, 256), (300, 100), (30, 64)])
+def test_no_more_frames_are_in_flight_than_an_audits_grace_covers(toy_bundle, slack, window):
+    with serving(toy_bundle, "--slack", slack) as live, Peer(live.url) as peer:
+        assert peer.greet().window == window
+        send(live.url, CALM[:1])
+        assert ledger_of(live)["capacity"] == (slack - min(256, slack // 3)) / 2
 
 
 def test_two_servers_cannot_share_a_state(toy_bundle):
@@ -272,11 +280,11 @@ def test_status_metrics_and_results_show_the_ledger(tmp_path, coins, capsys):
     recorded, shown = rows(tmp_path / "r.db"), capsys.readouterr().out
     (audit_bytes,) = (row["audit_bytes"] for row in recorded if row["audit_bytes"])
     assert status["audit_share"] == audit_bytes / (audit_bytes + sum(row["code_length"] for row in recorded))
-    assert {(row["guarantee"], row["slack"], row["balance"]) for row in recorded} == {("ledger", 1000, 484)}
-    for words in ("at most 0.1·T + 1,000 flips", "balance 484.0 of 484", f"{status['audit_share']:.1%}"):
+    assert {(row["guarantee"], row["slack"], row["balance"]) for row in recorded} == {("ledger", 1000, 372)}
+    for words in ("at most 0.1·T + 1,000 flips", "balance 372.0 of 372", f"{status['audit_share']:.1%}"):
         assert words in shown
     assert 'edgepacb_guarantee{kind="ledger",model="b"} 1.0' in metrics
-    assert 'edgepacb_ledger_balance{feed="",model="b",name="",sensor=""} 484.0' in metrics
+    assert 'edgepacb_ledger_balance{feed="",model="b",name="",sensor=""} 372.0' in metrics
 
 
 def test_a_cold_start_earns_and_a_low_balance_recalibrates(tmp_path, coins):
