@@ -22,7 +22,7 @@ def fuzz(url, count, seed):
     """Send `count` mutants, each in a fresh session. Gives how many got as far as an answer."""
     random, answered = np.random.default_rng(seed), 0
     with Peer(url) as peer:
-        sensor = SensorEnd(bytes(8), "fuzz")
+        sensor = SensorEnd(m.Hello(bytes(8), "fuzz", b""))
         sensor.receive(peer.ask(sensor.hello))
         for seq, frame in enumerate(toy.frames(3, seed)):
             sensor.open(seq, frame, 0.0, "name")

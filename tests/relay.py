@@ -16,7 +16,9 @@ class Relay:
         """`delay` is in seconds, each way."""
         self.target, self.delay = Endpoint.parse(target_url), delay
         self.up = self.down = self.connections = 0
-        self.refusing = False
+        self.refusing = self.swallowing = False  # a connection that the second meets stays dead
+        self.history = []  # each time that bytes came, and the bill by then
+        self._segments = {}  # both ways, of each connection from a client
         self._writers, self._forgotten = set(), set()
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=1024))
@@ -37,6 +39,11 @@ class Relay:
         far = [each.getpeername() == self.target for each in sockets]
         return sum(sum(struct.unpack_from("II", info, 136)) for info in itertools.compress(infos, far))
 
+    @property
+    def billed(self):
+        """The bytes on the clients' side, with 52 of headers for each segment."""
+        return self.up + self.down + 52 * sum(list(self._segments.values()))
+
     def cut(self):
         """Reset the live connections."""
         self._loop.call_soon_threadsafe(lambda: [writer.transport.abort() for writer in self._writers])
@@ -46,25 +53,29 @@ class Relay:
         self._forgotten |= self._writers
 
     async def _accept(self, reader, writer):
-        writers = {writer}
+        writers, near = {writer}, writer.get_extra_info("socket")
         with contextlib.suppress(OSError, asyncio.CancelledError):
             if not self.refusing:
                 far_reader, far_writer = await asyncio.open_connection(*self.target)
                 writers.add(far_writer)
                 self._writers |= writers
                 self.connections += 1
-                await asyncio.gather(self._carry(reader, far_writer, "up"), self._carry(far_reader, writer, "down"))
+                await asyncio.gather(
+                    self._carry(reader, far_writer, "up", near), self._carry(far_reader, writer, "down", near)
+                )
         self._writers -= writers
         for each in writers:
             each.close()
 
-    async def _carry(self, reader, writer, direction):
+    async def _carry(self, reader, writer, direction, near):
         on_the_way = asyncio.Queue()
 
         async def deliver():
             while True:
                 due, data = await on_the_way.get()
                 await asyncio.sleep(due - time.monotonic())
+                if self.swallowing:
+                    self._forgotten.add(writer)
                 if writer not in self._forgotten:
                     writer.write(data) if data else writer.close()
                 if not data:
@@ -75,6 +86,10 @@ class Relay:
             while data := await reader.read(1 << 16):
                 setattr(self, direction, getattr(self, direction) + len(data))
                 on_the_way.put_nowait((time.monotonic() + self.delay, data))
+                self._segments[near] = sum(
+                    struct.unpack_from("II", near.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 144), 136)
+                )
+                self.history.append((time.monotonic(), self.billed))
         on_the_way.put_nowait((time.monotonic() + self.delay, b""))
         await delivery
 

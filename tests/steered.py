@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 from edgepacb.codecs.exact import encode_exact
+from edgepacb.codecs.video.stillness import Stillness
 from edgepacb.policy import sigma_code
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.ticks import Ticks, look_policy
@@ -17,7 +18,8 @@ from edgepacb_server.steering.tuning import learn
 class Rig:
     def __init__(self, bundle, seed=0):
         self.bundle, self._coin = bundle, random.Random(seed).random
-        self.camera, self._ticks = SteeredCamera(bundle, self._coin), Ticks(bundle.policy.spec)
+        self.camera, self._ticks = SteeredCamera(bundle, self._coin), Ticks()
+        self._stillness = Stillness(bundle.policy.spec)
         self.spent = Counter()  # payload, audits, looks, frames
         self.late = []  # capture times
         self._receiver = self._ledger = None
@@ -27,7 +29,9 @@ class Rig:
         camera, seq, spec = self.camera, self.spent["frames"], self.bundle.policy.spec
         if not self._receiver or self._receiver.policy != camera.policy:
             self._receiver, self._stream = Receiver(camera.policy), camera.policy.codec.stream()
-        moment, motion = Instant("00", seq, at), self._ticks.see(b"\0", seq, frame, at)
+        moment, motion = Instant("00", seq, at), self._stillness.see(frame, round(1000 * at))
+        if motion.tick:
+            self._ticks.keep(b"\0", seq, frame, spec, still=motion.still)
         payload, sigma2, exact = next(self._receiver.policy.pieces(frame, self._stream))
         arrived, verdict = self._judged(self._receiver, payload, sigma_code(sigma2), exact)
         camera.see(moment, motion, payload, arrived, verdict)

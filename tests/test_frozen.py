@@ -33,7 +33,13 @@ def test_a_spool(frozen):
     with closing(Spool(frozen / "spool-1")) as spool:
         image, window = spool.read()
         assert (spool.next_seq, spool.has_taken(("a file", 7)), spool.has_taken(("a file", 8))) == (2, True, False)
-    assert image[:5] == (0, b"frozen 1", 7, "gate.png", 1700000000.25)
+    assert (image.seq, image.stream, image.position, image.name, image.captured_at) == (
+        0,
+        b"frozen 1",
+        7,
+        "gate.png",
+        1700000000.25,
+    )
     assert (image.frame.dtype, image.frame.shape, image.frame.tobytes()) == ("uint8", (8, 8), bytes(range(64)))
     assert (window.frame.tolist(), window.names) == ([[0.5, -1.0]], ("x", "y"))
 
@@ -55,7 +61,7 @@ def test_results_take_every_task_after_their_upgrade(frozen):
     assert [{name: old[name] for name in before[0]}] == before
     assert (new["label"], new["value"]) == (None, result.value)
     assert rows(path, "PRAGMA integrity_check") == [{"integrity_check": "ok"}]
-    assert rows(path, "SELECT count(*) AS n FROM results INDEXED BY users_own WHERE class_name IS NULL") == [{"n": 1}]
+    assert rows(path, "SELECT count(*) AS n FROM frames INDEXED BY users_own WHERE class_name IS NULL") == [{"n": 1}]
 
 
 def test_a_servers_state(frozen):

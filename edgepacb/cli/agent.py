@@ -16,6 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--server", default=DEFAULT_SERVER, metavar="URL", help="default: %(default)s; or mqtt://HOST:PORT/TOPIC")
     add("--feed", metavar="NAME", help="what the results call this source; default: a short name from it")
     add("--model", metavar="NAME", help="which of the server's models answers, if it has several")
+    add("--budget", metavar="SIZE/PERIOD", help="billed bytes for all feeds together, as in 5GB/month or 200MB/day")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="X1,Y1,X2,Y2",
+        help="grey out this part of the picture, in shares from 0 to 1; may be repeated",
+    )
     add("--json", action="store_true", help="print a line of JSON for each frame")
     add("--arrays", action="store_true", help="also get back embeddings, masks and other answers of over 256 bytes")
 

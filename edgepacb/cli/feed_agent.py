@@ -2,15 +2,18 @@
 
 import json
 import logging
+import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from edgepacb.cli.feeds import FeedPlan
 from edgepacb.errors import FrameError, InputError, StorageError
-from edgepacb.frames import as_frame
+from edgepacb.net.billing import MONTH_SECONDS, in_words
 from edgepacb.result import Result, as_json, text_line
 from edgepacb.sensor.agent import Agent
 from edgepacb.sensor.entry import Entry
@@ -27,7 +30,7 @@ logger = logging.getLogger(__name__)
 DRAIN_SECONDS = 20.0
 
 _SHARED = ("model", "arrays", "key", "server_key", "policy", "one_way", "name", "threads", "when_full")
-_SPOOLING = ("spool", "spool_limit", "spool_after")
+_OF_THE_LINK = ("spool", "spool_limit", "spool_after", "budget", "ignore")
 _PRINTING = threading.Lock()
 
 
@@ -73,7 +76,10 @@ class FeedAgent(Agent):
         self._leave_at = 0.0
         # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
         self._heeds_rejection = not ((feed.source and feed.source.live) or args.watch or systemd.supervised())
-        options = {name: getattr(args, name) for name in _SHARED + _SPOOLING}
+        self._thins, self._keeps = bool(feed.source and feed.source.live), bool(args.keep)
+        self._wants_answers = self._keeps or not _output_is_discarded()
+        self._budget_folder, self._began = args.budget_folder, time.monotonic()
+        options = {name: getattr(args, name) for name in _SHARED + _OF_THE_LINK}
         super().__init__(args.server, feed=feed.name, timeout=args.timeout or None, **options)
 
     def run(self) -> int:
@@ -106,17 +112,22 @@ class FeedAgent(Agent):
         self._abandon()
 
     def _read_source(self, source: Source) -> None:
-        repeats = 0
+        repeats, skipped, last_at = 0, 0, None
+        if source.live:
+            self._queue.expect_frames(1 / source.options.fps if source.options.fps else 0.0)
         for item in source:
+            if source.live and source.skipped > skipped and last_at and item.captured_at:
+                self._queue.note_gap(last_at, item.captured_at, "frames dropped")
+            skipped, last_at = source.skipped, item.captured_at
             with self._lock:
                 if item.was_taken(self._queue.spool.has_taken):
                     repeats += 1
                     continue
             try:
-                frame = as_frame(item.frame)
-                frame = frame if frame.flags.owndata else frame.copy()  # a view would hold a larger array
-                self._accept(frame, item.index, item.name, item.captured_at, None, item.names, item.origin, item.rate)
-                self._pace(frame, lambda: 0 if self._gathers else self._queue.unsettled)
+                about = item.index, item.name, item.captured_at, item.rate, item.names, item.shot
+                entry = self._entry(item.frame, *about, of_file=not source.live)
+                self._put(entry, origin=item.origin)
+                self._pace(entry, lambda: 0 if self._gathers else self._queue.unsettled - self._queue.resting)
             except InputError as error:
                 self._fail(failure(item.index, item.name, str(error)))
             if self._ending:
@@ -167,7 +178,10 @@ class FeedAgent(Agent):
         options, source, spool = self._feed.options, self._feed.source, self._queue.spool
         if self._answered:
             done = "sent" if options.one_way else "labelled"
-            self._say(f"{self._answered:,} frames {done}, {self._bytes / self._answered:.1f} bytes a frame")
+            self._say(f"{self._answered:,} frames {done}, {self._bytes / self._answered:.1f} payload bytes a frame")
+            billed, seconds = self.billed_bytes, time.monotonic() - self._began
+            forecast = f"; at this rate, {in_words(billed / seconds * MONTH_SECONDS)} a month" * self._thins
+            self._say(f"billed {billed:,} bytes, {billed / self._answered:.1f} a frame{forecast}")
         if options.keep and self._answered and not self._kept:
             missing = " or ".join(options.keep)
             self._say(f"no frame was labelled {missing}, so none was kept; check --keep", logging.WARNING)
@@ -179,6 +193,12 @@ class FeedAgent(Agent):
 
     def _say(self, text: str, level: int = logging.INFO) -> None:
         logger.log(level, "%s%s", self.prefix, text)
+
+
+def _output_is_discarded() -> bool:
+    with suppress(OSError, ValueError, AttributeError):
+        return os.path.samestat(os.fstat(sys.stdout.fileno()), Path(os.devnull).stat())
+    return False
 
 
 def _classes_of(result: Result) -> set[str]:

@@ -17,6 +17,7 @@ from edgepacb.sources.options import source_options
 from edgepacb.storage.files import state_folder
 from edgepacb.system import systemd
 
+_OFF = ("off", "false")
 _LIVE_SPOOL_AFTER = 5.0
 _SECRET = re.compile(r"(?i)(pass|pwd|token|key|auth|sig|user)\w*=[^&/]*")
 
@@ -37,6 +38,15 @@ def plan_feeds(args: argparse.Namespace) -> list[FeedPlan]:
     feeds: dict[str, FeedPlan] = {}
     for typed, options in given:
         _check(options)
+        if options.budget != args.budget:
+            raise UsageError("a budget covers all feeds; move it to the [agent] table")
+        options.budget_folder = (
+            Path(args.spool)
+            if args.spool and args.spool.lower() not in _OFF
+            else state_folder()
+            if args.budget
+            else None
+        )
         source = open_source(options.source, source_options(options))
         name = options.feed or typed or _default_name(options.source, source)
         if name in feeds:
@@ -77,7 +87,7 @@ def _default_name(text: str, source: Source) -> str:
 def _spool(given: str | None, name: str, source: Source, *, shared: bool) -> Path | None:
     if given is None:
         return state_folder() / "feeds" / _folder_name(name) if source.live else None
-    if given.lower() in ("off", "false"):
+    if given.lower() in _OFF:
         return None
     return Path(given, "feeds", _folder_name(name)) if shared else Path(given)
 

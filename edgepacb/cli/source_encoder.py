@@ -82,7 +82,8 @@ class SourceEncoder:
         item, frame, captured_ms = read
         try:
             packet = self._encoder.code(fit(frame, self._spec, item.names, item.rate)).packet
-            return StoredPacket(item.index, captured_ms, checked_name(item.name), size_of(frame, self._spec), packet)
+            size = size_of(frame.shape, self._spec)
+            return StoredPacket(item.index, captured_ms, checked_name(item.name), size, packet)
         except InputError as error:
             return _failure(item, error)
 

@@ -8,7 +8,7 @@ from edgepacb.frames.spec import Frame
 
 
 @dataclass(eq=False, slots=True)
-class Recording:
+class Footage:
     """A header, and then the packets of one group of pictures, to which its source may still be adding."""
 
     parts: list[bytes] = field(default_factory=list)
@@ -18,7 +18,7 @@ class Recording:
 class Shot(NamedTuple):
     """One picture of a recording. It needs no part after its own."""
 
-    recording: Recording
+    recording: Footage
     part: int
     check: int = 0  # the `fingerprint` of the frame that it decodes to
     read: int = 0  # bytes that its source had read by then

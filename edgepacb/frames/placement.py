@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from edgepacb.frames.spec import Frame, FrameSpec
+from edgepacb.frames.spec import FrameSpec
 
 Size: TypeAlias = tuple[int, int]  # height, width
 
@@ -31,10 +31,9 @@ class Placement(NamedTuple):
         return self.columns.in_source(x), self.rows.in_source(y)
 
 
-def size_of(frame: Frame, spec: FrameSpec) -> Size | None:
+def size_of(shape: tuple[int, ...], spec: FrameSpec) -> Size | None:
     """The size at which an image was read, where the server needs it and it is not the spec's."""
-    size = frame.shape[:2]
-    return (size[0], size[1]) if spec.fit and frame.ndim > 1 and size != spec.shape[:2] else None
+    return (shape[0], shape[1]) if spec.fit and len(shape) > 1 and shape[:2] != spec.shape[:2] else None
 
 
 @lru_cache(maxsize=64)

@@ -3,9 +3,11 @@
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 ATTEMPT_BYTES = 120  # of a connection that no one takes
+PROBE_BYTES = 600  # of one that ends after ZeroMQ's greeting
 CLOSING_BYTES = 4 * 52  # which cross after the last reading
 MONTH_SECONDS = 30 * 86400.0  # in forecasts
 
@@ -25,6 +27,22 @@ def billed(link: socket.socket) -> int | None:
             family = socket.AddressFamily(link.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN))
             return int(received + sent + (segments_out + segments_in) * _HEADER.get(family, 0))
     return None
+
+
+class Meter:
+    """Passes on what one connection adds to the bill. Bytes count from when they are queued."""
+
+    def __init__(self, bill: Callable[[int], None]) -> None:
+        self._bill, self._total = bill, 0
+
+    def read(self, link: socket.socket | None, sending: int = 0, received: int = 0) -> None:
+        """Call it before `sending` so many bytes, and after some were `received`."""
+        if link and (counted := billed(link)) is not None:
+            total = max(self._total, counted) + sending
+        else:
+            total = self._total + sum(estimate(size) for size in (sending, received) if size)
+        more, self._total = total - self._total, total
+        self._bill(more)
 
 
 def estimate(size: int) -> int:

@@ -7,12 +7,13 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from edgepacb.errors import EdgepacbError, RejectedError
+from edgepacb.net.billing import CLOSING_BYTES, Meter
 from edgepacb.net.broker import PASSWORD_VARIABLE, Broker
 
 if TYPE_CHECKING:
@@ -75,14 +76,20 @@ class BrokerConnection:
     filters: the QoS at which to subscribe to each.
     session: under which the broker keeps those subscriptions, and their messages.
     version: 5, or 4 for MQTT 3.1.1, which every broker speaks.
+    bill: told of the bytes that the connection is billed, as they add up.
     """
 
     def __init__(
-        self, broker: Broker, filters: Mapping[str, int], session: KeptSession | None = None, version: int = 4
+        self,
+        broker: Broker,
+        filters: Mapping[str, int],
+        session: KeptSession | None = None,
+        version: int = 4,
+        bill: Callable[[int], None] = lambda _: None,
     ) -> None:
         from paho.mqtt import client, enums, packettypes, properties
 
-        self.ready = False
+        self.ready, self._meter = False, Meter(bill)
         self.resumed = False  # the broker had the session, so another client may have been using it
         self.accepted_at = math.inf
         self._id, self._filters = secrets.token_bytes(7), filters
@@ -126,6 +133,7 @@ class BrokerConnection:
 
     def publish(self, topic: str, payload: bytes) -> int:
         """At QoS 1. Returns the ticket of its confirmation."""
+        self._meter.read(self._socket, sending=len(topic) + len(payload))
         return self._client.publish(topic, payload, qos=1).mid
 
     def acknowledge(self, delivery: Delivery) -> None:
@@ -143,6 +151,7 @@ class BrokerConnection:
                 if self._client.loop_read() or len(self._events) == before:
                     break
             self._client.loop_misc()
+            self._meter.read(self._socket)
         while self._events:
             yield self._events.popleft()
         if self._error:
@@ -154,7 +163,12 @@ class BrokerConnection:
         if not self.ready and (not self._client.socket() or time.monotonic() > self._ready_by):
             raise VersionError("no MQTT handshake came; check the port, and whether it needs mqtts://")
 
+    @property
+    def _socket(self) -> socket.socket | None:
+        return link if isinstance(link := self._client.socket(), socket.socket) else None
+
     def close(self) -> None:
+        self._meter.read(self._socket, sending=CLOSING_BYTES)
         self._client.disconnect()
         if link := self._client.socket():
             link.close()

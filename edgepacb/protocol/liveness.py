@@ -4,7 +4,7 @@ from edgepacb.errors import EdgepacbError
 from edgepacb.protocol.messages import Ping
 
 KEEPALIVE = 90.0  # seconds of rest before a ping, which keeps a NAT's mapping alive or shows that it is gone
-PATIENCE = 15.0  # seconds of silence borne while the server owes an answer
+PATIENCE = 8.0  # seconds of silence borne while the server owes an answer; it answers pings while its model works
 SLOWEST_LINK = 1000.0  # bytes a second; a large message buys this much more patience
 _REPORT_EVERY = 5.0  # seconds between pings that only bring the server's view of the backlog up to date
 
@@ -30,6 +30,10 @@ class Liveness:
 
     def expect(self, size: int) -> None:
         self._largest = max(self._largest, size)
+
+    def allow(self, seconds: float) -> None:
+        """Bear so much more silence, until nothing is owed."""
+        self._largest += round(seconds * SLOWEST_LINK)
 
     def heard(self, now: float) -> None:
         self._quiet_since, self._pong_due = now, False

@@ -1,5 +1,6 @@
 """The messages of both ends, and the limits on what they hold."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,6 +14,8 @@ STREAM_ID_BYTES = 8
 POLICY_TAG_BYTES = 8
 MAX_WINDOW, MAX_TEXT, MAX_SEQ = checks.MAX_WINDOW, checks.MAX_TEXT, checks.MAX_SEQ
 MAX_TIME_MS = 10**15
+MAX_RUN, MAX_RUN_MS = 1024, 30_000  # the frames of a run, and the time from its first to its last
+MAX_GAPS = 16  # in a ping
 BATCH_BYTES = 32 << 10  # a sensor adds no piece to a message that is this long already
 MAX_SERVER_MESSAGE = 4 << 20
 TYPICAL_WELCOME_BYTES = 32 << 10  # with a policy and its learned priors
@@ -40,6 +43,9 @@ class Opening(NamedTuple):
     still: bool = False  # the scene has not changed, by a gate that no policy can move
     original: bool = True  # the sensor has the original, and so can refine the frame or answer an audit
     tick: bool = False  # a video's first frame of its second, which the sensor keeps for a while
+    # A run of a video's frames that all take the last picture's answer: the milliseconds to each later one.
+    # It has no original. If it is still, `tick` speaks of its last frame.
+    steps: Sequence[int] = ()
 
 
 class Wants(IntEnum):
@@ -53,7 +59,7 @@ class Wants(IntEnum):
 
     def of(self, reply: "Reply") -> "Reply":
         if isinstance(reply, Final) and self < (Wants.BRIEF if reply.answer.brief else Wants.WHOLE):
-            return Final(Omitted(), reply.certified)
+            return reply._replace(answer=Omitted())
         return reply
 
 
@@ -66,6 +72,8 @@ class Hello(NamedTuple):
     feed: str = ""  # empty for the sensor's own name
     model: str = ""  # empty where the server has one
     wants: Wants = Wants.BRIEF
+    beside: bytes = b""  # for a backlog: the stream of the feed's live session
+    budget: tuple[int, int] | None = None  # the sensor's bytes, and the seconds that they are for
 
 
 class Pieces(NamedTuple):
@@ -80,11 +88,45 @@ class Adopted(NamedTuple):
     """The sensor's word that all its later frames follow the last `Change`."""
 
 
+Reason: TypeAlias = Literal["camera down", "agent stopped", "frames dropped", "budget"]
+
+
+class FeedGap(NamedTuple):
+    """A time in which a feed was blind."""
+
+    started_ms: int
+    ended_ms: int
+    reason: Reason
+    ticks: int = 0  # that showed a change and were lost, since it was last reported
+    after: bytes = b""  # it began no earlier than this stream's last frame, which the sensor may have forgotten
+
+
+class Saving(IntEnum):
+    """What a budget has made a sensor give up. Each includes those before it."""
+
+    NOTHING = 0
+    AUDITS = 1
+    QUALITY = 2
+    FRAMES = 3
+
+    def words(self, *, video: bool) -> str:
+        """With what the promise has become."""
+        if self is Saving.NOTHING:
+            return ""
+        what = "audits" if self is Saving.AUDITS else "audits and quality" if video else "audits, and frames wait"
+        what = "audits, quality and frame rate" if video and self is Saving.FRAMES else what
+        visits = ", and each second with a change but no report counts as a missed visit" * video
+        return f"The budget has made it give up {what}. Its answers meanwhile are uncertified{visits}."
+
+
 class Ping(NamedTuple):
     """The sensor's report of its queue, which also asks for a sign of life."""
 
     backlog: int
     dropped: int
+    saving: Saving = Saving.NOTHING
+    camera_down: bool = False
+    gaps: Sequence[FeedGap] = ()
 
 
 class Welcome(NamedTuple):
@@ -106,6 +148,7 @@ class Final(NamedTuple):
 
     answer: Answer
     certified: bool
+    empty: bool = False  # it reports nothing, so the still frames after it may go as a run
 
 
 class SendExact(NamedTuple):
@@ -157,6 +200,7 @@ class Notice(NamedTuple):
     """The answer to a ping."""
 
     trouble: str  # why frames are waiting, or empty
+    gaps: Sequence[FeedGap] = ()  # the ping's, once they are recorded
 
 
 class Refusal(NamedTuple):

@@ -9,16 +9,19 @@ from edgepacb.protocol.answers import KINDS, Class, Omitted
 
 
 def pack_answers(message: m.Answers) -> list[Any]:
-    """An answer's item is twice its length, plus 1 if it is certified. One that is omitted has the length −1."""
+    """An answer's item is four times its length, plus 2 if it is empty, plus 1 if it is certified.
+
+    One that is omitted has the length −1.
+    """
     items: list[Any] = []
     kind, packed = 0, []
     for reply in message.replies:
         if isinstance(reply, m.Final) and isinstance(reply.answer, Omitted):
-            items.append(-2 + reply.certified)
+            items.append(-4 + 2 * reply.empty + reply.certified)
         elif isinstance(reply, m.Final):
             kind = KINDS.index(type(reply.answer))
             packed.append(reply.answer.pack())
-            items.append(2 * len(packed[-1]) + reply.certified)
+            items.append(4 * len(packed[-1]) + 2 * reply.empty + reply.certified)
         else:
             items.append(True if isinstance(reply, m.SendExact) else reply and reply[: m.MAX_TEXT])
     classes = [[_cut(each) for each in named] for named in message.classes]
@@ -31,11 +34,11 @@ def unpack_answers(kind: int, items: list[Any], packed: bytes, classes: list[Any
     replies: list[m.Reply] = []
     end = 0
     for item in items:
-        if type(item) is int and item >> 1 == -1:
-            replies.append(m.Final(Omitted(), item & 1 == 1))
+        if type(item) is int and item >> 2 == -1:
+            replies.append(m.Final(Omitted(), bool(item & 1), bool(item & 2)))
         elif type(item) is int:
-            start, end = end, end + (checks.count(item) >> 1)
-            replies.append(m.Final(KINDS[kind].unpack(packed[start:end]), item & 1 == 1))
+            start, end = end, end + (checks.count(item) >> 2)
+            replies.append(m.Final(KINDS[kind].unpack(packed[start:end]), bool(item & 1), bool(item & 2)))
         else:
             replies.append(m.SendExact() if item is True else None if item is None else checks.text(item))
     if end != len(packed):

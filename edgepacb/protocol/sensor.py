@@ -2,19 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from edgepacb.codecs.base import Codec, Piece
 from edgepacb.codecs.exact import encode_exact
 from edgepacb.errors import EdgepacbError, InputError, ProtocolError, RejectedError
 from edgepacb.frames import Frame
 from edgepacb.frames.placement import Size
-from edgepacb.policy import Policy, sigma_code
+from edgepacb.policy import Policy, carried_sigma2, sigma_code
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.answers import Class
 from edgepacb.system.workers import Workers
+
+RUN_SECONDS = m.MAX_RUN_MS / 1000 - 0.5  # for which still, empty frames wait to be sent as one
+SHARING_SECONDS = 1.0  # for which a video's other frames wait for company, since a message costs more than most do
 
 _BATCH_PIECES = 128  # less than a full window, so that both ends can work at once
 
@@ -53,6 +58,11 @@ class _Outgoing:
     first: m.WirePiece | None = None  # a video's, which is coded as soon as the frame opens
     audited: bool = False  # the server has asked for the exact frame
     coming: Callable[[], m.WirePiece] | None = None  # waits for the next piece, if a worker has begun it
+    steps: list[int] = field(default_factory=list)  # if it begins a run
+
+    @property
+    def seqs(self) -> range:
+        return range(self.seq, self.seq + len(self.steps) + 1)
 
     def next_piece(self) -> m.WirePiece:
         coming, self.coming = self.coming, None
@@ -71,22 +81,24 @@ class _Outgoing:
         return m.WirePiece(payload, sigma_code(self.sigma2), self.exact)
 
 
+@dataclass(slots=True)
+class _Run:
+    """The last frame that was opened, while it is a run that later ones may join."""
+
+    frame: _Outgoing
+    likeness: tuple[object, ...]
+    first_ms: int
+    last_ms: int
+
+
 class SensorEnd:
     """The sensor's state in one session.
 
     Send `hello`, then pass each message to `receive`, `open` frames while there is `room`, and send `outgoing`.
     """
 
-    def __init__(
-        self,
-        stream: bytes,
-        name: str,
-        known: Policy | None = None,
-        feed: str = "",
-        model: str = "",
-        wants: m.Wants = m.Wants.BRIEF,
-    ) -> None:
-        self.hello = m.Hello(stream, name, m.policy_tag(known) if known else b"", feed, model, wants)
+    def __init__(self, hello: m.Hello, known: Policy | None = None) -> None:
+        self.hello = hello._replace(policy_tag=m.policy_tag(known) if known else b"")
         self.policy: Policy | None = None  # of the next frame; none until the welcome
         self.draining = False
         self._known = known
@@ -94,6 +106,9 @@ class SensorEnd:
         self._stream: Codec | None = None
         self._classes: dict[int, Class] = {}
         self._before_change: int | None = None  # the unsent frames that must leave before a change is adopted
+        self._picture: m.WirePiece | None = None  # what a run repeats: a video's last first piece, without its payload
+        self._changed_seq = self._empty_seq = -1  # the last frame that was no repeat, and the last answer, if empty
+        self._run: _Run | None = None
         # Each open frame is in exactly one of these.
         self._unsent: deque[_Outgoing] = deque()
         self._unanswered: deque[_Outgoing] = deque()
@@ -117,11 +132,29 @@ class SensorEnd:
         return bool(self._unsent or self._to_refine) or self._before_change is not None
 
     @property
-    def may_wait(self) -> bool:
-        """Whether all there is to send is a few frames that a video's gate held back, which can share a message."""
-        if self._to_refine or self.draining or self._before_change is not None:
-            return False
-        return 0 < 2 * len(self._unsent) < self._window and all(f.first and not f.first.payload for f in self._unsent)
+    def unsent_bytes(self) -> int:
+        """Of a video's frames."""
+        return sum(len(frame.first.payload) for frame in self._unsent if frame.first)
+
+    @property
+    def patience(self) -> float:
+        """The seconds for which what there is to send may wait for company."""
+        video = bool(self._unsent and self._unsent[0].first)
+        if self._to_refine or self.draining or self._before_change is not None or not video:
+            return 0.0
+        if 2 * len(self._unsent) >= self._window or self.unsent_bytes >= m.BATCH_BYTES:
+            return 0.0
+        return RUN_SECONDS if self._run and self._run.frame is self._unsent[0] else SHARING_SECONDS
+
+    @property
+    def has_picture(self) -> bool:
+        """Whether the server has one that a run can repeat."""
+        return self._picture is not None
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether the scene has had an empty answer since it last changed."""
+        return self._empty_seq >= self._changed_seq >= 0
 
     def open(
         self,
@@ -134,15 +167,49 @@ class SensorEnd:
         original: bool = True,
         still: bool = False,
         tick: bool = False,
+        repeats: bool = False,
     ) -> None:
-        """`frame` is fitted to the policy, and `seq` is higher than any before it."""
+        """`frame` is fitted to the policy, and `seq` is higher than any before it. It `repeats` a still one."""
         assert self.policy is not None and self.room > 0
         at = round(captured_at * 1000)
         opening = partial(m.Opening, captured_ms=at, name=name, size=size, still=still, original=original, tick=tick)
         outgoing = _Outgoing(seq, frame, self.policy, opening, self.policy.pieces(frame, self._stream))
         if self.policy.video:
-            outgoing.first = outgoing.next_piece()
+            self._changed_seq = self._changed_seq if repeats and self._picture else seq
+            outgoing.first = first = outgoing.next_piece()
+            self._picture = None if first.exact else first._replace(payload=b"")  # an exact frame leaves no base
         self._unsent.append(outgoing)
+        self._run = None
+
+    def repeat(
+        self, seq: int, captured_at: float, name: str | None, size: Size | None, *, still: bool, tick: bool
+    ) -> bool:
+        """Open a frame that takes the last picture's answer. Returns whether it joined a run, and did not begin one."""
+        assert self.policy is not None and self._picture is not None and self.room > 0
+        at, run = round(captured_at * 1000), self._run
+        if (
+            run
+            and (run.likeness, run.frame.seqs.stop) == ((name, size, still), seq)
+            and run.last_ms <= at <= run.first_ms + m.MAX_RUN_MS
+            and len(run.frame.steps) + 1 < m.MAX_RUN
+            and (still or not tick)
+        ):
+            run.frame.steps.append(at - run.last_ms)
+            run.last_ms = at
+            return True
+        opening = partial(m.Opening, captured_ms=at, name=name, size=size, still=still, original=False, tick=tick)
+        outgoing = _Outgoing(seq, np.empty(0), self.policy, opening, iter(()), first=self._picture, rounds=1)
+        outgoing.sigma2, outgoing.exact = (
+            carried_sigma2(self._picture.sigma_code),
+            True,
+        )  # so nothing may be asked of it
+        self._unsent.append(outgoing)
+        self._run = _Run(outgoing, (name, size, still), at, at)
+        return False
+
+    def code_with(self, stream: Codec) -> None:
+        """Go on from a keyframe of this encoder, which the policy's decoder must be able to read."""
+        self._stream = stream
 
     def code_ahead(self, workers: Workers) -> None:
         """Begin the pieces that `outgoing` will need. A video's are coded in order, so they are left to it."""
@@ -159,16 +226,19 @@ class SensorEnd:
             return m.Adopted()
         refinements: list[m.WirePiece] = []
         openings: list[m.Opening] = []
-        first_seq = self._unsent[0].seq if self._unsent else 0
+        first_seq = next_seq = self._unsent[0].seq if self._unsent else 0
         size = 0
         while size < m.BATCH_BYTES and len(refinements) + len(openings) < _BATCH_PIECES and self._before_change != 0:
             if self._to_refine:
                 frame = self._to_refine.popleft()
                 refinements.append(piece := frame.next_piece())
-            elif self._unsent and self._unsent[0].seq == first_seq + len(openings):
+            elif self._unsent and self._unsent[0].seq == next_seq:
                 frame = self._unsent.popleft()
-                openings.append(frame.opening(piece := frame.first or frame.next_piece()))
-                size += 4 * len(openings[-1].name or "")
+                opening = frame.opening(piece := frame.first or frame.next_piece())
+                openings.append(opening._replace(steps=tuple(frame.steps)) if frame.steps else opening)
+                next_seq = frame.seqs.stop
+                self._run = self._run if self._unsent else None
+                size += 4 * len(opening.name or "") + len(frame.steps)
                 if self._before_change:
                     self._before_change -= 1
             else:
@@ -203,6 +273,7 @@ class SensorEnd:
         except InputError as error:
             raise RejectedError(f"cannot follow the server's policy: {error}") from None
         self.policy, self._window, self._stream = policy, window, policy.codec.stream()
+        self._picture = self._run = None
 
     def _take_answers(self, message: m.Answers) -> dict[int, Receipt | str]:
         if self.policy is None or len(message.replies) > len(self._unanswered):
@@ -216,9 +287,11 @@ class SensorEnd:
             frame = self._unanswered.popleft()
             if isinstance(reply, m.Final):
                 answer = reply.answer.shown(self._classes.__getitem__)
-                closed[frame.seq] = Receipt(answer, frame.code_length, frame.sigma2, frame.rounds, reply.certified)
+                receipt = Receipt(answer, frame.code_length, frame.sigma2, frame.rounds, reply.certified)
+                closed |= dict.fromkeys(frame.seqs, receipt)
+                self._empty_seq = max(self._empty_seq, frame.seq) if reply.empty else -1
             elif isinstance(reply, str):
-                closed[frame.seq] = reply
+                closed |= dict.fromkeys(frame.seqs, reply)
             elif frame.exact or (reply is None and frame.rounds == len(frame.policy.ladder)):
                 raise ProtocolError("a request for a piece after the frame's last")
             else:

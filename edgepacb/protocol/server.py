@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from edgepacb.codecs.exact import max_payload
@@ -47,10 +48,14 @@ class ServerEnd:
         refinements, first_seq, openings = pieces
         if len(refinements) > len(self._refining):
             raise ProtocolError("a refinement that was not asked for")
+        seqs = list(accumulate((1 + len(opening.steps) for opening in openings), initial=first_seq))
         if openings:
             self._admit(first_seq, len(openings))
+            self._next_seq = seqs[-1]
+        if any(opening.steps and (opening.original or opening.part.payload) for opening in openings):
+            raise ProtocolError("a run with a picture of its own")
         turns = [Turn(self._refining.popleft(), part, None) for part in refinements]
-        turns += [Turn(seq, opening.part, opening) for seq, opening in enumerate(openings, first_seq)]
+        turns += [Turn(seq, opening.part, opening) for seq, opening in zip(seqs, openings, strict=False)]
         if (size := max(len(turn.part.payload) for turn in turns)) > self._max_payload:
             raise ProtocolError(f"a payload of {size} bytes, where the limit is {self._max_payload}")
         self._turns += (turn.seq for turn in turns)
@@ -99,7 +104,6 @@ class ServerEnd:
             self._openings_left -= count
             if self._openings_left < 0:
                 raise ProtocolError("new frames under a policy that was withdrawn")
-        self._next_seq = first_seq + count
 
 
 def classes_in(replies: Sequence[m.Reply], class_of: ClassOf) -> list[Class]:

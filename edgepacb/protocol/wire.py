@@ -2,7 +2,7 @@
 
 import struct
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, get_args
 
 import msgpack
 
@@ -16,7 +16,7 @@ from edgepacb.protocol.replies import pack_answers, unpack_answers
 
 _EXACT = 0xFFFF  # in place of a σ_c² code
 _STILL, _NO_ORIGINAL, _TICK = 1, 2, 4  # the bits of an opening's flags
-_MAX_SENSOR_LISTS = 5
+_MAX_SENSOR_LISTS = 6 + m.MAX_GAPS
 _MAX_SERVER_LISTS = 2 * m.MAX_WINDOW + 4
 
 
@@ -61,8 +61,8 @@ def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
             fields = [_Type.PROBE]
         case m.Drain():
             fields = [_Type.DRAIN]
-        case m.Notice(trouble):
-            fields = [_Type.NOTICE, trouble[: m.MAX_TEXT]]
+        case m.Notice(trouble, gaps):
+            fields = [_Type.NOTICE, trouble[: m.MAX_TEXT], gaps]
         case m.Refusal(reason, lasting):
             fields = [_Type.REFUSAL, reason[: m.MAX_TEXT], lasting]
     return msgpack.packb(fields, unicode_errors="replace")
@@ -74,10 +74,11 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
             return _unpack_pieces(_unpack_parts(lengths, codes, payloads), checks.count(first_seq), steps, details)
         case [_Type.HELLO, int(version), *_] if version != m.VERSION:
             raise UnknownVersionError(version_advice(version, m.VERSION))
-        case [_Type.HELLO, _, bytes(stream), name, bytes(tag), feed, model, wants]:
+        case [_Type.HELLO, _, bytes(stream), name, bytes(tag), feed, model, wants, bytes(beside), budget]:
             if len(stream) == m.STREAM_ID_BYTES and len(tag) in (0, m.POLICY_TAG_BYTES):
+                names = checks.text(feed), checks.text(model)
                 return m.Hello(
-                    stream, checks.text(name), tag, checks.text(feed), checks.text(model), m.Wants.checked(wants)
+                    stream, checks.text(name), tag, *names, m.Wants.checked(wants), beside, _unpack_budget(budget)
                 )
         case [_Type.ADOPTED]:
             return m.Adopted()
@@ -85,8 +86,9 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
             return m.Fetched(checks.count(ticket), None)
         case [_Type.FETCHED, ticket, [length], bytes(code), bytes(payload)]:
             return m.Fetched(checks.count(ticket), *_unpack_parts([length], code, payload))
-        case [_Type.PING, backlog, dropped]:
-            return m.Ping(checks.count(backlog), checks.count(dropped))
+        case [_Type.PING, backlog, dropped, 0 | 1 | 2 | 3 as saving, bool(down), list(gaps)]:
+            counts = checks.count(backlog), checks.count(dropped)
+            return m.Ping(*counts, m.Saving(saving), down, tuple(map(_unpack_gap, gaps)))
     raise ProtocolError("a message of unknown type or layout")
 
 
@@ -106,8 +108,8 @@ def decode_server_message(data: bytes) -> m.ServerMessage:
             return m.Probe()
         case [_Type.DRAIN]:
             return m.Drain()
-        case [_Type.NOTICE, trouble]:
-            return m.Notice(checks.text(trouble))
+        case [_Type.NOTICE, trouble, list(gaps)]:
+            return m.Notice(checks.text(trouble), tuple(map(_unpack_gap, gaps)))
         case [_Type.REFUSAL, reason, bool(lasting)]:
             return m.Refusal(checks.text(reason), lasting)
     raise ProtocolError("a message of unknown type or layout")
@@ -125,6 +127,23 @@ def _unpack_policy(packed: object) -> Policy:
         raise ProtocolError(f"an unusable policy: {error}") from None
 
 
+def _unpack_budget(packed: object) -> tuple[int, int] | None:
+    match packed:
+        case None:
+            return None
+        case [size, int(seconds)] if checks.count(seconds):
+            return checks.count(size), seconds
+    raise ProtocolError("a malformed budget")
+
+
+def _unpack_gap(packed: Any) -> m.FeedGap:
+    match packed:
+        case [int(start), int(end), reason, ticks, bytes(after)] if reason in get_args(m.Reason):
+            if -m.MAX_TIME_MS <= start <= end <= m.MAX_TIME_MS and len(after) in (0, m.STREAM_ID_BYTES):
+                return m.FeedGap(start, end, reason, checks.count(ticks), after)
+    raise ProtocolError("a malformed gap")
+
+
 def _pack_pieces(message: m.Pieces) -> list[Any]:
     """By column, so that a small piece costs three bytes beside its payload."""
     parts = message.refinements + [opening.part for opening in message.openings]
@@ -133,10 +152,12 @@ def _pack_pieces(message: m.Pieces) -> list[Any]:
     sizes = [opening.size or (0, 0) for opening in message.openings]
     sides = [side for size in (sizes if len(set(sizes)) > 1 else sizes[:1]) for side in size]
     flags = bytes(_STILL * o.still | _NO_ORIGINAL * (not o.original) | _TICK * o.tick for o in message.openings)
+    runs = ["".join(map(chr, opening.steps)) for opening in message.openings]  # UTF-8 gives most steps one byte
     details = [
         flags if any(flags) else None,
         sides if any(sides) else None,
         names if any(name is not None for name in names) else None,
+        runs if any(runs) else None,
     ]
     while details and details[-1] is None:
         details.pop()
@@ -171,21 +192,39 @@ def _unpack_parts(lengths: list[Any], codes: bytes, payloads: bytes) -> list[m.W
 
 def _unpack_pieces(parts: list[m.WirePiece], first_seq: int, steps: list[Any], details: list[Any]) -> m.Pieces:
     refined = len(parts) - len(steps)
-    if refined < 0 or len(details) > 3 or not all(type(step) is int for step in steps):
+    if refined < 0 or len(details) > 4 or not all(type(step) is int for step in steps):
         raise ProtocolError("pieces whose times do not match them")
     times = list(accumulate(steps))
     if any(abs(time) > m.MAX_TIME_MS for time in times):
         raise ProtocolError("a time of capture out of range")
-    flags, sides, names = [*details, None, None, None][:3]
+    flags, sides, names, runs = [*details, None, None, None, None][:4]
     flags, names = flags or bytes(len(steps)), names or [None] * len(steps)
     if not (isinstance(flags, bytes) and isinstance(names, list) and len(flags) == len(names) == len(steps)):
         raise ProtocolError("pieces whose flags or names do not match them")
-    columns = zip(parts[refined:], times, names, _unpack_sizes(sides, len(steps)), flags, strict=True)
+    columns = zip(
+        parts[refined:],
+        times,
+        names,
+        _unpack_sizes(sides, len(steps)),
+        flags,
+        _unpack_runs(runs, len(steps)),
+        strict=True,
+    )
     openings = [
-        m.Opening(part, at, None if name is None else checks.text(name), size, *_unpack_flags(bits))
-        for part, at, name, size, bits in columns
+        m.Opening(part, at, None if name is None else checks.text(name), size, *_unpack_flags(bits), run)
+        for part, at, name, size, bits, run in columns
     ]
     return m.Pieces(parts[:refined], first_seq, openings)
+
+
+def _unpack_runs(texts: object, openings: int) -> list[tuple[int, ...]]:
+    if texts is None:
+        return [()] * openings
+    if isinstance(texts, list) and len(texts) == openings:
+        runs = [tuple(map(ord, checks.text(text))) for text in texts]
+        if all(len(steps) < m.MAX_RUN and sum(steps) <= m.MAX_RUN_MS for steps in runs):
+            return runs
+    raise ProtocolError("runs that are too long, or do not match their pieces")
 
 
 def _unpack_flags(bits: int) -> tuple[bool, bool, bool]:

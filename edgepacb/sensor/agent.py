@@ -8,7 +8,6 @@ import os
 import socket
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -20,17 +19,24 @@ from types import TracebackType
 from typing import Self, TypeAlias
 
 from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameDroppedError, FrameError, RejectedError, UsageError
-from edgepacb.frames import FloatScale, Frame, as_frame
+from edgepacb.frames import FloatScale, as_frame
+from edgepacb.frames.footage import Shot
 from edgepacb.frames.spec import checked_rate
 from edgepacb.net.endpoints import DEFAULT_SERVER
 from edgepacb.protocol.messages import Wants
 from edgepacb.result import Result
+from edgepacb.sensor.budget import Quota
 from edgepacb.sensor.connection import Credentials
-from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin, checked_name, checked_time
+from edgepacb.sensor.entry import Entry, Origin, Picture, checked_name, checked_time
 from edgepacb.sensor.exiting import at_exit
+from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.preparing import Preparer
+from edgepacb.sensor.purse import Purse
 from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
+from edgepacb.sensor.sender import Sender
 from edgepacb.sensor.spool import Spool
-from edgepacb.sensor.transports import choose_sender
+from edgepacb.sensor.transports import choose_senders
+from edgepacb.storage.files import state_folder
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.system.workers import Workers
 
@@ -39,6 +45,7 @@ logger = logging.getLogger(__name__)
 _Path: TypeAlias = str | PathLike[str] | None
 
 _READ_AHEAD = 8 << 20  # enough to keep the link busy, for a source that can wait
+_VIDEO_AHEAD = 64  # frames, since they share messages
 _UNREAD_OUTCOMES = 10_000
 _POLL = 0.1
 _SENDER_SECONDS = 0.5  # that closing waits for the sender to end; it may be compiling a kernel
@@ -49,10 +56,34 @@ class _Stream:
     """One call of `stream`, shared with its reader. A future for each frame would cost more than coding a digit."""
 
     rate: int | None
-    outcomes: deque[Outcome] = field(default_factory=deque)
+    outcomes: dict[int, Outcome] = field(default_factory=dict)  # by position, since a backlog's come late
+    next: int = 0  # the position that the caller gets next
     owed: int = 0  # frames that were read, and whose outcomes the caller has yet to take
     ended: bool = False
     error: BaseException | None = None
+
+
+class _Pending(Future[Result]):
+    """A frame's future. Waiting for it sends the frame at once, where it might have waited for company."""
+
+    def __init__(self, hurrying: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        super().__init__()
+        self._hurrying = hurrying
+        self.set_running_or_notify_cancel()  # an accepted frame cannot be called back
+
+    def tell(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Result):
+            self.set_result(outcome)
+        else:
+            self.set_exception(outcome)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        with contextlib.nullcontext() if self.done() else self._hurrying():
+            return super().exception(timeout)
+
+    def result(self, timeout: float | None = None) -> Result:
+        self.exception(timeout)
+        return super().result()
 
 
 class Agent:
@@ -72,6 +103,8 @@ class Agent:
     spool_limit: bytes of frames held; 1 GiB on disk, 64 MiB in memory.
     spool_after: seconds that a frame waits in memory for its label before it is written. A crash loses those frames.
     when_full: "wait" for room, or "drop" the oldest frame not yet sent.
+    budget: the billed bytes that it may spend, as in "5GB/month". Agents of a process that name the same one share it.
+    ignore: rectangles (x1, y1, x2, y2), in shares of the picture, that are greyed out.
     name: what a server without keys calls this sensor; the host's name by default.
     bgr: colour frames are in OpenCV's order.
     threads: how many may code large frames; by default one a core, up to 4.
@@ -80,6 +113,10 @@ class Agent:
     """
 
     _heeds_rejection = True  # a call raises when the server rejects this sensor, and does not wait for a change
+    _thins = True  # as a sender has it
+    _wants_answers = True  # else it only learns that they are recorded
+    _keeps = False  # it needs each frame as it was read, once that has its answer
+    _budget_folder: Path | None = None  # else the spool's
 
     def __init__(
         self,
@@ -97,6 +134,8 @@ class Agent:
         spool_limit: int | None = None,
         spool_after: float = 0.0,
         when_full: WhenFull = "wait",
+        budget: str | None = None,
+        ignore: Iterable[Iterable[float]] = (),
         name: str | None = None,
         bgr: bool = False,
         threads: int | None = None,
@@ -113,21 +152,38 @@ class Agent:
         key, server_key, policy, spool = (None if p is None else Path(p) for p in (key, server_key, policy, spool))
         name = checked_name(name) or socket.gethostname()
         feed, model = checked_name(feed) or "", checked_name(model) or ""
-        make_sender = choose_sender(server, name, Credentials.read(key, server_key), policy, spool, one_way=one_way)
+        make_senders = choose_senders(server, name, Credentials.read(key, server_key), policy, spool, one_way=one_way)
         self._timeout, self._bgr, self._on_result = timeout, bgr, on_result
         self._gathers = spool is not None or when_full == "drop"  # only the spool's limit holds a source back
         self._positions, self._floats = itertools.count(), FloatScale()
         self._pid, workers = os.getpid(), Workers(threads)
-        store = Spool(spool, spool_limit, spool_after)
-        if store.count:
-            logger.info("%d frames from an earlier run are in the spool", store.count)
-        self._queue = FrameQueue(store, when_full, self._hear, self._flush)
+        self._preparer = Preparer(ignore, live=when_full == "drop", keeps=self._keeps)
+        limit = None if budget is None else Quota.parse(budget)
+        with contextlib.ExitStack() as opened:
+            self._purse = Purse(limit, self._budget_folder or spool or state_folder()) if limit else Purse()
+            opened.callback(self._purse.close)
+            self._queue = FrameQueue(Spool(spool, spool_limit), when_full, self._hear, self._flush, spool_after)
+            opened.callback(self._queue.close)
+            opened.callback(workers.close)
+            self._close_all = opened.pop_all().close
+        if self._queue.unsettled:
+            logger.info("%d frames from an earlier run are in the spool", self._queue.unsettled)
         self._lock = self._queue.changed
-        self._sender = make_sender(self._queue)
-        self._sender.workers, self._sender.feed, self._sender.model = workers, feed, model
-        self._sender.wants = Wants.WHOLE if arrays else Wants.BRIEF
-        self._sender.start()
+        stretches = [self._queue.live, self._queue.backlog][: 1 + self._queue.live_first]
+        self._senders: list[Sender] = make_senders([Lane(self._queue, each, self._preparer) for each in stretches])
+        self._sender = self._senders[0]
+        self._preparer.policy = lambda: self._sender.policy
+        for sender in self._senders:
+            sender.workers, sender.feed, sender.model, sender.purse = workers, feed, model, self._purse
+            sender.thins = self._thins
+            sender.wants = (Wants.WHOLE if arrays else Wants.BRIEF) if self._wants_answers else Wants.NOTHING
+            sender.start()
         self._cancel_exit = at_exit(lambda kind: self.__exit__(kind, None, None))
+
+    @property
+    def billed_bytes(self) -> int:
+        """What an operator would bill for this agent so far: both directions, with TCP/IP's headers."""
+        return self._purse.billed
 
     def submit(
         self,
@@ -139,16 +195,8 @@ class Agent:
     ) -> Future[Result]:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
         self._check_caller(waits=False)
-        future: Future[Result] = Future()
-        future.set_running_or_notify_cancel()  # an accepted frame cannot be called back
-
-        def tell(outcome: Outcome) -> None:
-            if isinstance(outcome, Result):
-                future.set_result(outcome)
-            else:
-                future.set_exception(outcome)
-
-        self._accept(self._copy(frame), next(self._positions), name, captured_at, tell, rate=sample_rate)
+        future = _Pending(self._hurrying)
+        self._put(self._entry(frame, next(self._positions), name, captured_at, sample_rate), future.tell)
         return future
 
     def classify(
@@ -191,7 +239,7 @@ class Agent:
     def close(self) -> None:
         """Wait for the labels still owed, while they keep coming within the timeout, and disconnect."""
         try:
-            if os.getpid() == self._pid and threading.current_thread() is not self._sender:
+            if os.getpid() == self._pid and threading.current_thread() not in self._senders:
                 with contextlib.suppress(AgentTimeoutError, RejectedError):
                     self._drain()
         finally:
@@ -211,39 +259,61 @@ class Agent:
     def _check_caller(self, *, waits: bool) -> None:
         if os.getpid() != self._pid:
             raise EdgepacbError("this agent was made before fork(); make one in each process, each with its own spool")
-        if waits and threading.current_thread() is self._sender:
+        if waits and threading.current_thread() in self._senders:
             raise EdgepacbError("a callback cannot wait for labels, since its own thread gets them; use another thread")
 
-    def _copy(self, frame: object) -> Frame:
-        """Cameras reuse their buffers."""
-        return as_frame(frame, bgr=self._bgr).copy()
-
-    def _accept(
+    def _entry(
         self,
-        frame: Frame,
+        given: object,
         position: int,
         name: str | None = None,
         captured_at: float | datetime | None = None,
-        tell: Tell | None = None,
-        names: tuple[str, ...] = (),
-        origin: Origin | None = None,
         rate: int | None = None,
-    ) -> None:
-        spool = self._queue.spool
-        fields = position, checked_name(name), checked_time(captured_at), self._floats.pin(frame), names
-        entry = partial(Entry, rate=checked_rate(rate))
-        self._wait(lambda: self._queue.put(entry(spool.next_seq, spool.stream, *fields), origin, tell) or self._ending)
+        names: tuple[str, ...] = (),
+        shot: Shot | None = None,
+        *,
+        of_file: bool = False,
+    ) -> Entry:
+        """While the link is up, a file's still frames keep their originals, however far ahead it is read."""
+        frame = self._floats.pin(as_frame(given, bgr=self._bgr))
+        fields = position, checked_name(name), checked_time(captured_at), Picture(frame, None, shot)
+        entry = Entry(0, b"", *fields, names, checked_rate(rate))
+        self._preparer.prepare(
+            entry, expendable=not (of_file and self._queue.spool.durable and not self._sender.trouble)
+        )
+        return entry
 
-    def _pace(self, frame: Frame, ahead: Callable[[], int], *, patient: bool = False) -> None:
+    def _put(self, entry: Entry, tell: Tell | None = None, origin: Origin | None = None) -> None:
+        self._wait(lambda: self._queue.put(entry, origin, tell) or self._ending)
+
+    def _pace(self, entry: Entry, ahead: Callable[[], int], *, patient: bool = False) -> None:
         """Hold a source that is too many frames `ahead` until it is half as many, so threads seldom trade places."""
-        most = _UNREAD_OUTCOMES if self._gathers else max(1, _READ_AHEAD // (frame.nbytes + ENTRY_OVERHEAD))
+        most = (
+            _UNREAD_OUTCOMES
+            if self._gathers
+            else max(_VIDEO_AHEAD * bool(entry.motion), _READ_AHEAD // entry.charge, 1)
+        )
         if ahead() > most:
-            self._wait(lambda: ahead() <= max(1, most // 2) or self._ending, patient=patient)
+            self._wait(
+                lambda: ahead() <= max(1, most // 2) or self._ending, patient=patient, hurry=lambda: not entry.motion
+            )
+
+    @contextlib.contextmanager
+    def _hurrying(self, callers: int = 1) -> Iterator[None]:
+        with self._lock:
+            self._sender.hurry(callers)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._sender.hurry(-callers)
 
     def _drain(self) -> None:
         self._wait(lambda: not self._queue.unsettled or self._may_leave())
 
-    def _wait(self, ready: Callable[[], object], *, patient: bool = False, hurry: bool = True) -> None:
+    def _wait(
+        self, ready: Callable[[], object], *, patient: bool = False, hurry: Callable[[], bool] = lambda: True
+    ) -> None:
         """Until `ready()`, which runs under the lock. The timeout starts afresh whenever frames settle."""
         with self._lock:
             began = time.monotonic()
@@ -256,26 +326,24 @@ class Agent:
                 if left <= 0 or self._queue.closed:
                     cause = self._sender.trouble or self._sender.silence
                     raise AgentTimeoutError(f"no label for {timeout:g} s: {cause}" if left <= 0 else "the agent closed")
-                self._sender.hurry(hurry)
-                try:
+                with self._hurrying(hurry()):
                     self._lock.wait(min(left, _POLL))
-                finally:
-                    self._sender.hurry(-hurry)
 
     def _read(self, frames: Iterator[object], stream: _Stream) -> None:
         def ahead() -> int:
-            return 0 if stream.ended else len(stream.outcomes) if self._gathers else stream.owed
+            return 0 if stream.ended else len(stream.outcomes) if self._gathers else stream.owed - self._queue.resting
 
         try:
-            for position, frame in enumerate(map(self._copy, frames)):
+            for position, frame in enumerate(frames):
+                entry = self._entry(frame, position, rate=stream.rate)
                 with self._lock:
                     if stream.ended:
                         return
-                    self._accept(frame, position, tell=stream.outcomes.append, rate=stream.rate)
+                    self._put(entry, partial(stream.outcomes.__setitem__, position))
                     stream.owed += 1
                     if stream.owed == 1:
                         self._lock.notify_all()
-                    self._pace(frame, ahead, patient=True)  # the caller may be what is slow, and has its own timeout
+                    self._pace(entry, ahead, patient=True)  # the caller may be what is slow, and has its own timeout
         except BaseException as error:  # raised to the caller, after the results that come before it
             stream.error = error
         finally:
@@ -285,8 +353,11 @@ class Agent:
         """The outcomes that have come, once there is one; none at the stream's end."""
         with self._lock:
             self._lock.wait_for(lambda: stream.owed or stream.ended)
-            self._wait(lambda: stream.outcomes or not stream.owed, hurry=stream.ended)
-            outcomes = [stream.outcomes.popleft() for _ in range(len(stream.outcomes))]
+            self._wait(lambda: stream.next in stream.outcomes or not stream.owed, hurry=lambda: stream.ended)
+            outcomes = []
+            while outcome := stream.outcomes.pop(stream.next, None):
+                outcomes.append(outcome)
+                stream.next += 1
             stream.owed -= len(outcomes)
             self._lock.notify_all()
         return outcomes
@@ -301,10 +372,18 @@ class Agent:
             return
         self._cancel_exit()
         self._queue.closed = True
-        self._sender.stop()
-        if threading.current_thread() is not self._sender:  # which closes the queue as it ends
-            self._sender.join(_SENDER_SECONDS)
-            self._queue.close()
+        for sender in self._senders:
+            sender.stop()
+        if threading.current_thread() in self._senders:  # it has yet to finish with the frame that it is telling of
+            threading.Thread(target=self._finish, name="edgepacb-closer").start()
+        else:
+            self._finish()
+
+    def _finish(self) -> None:
+        for sender in self._senders:
+            if sender is not threading.current_thread():
+                sender.join(_SENDER_SECONDS)
+        self._close_all()
 
     # The `agent` command overrides what follows.
 

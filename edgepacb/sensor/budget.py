@@ -24,7 +24,7 @@ _UNSEEN = 0.02  # of the period: the most that a reboot is believed to have take
 _MOST_RESERVE = 64_000  # for what the server sends unasked
 
 
-class Limit(NamedTuple):
+class Quota(NamedTuple):
     """The bytes that no span of so many seconds may exceed."""
 
     size: int
@@ -51,7 +51,7 @@ class Budget:
     its feed into debt, but never the period's total over the limit.
     """
 
-    def __init__(self, limit: Limit) -> None:
+    def __init__(self, limit: Quota) -> None:
         self.limit = limit
         self.capacity = _BURST * limit.size  # of all credit together
         self._reserve = min(self.capacity, _MOST_RESERVE)
@@ -97,7 +97,7 @@ class Budget:
         return [self._total() - ahead, ahead, [[end - self._now, size] for end, size in self._slots]]
 
     @classmethod
-    def unpack(cls, limit: Limit, packed: list[Any]) -> Self:
+    def unpack(cls, limit: Quota, packed: list[Any]) -> Self:
         budget, (credit, ahead, slots) = cls(limit), packed
         budget._unclaimed, budget._slots = min(credit, budget.capacity), deque(slots)
         budget._spent = sum(size for _, size in slots)

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,8 +12,9 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError, UsageError
+from edgepacb.net import billing
 from edgepacb.net.endpoints import Endpoint
-from edgepacb.net.floods import FloodGuard
+from edgepacb.net.floods import FloodGuard, borrowed
 from edgepacb.net.keys import KeyPair, read_pair, read_public
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
@@ -58,8 +59,18 @@ class Credentials(NamedTuple):
 class Connection:
     """A ZeroMQ socket to the server. Its heartbeats stay off: with a full queue they drop healthy connections."""
 
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], server: Endpoint, keys: Credentials | None) -> None:
+    def __init__(
+        self,
+        context: zmq.Context[zmq.Socket[bytes]],
+        server: Endpoint,
+        keys: Credentials | None,
+        bill: Callable[[int], None],
+        handshake_seconds: float,
+    ) -> None:
+        """`bill` is told of the bytes that it is billed, as they add up."""
         self.reached = self._shaken = False
+        self._meter, self._port = billing.Meter(bill), server.port
+        self._tcp: socket.socket | None = None  # a second handle on ZeroMQ's, which can be read after that has closed
         self._floods = FloodGuard(m.MAX_SERVER_MESSAGE)
         self._socket = context.socket(zmq.DEALER)
         self._monitor = self._socket.get_monitor_socket(_EVENTS, f"inproc://link-{secrets.token_hex(8)}")
@@ -70,6 +81,8 @@ class Connection:
             zmq.MAXMSGSIZE: m.MAX_SERVER_MESSAGE,
             zmq.RCVHWM: 8,
             zmq.SNDHWM: 4 * m.MAX_WINDOW,  # the protocol's window keeps the queue far below this
+            zmq.CONNECT_TIMEOUT: round(1000 * handshake_seconds),
+            zmq.HANDSHAKE_IVL: round(1000 * handshake_seconds),
             zmq.TCP_MAXRT: _UNACKNOWLEDGED_MS,
         }
         for option, value in options.items():
@@ -79,9 +92,10 @@ class Connection:
             self._socket.curve_serverkey = keys.server_key
         self._socket.connect(server.url)
 
-    def send(self, message: m.SensorMessage) -> int:
-        """Returns the size of the message."""
-        data = wire.encode(message)
+    def send(self, message: m.SensorMessage, afford: Callable[[int], None]) -> int:
+        """Once `afford` has returned for its billed bytes. Returns the size of the message."""
+        afford(billing.estimate(len(data := wire.encode(message))))
+        self._meter.read(self._tcp, sending=len(data))
         with contextlib.suppress(zmq.Again):  # the connection has ended, which `receive` will tell and explain
             self._socket.send(data, zmq.NOBLOCK)
         return len(data)
@@ -98,21 +112,27 @@ class Connection:
             if part.more:
                 raise ProtocolError("a message in several parts")
             self._floods.heard(int(part.get(zmq.SRCFD)))
+            self._meter.read(self._tcp, received=len(part))
             yield wire.decode_server_message(part.bytes)
         while self._monitor in ready and self._monitor.poll(0):
             self._floods.note(event := recv_monitor_message(self._monitor))
-            self._note(event["event"])
+            self._note(event["event"], event["value"])
         if self._floods.cut_floods(time.monotonic()):
             raise ProtocolError("a message without an end")
 
     def close(self) -> None:
+        self._meter.read(self._tcp, sending=billing.CLOSING_BYTES if self.reached else 0)
+        if self._tcp:
+            self._tcp.close()
         self._socket.disable_monitor()
         self._monitor.close(0)
         self._socket.close()
 
-    def _note(self, event: int) -> None:
+    def _note(self, event: int, descriptor: int) -> None:
         if event == zmq.EVENT_CONNECTED:
             self.reached = True
+            with contextlib.suppress(OSError, IndexError), borrowed(descriptor) as tcp:  # which may be closed already
+                self._tcp = tcp.dup() if tcp.getpeername()[1] == self._port else None
         elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             self._shaken = True
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:

@@ -2,34 +2,69 @@
 
 import math
 import time
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from edgepacb.codecs.video.stillness import Motion
 from edgepacb.errors import InputError
-from edgepacb.frames import Frame
+from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.footage import Shot
+from edgepacb.frames.placement import Size
 from edgepacb.protocol.messages import MAX_TEXT, MAX_TIME_MS
 
 Origin: TypeAlias = tuple[str, int]  # a version of a file, and a position in it
 
 ENTRY_OVERHEAD = 2048  # bytes that a frame is charged beside its samples, so that tiny frames are limited too
+UNREAD: Frame = np.empty(0, np.uint8)  # the frame of a picture that has yet to be decoded from its shot
+
+_STAND_IN_OVERHEAD = 512
 
 
-class Entry(NamedTuple):
-    """An accepted frame, as it was given."""
+class Picture(NamedTuple):
+    """A frame's samples, which the still frames after it may share."""
+
+    frame: Frame
+    fitted: tuple[FrameSpec, Size] | None = None  # if it is fitted already: to what, and from what size
+    shot: Shot | None = None  # how it is written, unless that is in its own row
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """An accepted frame."""
 
     seq: int
     stream: bytes
     position: int
     name: str | None
     captured_at: float
-    frame: Frame
-    names: tuple[str, ...]  # of the columns along its last axis, if it comes from a table
-    damaged: bool = False  # on disk; `frame` is then the bytes that are left of it
+    picture: Picture
+    names: tuple[str, ...] = ()  # of the columns along its last axis, if it comes from a table
     rate: int | None = None  # samples a second, if it is sound
+    motion: Motion | None = None  # if it was known to be a video's when it was accepted
+    stand_in: Picture | None = None  # which the spool may keep instead: if it is still, the last picture that was not
+    original: bool = True  # else its picture is a stand-in
+    damaged: bool = False  # on disk; its frame is then the bytes that are left of it
+    stored: int = 0  # what its row is charged, once it has one
+
+    @property
+    def frame(self) -> Frame:
+        return self.picture.frame
 
     @property
     def charge(self) -> int:
-        return self.frame.nbytes + ENTRY_OVERHEAD
+        """In memory."""
+        return self.frame.nbytes + ENTRY_OVERHEAD if self.original else _STAND_IN_OVERHEAD
+
+    @property
+    def still(self) -> bool:
+        return bool(self.motion and self.motion.still)
+
+    @property
+    def changed_tick(self) -> bool:
+        return bool(self.motion and self.motion.tick and not self.motion.still)
 
 
 def checked_name(name: object) -> str | None:

@@ -7,18 +7,19 @@ from contextlib import closing
 from typing import NamedTuple
 
 from edgepacb.errors import InputError, ProtocolError, RejectedError
-from edgepacb.frames.fitting import fit
-from edgepacb.frames.placement import size_of
+from edgepacb.net import billing
 from edgepacb.net.broker import Broker
 from edgepacb.net.mqtt import BrokerConnection, ClashError, Confirmation, Delivery, with_another_id
 from edgepacb.net.topics import Topics
 from edgepacb.packets.encoder import PacketEncoder
+from edgepacb.policy import Policy
 from edgepacb.protocol import brokered
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.brokered import Record
 from edgepacb.protocol.sensor import EncodingError, Receipt
 from edgepacb.sensor.entry import Entry
-from edgepacb.sensor.queue import FrameQueue
+from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.preparing import fitted
 from edgepacb.sensor.sender import TICK, Sender
 from edgepacb.sensor.unanswered import Unanswered
 from edgepacb.system.logs import ThrottledLog
@@ -45,8 +46,8 @@ class MqttSender(Sender):
 
     silence = "no server answers; check the topic of `edgepacb serve --mqtt`, and the broker's ACL"
 
-    def __init__(self, queue: FrameQueue, broker: Broker, encoder: PacketEncoder, name: str, *, one_way: bool) -> None:
-        super().__init__(queue, broker.url)
+    def __init__(self, lane: Lane, broker: Broker, encoder: PacketEncoder, name: str, *, one_way: bool) -> None:
+        super().__init__(lane, broker.url)
         self._broker, self._encoder, self._one_way = broker, encoder, one_way
         self._as = broker  # with another client id, once its own has proved to be in use
         self._topics, self._sensor_name = Topics(broker.topic), name
@@ -57,11 +58,18 @@ class MqttSender(Sender):
         self._unanswered = Unanswered()
         self._unconfirmed: dict[int, brokered.Frames] = {}  # by ticket
 
+    @property
+    def policy(self) -> Policy:
+        return self._encoder.policy
+
     def _connect(self) -> None:
         # Receipts need no QoS, since a frame that gets none is sent again.
         filters = {} if self._one_way else {self._topics.receipts(self._sensor_name): 0, self._topics.ready: 0}
-        with closing(BrokerConnection(self._as, filters, version=5 if self._one_way else 4)) as link:
-            self._queue.rewind()
+        self.purse.spend(billing.ATTEMPT_BYTES)
+        with closing(
+            BrokerConnection(self._as, filters, version=5 if self._one_way else 4, bill=self.purse.spend)
+        ) as link:
+            self._lane.rewind()
             self._open, self._unanswered, self._unconfirmed = {}, Unanswered(), {}
             wait = TICK
             while not self._stopping.is_set():
@@ -92,11 +100,14 @@ class MqttSender(Sender):
 
     def _publish(self, link: BrokerConnection) -> bool:
         """One message, if one is due. While another is on its way, only a full one is: it costs more than a digit."""
-        due = len(self._unanswered.due) + self._queue.waiting
+        due = len(self._unanswered.due) + self._lane.waiting
         if len(self._unconfirmed) >= (_UNCONFIRMED if due >= self._message_frames else 1):
             return False
+        if not self.purse.in_credit():
+            self._unanswered.excuse(time.monotonic())
+            return False
         room = min(self._message_frames - len(self._unanswered.due), WINDOW - len(self._open))
-        fresh = self._queue.take(room, self._queue.next_stream)
+        fresh = self._lane.take(room, self._lane.next_stream)
         for entry in fresh:
             self._code(entry)
         records: list[Record] = []
@@ -110,16 +121,19 @@ class MqttSender(Sender):
             message = brokered.Frames(
                 next(self._numbers), records, not self._one_way, self.feed, self.model, wants=self.wants
             )
-            ticket = link.publish(self._topics.frames(self._sensor_name), brokered.encode_frames(message))
+            self._afford(billing.estimate(len(data := brokered.encode_frames(message))))
+            ticket = link.publish(self._topics.frames(self._sensor_name), data)
             self._unconfirmed[ticket] = message
             self._unanswered.sent(message.number, [each.seq for each in records], time.monotonic())
         return bool(fresh or records)
 
     def _code(self, entry: Entry) -> None:
         try:
-            spec = self._encoder.policy.spec
-            packet, code_length, sigma2 = self._encoder.code(fit(entry.frame, spec, entry.names, entry.rate))
-            record = Record(entry.stream, entry.seq, entry.name, entry.captured_at, size_of(entry.frame, spec), packet)
+            frame, size, original = fitted(entry, self.policy.spec)
+            if not original:  # a packet cannot say so, and would be certified
+                raise InputError("the spool holds only a stand-in for it, which was kept for another policy")
+            packet, code_length, sigma2 = self._encoder.code(frame)
+            record = Record(entry.stream, entry.seq, entry.name, entry.captured_at, size, packet)
             self._open[entry.seq] = _Open(record, code_length, sigma2)
             self._unanswered.due.add(entry.seq)
         except InputError as error:

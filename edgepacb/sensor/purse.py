@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
 from edgepacb.errors import StorageError
-from edgepacb.sensor.budget import Budget, Limit
+from edgepacb.sensor.budget import Budget, Quota
 from edgepacb.storage.database import Database, Schema
 from edgepacb.storage.files import private_folder
 from edgepacb.system.logs import ThrottledLog
@@ -45,13 +45,13 @@ class Moment(NamedTuple):
         return max(min(self.date - earlier.date, longest_unseen), self.uptime if self.boot else 0.0)
 
 
-class _Account:
+class _SavedBudget:
     """A budget and its file. The file is always ahead of the spending, so no crash forgets a byte."""
 
-    open: ClassVar[dict[Limit, "_Account"]] = {}  # all the agents of a process that name one budget share it
+    open: ClassVar[dict[Quota, "_SavedBudget"]] = {}  # all the agents of a process that name one budget share it
     lock: ClassVar = threading.RLock()
 
-    def __init__(self, limit: Limit, folder: Path, clock: Callable[[], Moment]) -> None:
+    def __init__(self, limit: Quota, folder: Path, clock: Callable[[], Moment]) -> None:
         private_folder(folder)
         self.feeds, self._clock, self._at = 0, clock, clock()
         self._database, self._troubles = Database(folder / "budget.db", _SCHEMA), ThrottledLog(logger)
@@ -96,7 +96,7 @@ class Purse:
 
     def __init__(
         self,
-        limit: Limit | None = None,
+        limit: Quota | None = None,
         folder: Path = Path(),
         clock: Callable[[], Moment] = Moment.now,
         uptime: Callable[[], float] = time.monotonic,
@@ -106,8 +106,10 @@ class Purse:
         self._coarseness: int | None = None
         self._changed_at = self._short_at = uptime()
         if limit:
-            with _Account.lock:
-                self._account = _Account.open[limit] = _Account.open.get(limit) or _Account(limit, folder, clock)
+            with _SavedBudget.lock:
+                self._account = _SavedBudget.open[limit] = _SavedBudget.open.get(limit) or _SavedBudget(
+                    limit, folder, clock
+                )
                 self._account.feeds += 1
                 self._account.current(uptime()).join(self)
 
@@ -117,7 +119,7 @@ class Purse:
         return self._account.budget.largest if self._account else float("inf")
 
     def spend(self, size: int) -> None:
-        with _Account.lock:
+        with _SavedBudget.lock:
             self.billed += size
             if self._account and size:
                 self._account.current(self._uptime())
@@ -125,12 +127,12 @@ class Purse:
 
     def allows(self, size: int) -> bool:
         """Whether the limit has room for so many bytes now. Nothing may be sent otherwise."""
-        with _Account.lock:
+        with _SavedBudget.lock:
             return not self._account or self._account.current(self._uptime()).allows(size)
 
-    def in_credit(self) -> bool:
-        """Whether a live frame may go now, at an even pace."""
-        return self._fullness(0) > 0
+    def in_credit(self, owing: int = 0) -> bool:
+        """Whether a live frame may go now at an even pace, after so many bytes that are yet to be sent."""
+        return self._fullness(owing) > 0
 
     def can_spare(self, size: int = 0) -> bool:
         """Whether so many bytes can go to what live frames come before: an audit, the backlog, a clip."""
@@ -152,17 +154,17 @@ class Purse:
         return self._coarseness
 
     def close(self) -> None:
-        with _Account.lock:
+        with _SavedBudget.lock:
             account, self._account = self._account, None
             if account:
                 account.current(self._uptime()).leave(self)
                 account.feeds -= 1
                 if not account.feeds:
-                    _Account.open.pop(account.budget.limit).close()
+                    _SavedBudget.open.pop(account.budget.limit).close()
 
     def _fullness(self, less: int) -> float:
         """The share of its most that the feed's credit would be, after so many bytes."""
-        with _Account.lock:
+        with _SavedBudget.lock:
             if not self._account:
                 return 1.0
             budget = self._account.current(self._uptime())

@@ -1,40 +1,23 @@
-"""The spool's file, and the format of its rows."""
+"""The spool's file."""
 
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import msgpack
-import numpy as np
 
 from edgepacb.errors import StorageError
-from edgepacb.protocol.messages import MAX_TIME_MS, STREAM_ID_BYTES
-from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin
+from edgepacb.frames.footage import Footage, Shot
+from edgepacb.sensor import spool_rows as rows
+from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Origin, Picture
 from edgepacb.storage.archive import Archive
-from edgepacb.storage.database import Database, Schema, run_script
+from edgepacb.storage.database import Database
 from edgepacb.storage.files import private_folder
 
 MAX_BOOKMARKS = 1_000_000
 
-_SCHEMA = Schema(
-    "spool",
-    b"epSP",
-    version=2,
-    tables="""
-    CREATE TABLE frames (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, stream BLOB NOT NULL, position INTEGER NOT NULL, name TEXT,
-        captured_at REAL NOT NULL, layout BLOB NOT NULL, samples BLOB NOT NULL, checksum INTEGER
-    );
-    CREATE TABLE bookmarks (file BLOB NOT NULL UNIQUE, position INTEGER NOT NULL)
-    """,
-    exclusive=True,
-    reserve=2 << 20,
-    migrate=lambda sql, found: run_script(sql, "ALTER TABLE frames ADD COLUMN checksum INTEGER"),
-)
 _ROW = "SELECT seq, stream, position, name, captured_at, layout, samples, checksum FROM frames WHERE seq = ?"
+_UNUSED = "SELECT id FROM recordings WHERE NOT EXISTS (SELECT 1 FROM frames WHERE seq BETWEEN id AND last)"
 
 
 class SpoolFile:
@@ -42,50 +25,79 @@ class SpoolFile:
 
     def __init__(self, folder: Path, limit: int) -> None:
         private_folder(folder)
-        self._database = Database(folder / "spool.db", _SCHEMA)
+        self._database = Database(folder / "spool.db", rows.SCHEMA)
         self._failed = Archive(folder / "failed", limit, rotate=False)
-        self._undeleted: list[tuple[int]] = []
+        self._undeleted: list[Entry] = []
         with self._database.transaction() as sql:
             sql.text_factory = bytes  # so that a damaged name is a wrong checksum, and no error
-            found, samples = sql.execute("SELECT count(*), total(length(samples)) FROM frames").fetchone()
+            _delete_recordings(sql, sql.execute(_UNUSED).fetchall())
+            charges = f"total(iif(length(samples), length(samples) + {ENTRY_OVERHEAD}, {rows.SHARING_ROW}))"
+            found, size = sql.execute(f"SELECT count(*), {charges} FROM frames").fetchone()
+            self.size = int(size + sql.execute("SELECT total(length(data)) FROM parts").fetchone()[0])
             self.next_seq: int = sql.execute("SELECT ifnull(max(seq) + 1, 0) FROM sqlite_sequence").fetchone()[0]
+            self.notes: dict[str, bytes] = {name.decode(): value for name, value in sql.execute("SELECT * FROM notes")}
         self.found: int = found  # frames that earlier runs left
-        self.size = int(samples) + ENTRY_OVERHEAD * self.found
 
-    def add(self, entries: Sequence[Entry], bookmarks: Mapping[str, int]) -> None:
+    def add(self, entries: Sequence[Entry], bookmarks: Mapping[str, int], notes: Mapping[str, bytes]) -> None:
+        """An entry that has a stand-in is written with that alone."""
         if not self._database.in_place:
             raise StorageError(f"the spool {self._database.path} was deleted or moved; restart the agent")
+        size, pictures = 0, [entry.stand_in or entry.picture for entry in entries]
         with self._database.transaction() as sql:
-            sql.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_pack, entries))
+            for entry, picture in zip(entries, pictures, strict=True):
+                size += _add_recording(sql, entry.seq, picture) if picture.shot else 0
+                sql.execute("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows.pack(entry, picture.shot))
             for origin in bookmarks.items():
                 newest = sql.execute("REPLACE INTO bookmarks VALUES (?, ?)", _bookmark(*origin)).lastrowid or 0
                 sql.execute("DELETE FROM bookmarks WHERE rowid <= ?", (newest - MAX_BOOKMARKS,))
-        self.size += sum(entry.charge for entry in entries)
+            sql.executemany("REPLACE INTO notes VALUES (?, ?)", notes.items() - self.notes.items())
+        self.notes |= notes
+        for entry, picture in zip(entries, pictures, strict=True):
+            entry.stored = rows.row_charge(0 if picture.shot else entry.frame.nbytes)
+        self.size += size + sum(entry.stored for entry in entries)
 
-    def read(self, seq: int) -> Iterator[Entry]:
-        """The entries after this one."""
+    def read(self, seq: int, before: int) -> Iterator[Entry]:
+        """The entries between these. Those that have a shot come without their frames."""
         while True:
             with self._database.transaction() as sql:
                 (seq,) = sql.execute("SELECT min(seq) FROM frames WHERE seq > ?", (seq,)).fetchone()
-                if seq is None:
+                if seq is None or seq >= before:
                     return
                 try:
-                    entry = _unpack(*sql.execute(_ROW, (seq,)).fetchone())
+                    entry = rows.unpack(*sql.execute(_ROW, (seq,)).fetchone())
                 except sqlite3.Error:
-                    entry = _damaged(seq, 0, b"")
+                    entry = rows.damaged(seq, 0, b"")
             yield entry
 
+    def recording(self, shot: Shot) -> Footage:
+        """With its parts, as far as they are whole."""
+        recording = Footage(id=shot.recording.id)
+        with suppress(StorageError), self._database.transaction() as sql:
+            query = "SELECT number, checksum, data FROM parts WHERE recording = ? ORDER BY number"
+            for number, checksum, data in sql.execute(query, (recording.id,)):
+                if not (number == len(recording.parts) and isinstance(data, bytes) and zlib.crc32(data) == checksum):
+                    break
+                recording.parts.append(data)
+        return recording
+
     def delete(self, entries: Sequence[Entry]) -> None:
-        self.size -= sum(entry.charge for entry in entries)
-        self._undeleted += [(entry.seq,) for entry in entries]
+        self.size -= sum(entry.stored for entry in entries)
+        self._undeleted += entries
+        shots = filter(None, ((entry.stand_in or entry.picture).shot for entry in self._undeleted))
         with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM frames WHERE seq = ?", self._undeleted)
+            sql.executemany("DELETE FROM frames WHERE seq = ?", [(entry.seq,) for entry in self._undeleted])
+            used = {shot.recording.id for shot in shots}
+            freed = _delete_recordings(
+                sql, [row for each in used for row in sql.execute(f"{_UNUSED} AND id = ?", (each,))]
+            )
+        self.size -= freed
         self._undeleted.clear()
 
     def set_aside(self, entry: Entry) -> None:
-        if not entry.frame.size:
+        if entry.frame.size:
+            self._failed.add(entry.stream, entry.seq, entry.frame)
+        elif not entry.picture.shot:
             raise StorageError(f"row {entry.seq} of {self._database.path} cannot be read; move to a new spool")
-        self._failed.add(entry.stream, entry.seq, entry.frame)
 
     def has_taken(self, origin: Origin) -> bool:
         with self._database.transaction() as sql:
@@ -96,33 +108,28 @@ class SpoolFile:
         self._database.close()
 
 
-def _pack(entry: Entry) -> tuple[Any, ...]:
-    """A row. Adding 0.0 turns a time of -0.0 into the 0.0 that SQLite gives back."""
-    seq, stream, position, name, captured_at, frame, names, _, rate = entry
-    layout = msgpack.packb([frame.dtype.str, frame.shape, names, *([rate] if rate else [])])
-    checksum = _checksum([seq, stream, position, (name or "").encode(), captured_at + 0.0, layout], frame.data)
-    return seq, stream, position, name, captured_at, layout, frame.data, checksum
+def _add_recording(sql: sqlite3.Connection, seq: int, picture: Picture) -> int:
+    """Write what the file lacks of it, and tell how many bytes that was."""
+    assert picture.shot is not None
+    recording, needed = picture.shot.recording, picture.shot.part + 1
+    (held,) = sql.execute(
+        "SELECT ifnull(max(number) + 1, 0) FROM parts WHERE recording = ?", (recording.id,)
+    ).fetchone()
+    recording.id = recording.id if held else seq
+    sql.execute("REPLACE INTO recordings VALUES (?, ?)", (recording.id, seq))
+    new = list(enumerate(rows.parts_of(picture)))[held:] if held < needed else []
+    sql.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", [(recording.id, n, zlib.crc32(p), p) for n, p in new])
+    return sum(len(part) for _, part in new)
 
 
-def _unpack(seq: int, *columns: Any) -> Entry:
-    stream, position, name, captured_at, layout, samples, checksum = columns
-    with suppress(ValueError, TypeError, AttributeError, SyntaxError):  # a damaged column can hold anything
-        if checksum in (None, _checksum([seq, stream, position, name or b"", captured_at, layout], samples)):
-            dtype, shape, names, *rate = msgpack.unpackb(layout, use_list=False)
-            frame = np.frombuffer(samples, dtype).reshape(shape).copy()
-            if len(stream) == STREAM_ID_BYTES and abs(captured_at) * 1000 < MAX_TIME_MS:  # for rows of version 1
-                name = None if name is None else name.decode()
-                return Entry(seq, stream, position, name, captured_at, frame, names, False, *rate)
-    return _damaged(seq, position, samples)
-
-
-def _checksum(fields: list[Any], samples: bytes | memoryview) -> int:
-    return zlib.crc32(samples, zlib.crc32(msgpack.packb(fields)))
-
-
-def _damaged(seq: int, position: object, samples: object) -> Entry:
-    remains = np.frombuffer(samples if isinstance(samples, bytes) else repr(samples).encode(), np.uint8)
-    return Entry(seq, bytes(STREAM_ID_BYTES), position if type(position) is int else 0, None, 0.0, remains, (), True)
+def _delete_recordings(sql: sqlite3.Connection, ids: list[tuple[int]]) -> int:
+    """Tells how many bytes that freed."""
+    size = sum(
+        sql.execute("SELECT total(length(data)) FROM parts WHERE recording = ?", each).fetchone()[0] for each in ids
+    )
+    sql.executemany("DELETE FROM parts WHERE recording = ?", ids)
+    sql.executemany("DELETE FROM recordings WHERE id = ?", ids)
+    return int(size)
 
 
 def _bookmark(file: str, position: int) -> tuple[bytes, int]:

@@ -2,57 +2,65 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections import deque
 from contextlib import closing
 from functools import partial
 
 import zmq
 
 from edgepacb.errors import InputError, RejectedError
-from edgepacb.frames.fitting import fit
-from edgepacb.frames.placement import size_of
+from edgepacb.net import billing
 from edgepacb.net.endpoints import Endpoint
+from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
-from edgepacb.protocol.liveness import PATIENCE, Liveness, SilenceError
+from edgepacb.protocol.liveness import PATIENCE, Liveness
 from edgepacb.protocol.sensor import EncodingError, Receipt, SensorEnd
-from edgepacb.protocol.ticks import Ticks
+from edgepacb.protocol.ticks import LOOK_BYTES, Ticks
 from edgepacb.sensor.connection import Connection, Credentials, HandshakeError, LinkError, explain_handshakes, resolve
+from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.opener import Opener
 from edgepacb.sensor.policy_cache import PolicyCache
-from edgepacb.sensor.queue import FrameQueue
+from edgepacb.sensor.preparing import fitted
 from edgepacb.sensor.sender import TICK, Sender
 
 logger = logging.getLogger(__name__)
 
-_MOST_PATIENCE = 240.0
 _LAST_REPORT_SECONDS = 0.25
 _HANDSHAKES_BEFORE_BLAME = 3
+# A dead link is given up soon, so that one that returns is soon found. Every eighth try allows for a very slow one.
+_HANDSHAKE_SECONDS = (*[5.0] * 7, 30.0)
 # While answers are owed, new frames wait this long for company: a message costs more than a digit does.
 _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
-_UNCHANGED_SECONDS = 1.0  # and so long if a video's gate held them back, since their answer is the last one
+_FEW_FRAMES = 8  # that are not reported as a backlog
+_GAP_SECONDS = 60.0  # between reports of a gap that grows
 
 
 class ZmqSender(Sender):
     """A sender whose frames are refined, audited and answered in sessions with the server."""
 
-    def __init__(
-        self, queue: FrameQueue, server: Endpoint, keys: Credentials | None, name: str, cache: PolicyCache
-    ) -> None:
-        super().__init__(queue, server.url)
+    def __init__(self, lane: Lane, server: Endpoint, keys: Credentials | None, name: str, cache: PolicyCache) -> None:
+        super().__init__(lane, server.url)
+        self.ticks = [Ticks()]  # its own, and then those of the feed's backlog
         self._server, self._keys, self._sensor_name, self._cache = server, keys, name, cache
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._opener = Opener(lane, self.ticks[0])
         self._welcomed = False  # until then the cached policy may be stale, and a whole one may be on its way
         self._opened_at = 0.0
-        self._ticks: Ticks | None = None  # of a video
         self._again = False  # the server has dropped the open frames
-        self._waiting_since: float | None = None  # of the oldest unsent frame that a video's gate held back
+        self._fetches: deque[m.Fetch] = deque()
+        self._waiting_since: float | None = None  # of the oldest unsent frame
         self._hurrying = 0  # callers that are blocked until answers come
-        self._patience = PATIENCE
-        self._failed_handshakes = 0
+        self._gaps_reported = 0, 0.0  # how many had begun at the last report, and when that was
+        self._failed_handshakes = self._failures = 0
         self._unreached = 0  # connections that no one took; each moves on to the host's next address
+
+    @property
+    def policy(self) -> Policy | None:
+        return self._cache.policy
 
     def hurry(self, callers: int) -> None:
         self._hurrying += callers
-        if callers > 0 and self._cache.policy and self._cache.policy.video:
+        if callers > 0 and self._waiting_since:
             self._doorbell.ring()
 
     def run(self) -> None:
@@ -61,116 +69,166 @@ class ZmqSender(Sender):
 
     def _connect(self) -> None:
         addresses = resolve(self._server)
-        with closing(Connection(self._context, addresses[self._unreached % len(addresses)], self._keys)) as link:
+        address, seconds = addresses[self._unreached % len(addresses)], _HANDSHAKE_SECONDS[self._failures % 8]
+        self._failures += 1
+        with closing(Connection(self._context, address, self._keys, self.purse.spend, seconds)) as link:
             try:
-                self._converse(link)
+                self._converse(link, Liveness(time.monotonic(), PATIENCE), seconds)
             finally:
                 self._unreached += not link.reached
 
-    def _converse(self, link: Connection) -> None:
-        self._queue.rewind()
-        liveness = Liveness(time.monotonic(), self._patience)
-        end = self._greet(link, liveness)
-        wait = TICK
-        while not self._stopping.is_set():
+    def _converse(self, link: Connection, liveness: Liveness, handshake_seconds: float) -> None:
+        self._lane.rewind()
+        self._fetches.clear()
+        end, wait = self._greet(link, liveness), TICK
+        liveness.allow(handshake_seconds - _HANDSHAKE_SECONDS[0])
+        while not self._is_done():
             answers: dict[int, Receipt | str] = {}
             try:
                 for message in link.receive(wait, self._doorbell.socket):
                     liveness.heard(time.monotonic())
-                    answers |= self._receive(link, end, liveness, message)
+                    answers |= self._receive(end, liveness, message)
             finally:  # the last answers may come together with the end of the connection
                 listened_at = time.monotonic()
                 self._settle(answers)
             self._doorbell.clear()
             if self._again:
-                self._queue.rewind()
+                self._lane.rewind()
                 end = self._greet(link, liveness)
+            while self._fetches:
+                self._send(link, liveness, self._fetch(self._fetches.popleft()))
             wait = self._open_frames(end)
-            if end.policy and not end.open_frames and (end.draining or self._queue.next_stream != end.hello.stream):
+            if end.policy and not end.open_frames and (end.draining or self._next_stream(end) != end.hello.stream):
                 end = self._greet(link, liveness)
-            if delay := self._delay(end):
+            if delay := self._delay(end, stuck=bool(wait and self._lane.waiting)):
                 wait = min(wait, delay)
             elif end.has_outgoing:
                 end.code_ahead(self.workers)
-                liveness.sent(link.send(end.outgoing()), time.monotonic())
+                self._opener.sending()
+                self._send(link, liveness, end.outgoing())
                 wait = 0.0 if end.has_outgoing else wait
             self._turn()
             now = time.monotonic()
             liveness.excuse(now - listened_at, now)
-            status = m.Ping(self._queue.waiting, self._queue.dropped)
-            if liveness.wants_ping(now, end.owed, status):
-                link.send(status)
+            self._ping(link, liveness, end, now)
         self._report_last(link, liveness)
+
+    def _is_done(self) -> bool:
+        return self._stopping.is_set()
+
+    def _next_stream(self, end: SensorEnd) -> bytes:
+        return self._lane.next_stream
+
+    def _send(self, link: Connection, liveness: Liveness, message: m.SensorMessage) -> None:
+        liveness.sent(link.send(message, self._afford), time.monotonic())
+
+    def _status(self, backlog: int) -> m.Ping:
+        return m.Ping(backlog, self._queue.dropped, self._opener.saving, self._queue.camera_down)
+
+    def _ping(self, link: Connection, liveness: Liveness, end: SensorEnd, now: float) -> None:
+        waiting, gaps = self._lane.waiting + self._queue.backlog.untaken, self._queue.gaps
+        begun, at = self._gaps_reported
+        if end.policy and gaps.unreported and (gaps.begun > begun or now > at + _GAP_SECONDS):
+            liveness.ping_soon()
+        status = self._status(waiting if waiting > _FEW_FRAMES else 0)
+        if not (end.owed or self.purse.in_credit()):
+            liveness.excuse(TICK, now)
+        elif liveness.wants_ping(now, end.owed, status):
+            self._gaps_reported = gaps.begun, now
+            self._send(link, liveness, self._with_gaps(status) if end.policy else status)
+
+    def _with_gaps(self, status: m.Ping) -> m.Ping:
+        with self._queue.changed:
+            return status._replace(gaps=tuple(self._queue.gaps.unreported[: m.MAX_GAPS]))
 
     def _report_last(self, link: Connection, liveness: Liveness) -> None:
         """Leave the server a true count of what stays in the spool, and give it a moment to say that it has it."""
-        status = m.Ping(self._queue.unsettled if self._queue.spool.durable else 0, self._queue.dropped)
+        status = self._with_gaps(self._status(self._queue.unsettled if self._queue.spool.durable else 0))
         if self.connected and status != liveness.reported:
-            link.send(status)
+            self._send(link, liveness, status)
             until = time.monotonic() + _LAST_REPORT_SECONDS
             while (left := until - time.monotonic()) > 0:
-                if any(isinstance(message, m.Notice) for message in link.receive(left)):
-                    return
+                for message in link.receive(left):
+                    if isinstance(message, m.Notice):
+                        self._take_notice(message)
+                        return
+
+    def _hello(self) -> m.Hello:
+        budget = self.purse.limit and (self.purse.limit.size, round(self.purse.limit.seconds))
+        return m.Hello(self._lane.next_stream, self._sensor_name, b"", self.feed, self.model, self.wants, b"", budget)
 
     def _greet(self, link: Connection, liveness: Liveness) -> SensorEnd:
-        self._again = False
-        end = SensorEnd(
-            self._queue.next_stream, self._sensor_name, self._cache.policy, self.feed, self.model, self.wants
-        )
-        liveness.sent(link.send(end.hello), time.monotonic())
+        self._again, self._waiting_since = False, None
+        end = SensorEnd(self._hello(), self._cache.policy)
+        self._send(link, liveness, end.hello)
         liveness.expect(0 if self._welcomed else m.TYPICAL_WELCOME_BYTES)
         return end
 
-    def _receive(
-        self, link: Connection, end: SensorEnd, liveness: Liveness, message: m.ServerMessage
-    ) -> dict[int, Receipt | str]:
+    def _receive(self, end: SensorEnd, liveness: Liveness, message: m.ServerMessage) -> dict[int, Receipt | str]:
         match message:
             case m.Refusal(reason, lasting):
                 raise (RejectedError if lasting else LinkError)(f"the server says: {reason}")
-            case m.Notice(trouble):
-                self._set_trouble(f"the server says: {trouble}" if trouble else "")
-                return {}
-            case m.Fetch(ticket):
-                fetched = self._ticks.fetch(message) if self._ticks else m.Fetched(ticket, None)
-                liveness.sent(link.send(fetched), time.monotonic())
-                return {}
+            case m.Notice():
+                self._take_notice(message)
+            case m.Fetch():
+                self._fetches.append(message)
             case m.Again():
                 self._again = end.policy is not None  # else it crossed our hello
-                return {}
             case m.Probe():
                 liveness.ping_soon()
-                return {}
             case _:
                 answers = end.receive(message)
                 if end.policy and isinstance(message, m.Welcome | m.Change):
-                    self._welcomed = True
-                    self._cache.keep(end.policy)
-                if not self.connected and end.policy:
-                    logger.info("connected to %s", self._server.url)
-                    self.connected, self.rejection, self._failed_handshakes = True, None, 0
+                    self._welcome(end.policy)
                 self.trouble = ""
                 return answers
+        return {}
+
+    def _welcome(self, policy: Policy) -> None:
+        self._cache.keep(policy)
+        self._opener.restart()
+        if not self.connected:
+            logger.info("connected to %s", self._server.url)
+        self._welcomed, self.connected, self.rejection = True, True, None
+        self._failed_handshakes = self._failures = 0
+
+    def _take_notice(self, notice: m.Notice) -> None:
+        self._set_trouble(f"the server says: {notice.trouble}" if notice.trouble else "")
+        with self._queue.changed:
+            self._queue.gaps.reported(notice.gaps)
+        if len(notice.gaps) == m.MAX_GAPS:
+            self._gaps_reported = -1, 0.0
+
+    def _fetch(self, request: m.Fetch) -> m.Fetched:
+        """Audits are the first thing that a budget gives up."""
+        found = (each.fetch(request) for each in self.ticks if self.purse.can_spare(LOOK_BYTES))
+        fetched = next((each for each in found if each.part and self.purse.can_spare(len(each.part.payload))), None)
+        return fetched or m.Fetched(request.ticket, None)
+
+    def _may_open(self, end: SensorEnd) -> int:
+        """How many frames to take from the lane now."""
+        if self.purse.limit and end.policy and end.policy.video:
+            return int(self._opener.may_open(end, self.purse, thins=self.thins))
+        return end.room if self.purse.in_credit() else 0
 
     def _open_frames(self, end: SensorEnd) -> float:
         """Open as many frames as the session has room for. Returns how long the loop may then sleep."""
         if end.policy is None or not end.room:
             return TICK
         now = time.monotonic()
-        few = self._queue.waiting < _GATHER_FRAMES
+        few = self._lane.waiting < _GATHER_FRAMES and not end.policy.video
         if few and end.owed and not end.has_outgoing and now < self._opened_at + _GATHER_SECONDS:
             return _GATHER_SECONDS
-        entries = self._queue.take(end.room, end.hello.stream)
-        spec = end.policy.spec
-        fits = [partial(fit, entry.frame, spec, entry.names, entry.rate) for entry in entries]
-        for entry, fitted in zip(entries, self.workers.start_all(fits, spec.size), strict=True):
+        if not (count := self._may_open(end)):
+            self._opener.note_wait(self._lane.waiting)
+            return TICK / 5
+        entries, spec = self._lane.take(count, end.hello.stream), end.policy.spec
+        fits = [partial(fitted, entry, spec) for entry in entries]
+        shared = fits if end.policy.video else self.workers.start_all(fits, spec.size)
+        for entry, fitting in zip(entries, shared, strict=True):
             self._opened_at = now
             try:
-                frame, still, tick = fitted(), False, False
-                if end.policy.video:
-                    self._ticks = self._ticks if self._ticks and self._ticks.spec == spec else Ticks(spec)
-                    still, tick = self._ticks.see(entry.stream, entry.seq, frame, entry.captured_at)
-                size = size_of(entry.frame, spec)
-                end.open(entry.seq, frame, entry.captured_at, entry.name, size, still=still, tick=tick)
+                self._opener.open(end, entry, *fitting(), self.purse)
             except InputError as error:
                 self._settle({entry.seq: str(error)})
             except EncodingError:
@@ -179,27 +237,30 @@ class ZmqSender(Sender):
                 raise EncodingError(entry.seq, error) from error
         return 0.0 if entries and end.room else TICK
 
-    def _delay(self, end: SensorEnd) -> float:
-        """How much longer what there is to send should wait for company."""
+    def _delay(self, end: SensorEnd, *, stuck: bool) -> float:
+        """How much longer what there is to send should wait, for company or for the budget.
+
+        The lane is `stuck` if it has frames that cannot be opened before some are answered.
+        """
+        if not end.has_outgoing:
+            self._waiting_since = None
+            return 0.0
         now = time.monotonic()
-        if end.may_wait and not (self._hurrying or self._queue.waiting):
-            self._waiting_since = self._waiting_since or now
-            if now < self._waiting_since + _UNCHANGED_SECONDS:
-                return self._waiting_since + _UNCHANGED_SECONDS - now
+        since = self._waiting_since = self._waiting_since or now
+        if not self.purse.in_credit():
+            return TICK / 5
+        if (left := since + end.patience - now) > 0 and not (self._hurrying or stuck or self._opener.urgent):
+            if not end.owed:  # no caller's timeout should run meanwhile
+                self._queue.settled_at = now
+            return left
         self._waiting_since = None
         return 0.0
 
-    def _settle(self, answers: Mapping[int, Receipt | str]) -> None:
-        if answers:
-            self._patience = PATIENCE
-        super()._settle(answers)
-
     def _report(self, error: Exception) -> None:
-        if isinstance(error, SilenceError) and self.connected and self._queue.unsettled:
-            self._patience = min(2 * self._patience, _MOST_PATIENCE)  # the model may be that slow
         if isinstance(error, HandshakeError):
             self._failed_handshakes += 1
             if self._failed_handshakes >= _HANDSHAKES_BEFORE_BLAME:
+                self.purse.spend(billing.PROBE_BYTES)
                 error = explain_handshakes(self._server, self._keys) or error
         else:
             self._failed_handshakes = 0

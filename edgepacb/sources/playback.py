@@ -10,7 +10,7 @@ from av.video.frame import PictureType
 
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
-from edgepacb.frames.footage import Recording, Shot
+from edgepacb.frames.footage import Footage, Shot
 from edgepacb.sources.upright import Upright
 
 if TYPE_CHECKING:
@@ -20,19 +20,19 @@ _MOST_BYTES = 32 << 20  # of a group; its later pictures are kept some other way
 _REORDERED = 64  # packets that a decoder may hold
 
 
-class Recorder:
+class PacketKeeper:
     """Notes each packet of a stream, and then tells which shot each decoded picture is."""
 
     def __init__(self, stream: av.VideoStream) -> None:
         self._stream = stream
-        self._recording: Recording | None = None
+        self._recording: Footage | None = None
         self._read = self._began = 0  # bytes in all, and before this group
         self._shots: dict[int | None, Shot] = {}  # by the presentation time, which a picture takes from its packet
         self._works: bool | None = None
 
     def note(self, packet: "av.Packet[Any]") -> None:
         if packet.is_keyframe:
-            self._recording, self._began = Recording([b""]), self._read
+            self._recording, self._began = Footage([b""]), self._read
         self._read += packet.size
         self._shots.pop(packet.pts, None)
         if self._recording and packet.size and self._read - self._began <= _MOST_BYTES:
@@ -64,7 +64,7 @@ class Player:
     """Decodes shots. Those of one recording are cheapest in the order in which they were shown."""
 
     def __init__(self) -> None:
-        self._recording: Recording | None = None
+        self._recording: Footage | None = None
         self._decoder: VideoCodecContext | None = None  # None once it has been emptied
         self._fed = 0
         self._decoded: deque[av.VideoFrame] = deque()
@@ -84,7 +84,7 @@ class Player:
         picture.colorspace, picture.color_range = colours
         return Upright(*upright)(picture)
 
-    def _start(self, recording: Recording, codec: str, extradata: bytes | None, width: int, height: int) -> None:
+    def _start(self, recording: Footage, codec: str, extradata: bytes | None, width: int, height: int) -> None:
         self._decoder = decoder = cast("VideoCodecContext", av.CodecContext.create(codec, "r"))
         decoder.extradata, decoder.width, decoder.height = extradata, width, height
         self._recording, self._fed, self._decoded = recording, 0, deque()

@@ -19,7 +19,7 @@ from edgepacb.sources import dating
 from edgepacb.sources.base import Item, Source
 from edgepacb.sources.history import History
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.playback import Recorder
+from edgepacb.sources.playback import PacketKeeper
 from edgepacb.sources.timeline import ASSUMED_RATE, Timeline, are_shuffled, length_of
 from edgepacb.sources.upright import MAX_PIXELS, Upright
 
@@ -88,7 +88,7 @@ def pictures(
     """
     # Cameras often write flawed notes (SEI), for which the strict H.265 decoder would refuse a whole picture.
     sieve = BitStreamFilterContext(_WITHOUT_SEI, stream, stream) if stream.codec_context.name == "hevc" else None
-    whole, recorder = True, Recorder(stream)
+    whole, recorder = True, PacketKeeper(stream)
     for packet in container.demux(stream):
         try:
             kept = sieve.filter(packet) if sieve and packet.size else [packet]

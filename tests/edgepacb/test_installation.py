@@ -28,7 +28,7 @@ def policy_from(library, codec="jpeg"):
 
 
 def welcomed(policy):
-    sensor = SensorEnd(bytes(8), "s")
+    sensor = SensorEnd(m.Hello(bytes(8), "s", b""))
     sensor.receive(m.Welcome(4, policy))
     return sensor.policy
 

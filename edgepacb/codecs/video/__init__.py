@@ -5,6 +5,7 @@ docs/reference/code-format.md defines them. PyAV is imported only once one of th
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -68,6 +69,13 @@ class VideoCodec(Codec):
         stream = copy.copy(self)
         stream._stream = self._new_stream()
         return stream
+
+    def no_finer_than(self, octaves: float) -> Self:
+        """This codec, or one so far above its format's fine quality, whose packets this one's decoder reads too."""
+        quality = min(round(self.format.fine + octaves * self.format.octave), self.qualities[-1])
+        if quality <= self.settings.quality:
+            return self
+        return type(self)(self.spec, replace(self.settings, quality=quality).pack())
 
     @property
     def broken(self) -> bool:

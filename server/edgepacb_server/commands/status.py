@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from edgepacb.errors import EdgepacbError
+from edgepacb.net.billing import in_words
 from edgepacb.net.endpoints import DEFAULT_METRICS, Endpoint
 from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.text import printable
@@ -20,7 +21,7 @@ _PHASES = {
     "gathering": "gathering exact frames to calibrate on: {gathered:,} of {needed:,}",
     "calibrating": "calibrating on {gathered:,} fresh frames",
 }
-_HEADINGS = ("FEED", "LINK", "FRAMES", "BYTES", "A FRAME", "AUDIT BYTES", "BACKLOG", "DROPPED", "FAILED", "FLIPS")
+_HEADINGS = ("FEED", "LINK", "FRAMES", "BILLED", "A FRAME", "AUDIT BYTES", "BACKLOG", "DROPPED", "FAILED", "FLIPS")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     status = fetch(Endpoint.parse(args.metrics))
     print(
-        json.dumps(status) if args.json else "\n".join([*_guarantee(status), "", *_feeds(status), *_statements(status)])
+        json.dumps(status)
+        if args.json
+        else "\n".join([*_guarantee(status), "", *_feeds(status), *_bills(status), *_statements(status)])
     )
     return int(bool(status["trouble"]))
 
@@ -89,6 +92,18 @@ def _feeds(status: dict[str, Any]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
+def _bills(status: dict[str, Any]) -> list[str]:
+    lines = []
+    for feed in (each for each in status["feeds"] if each["billed_month"]):
+        budget = (
+            f" Its sensor's budget is {in_words(feed['budget'])} per {feed['budget_period']}." if feed["budget"] else ""
+        )
+        so_far, forecast = in_words(feed["billed_month"]), in_words(feed["billed_forecast"])
+        words = f"{feed['feed']}: billed {so_far} this month, and heading for {forecast}.{budget} {feed['given_up']}"
+        lines.append(textwrap.fill(printable(words), 100, subsequent_indent="  "))
+    return ["", *lines] if lines else []
+
+
 def _statements(status: dict[str, Any]) -> list[str]:
     """A paragraph for each feed, or for all the feeds of which the same is true."""
     feeds: dict[str, list[str]] = {}
@@ -104,9 +119,13 @@ def _row(feed: dict[str, Any]) -> tuple[str, ...]:
     heard = f"heard {max(0, time.time() - feed['last_heard']):,.0f} s ago" if feed["last_heard"] else "not yet heard"
     return (
         printable(feed["feed"]),
-        "up" if feed["sessions"] else heard if feed["sensor"].startswith(SENSOR_PREFIX) else f"down, {heard}",
-        *(f"{feed[field]:,}" for field in ("frames", "payload_bytes")),
-        f"{feed['payload_bytes'] / max(feed['frames'], 1):,.1f}",
+        ("up" if feed["up_since"] else "camera down")
+        if feed["sessions"]
+        else heard
+        if feed["sensor"].startswith(SENSOR_PREFIX)
+        else f"down, {heard}",
+        *(f"{feed[field]:,}" for field in ("frames", "billed_bytes")),
+        f"{feed['billed_bytes'] / max(feed['frames'], 1):,.1f}",
         f"{feed['audit_bytes']:,}",
         f"{feed['backlog']:,}" if feed["sessions"] else "-",
         *(f"{feed[field]:,}" for field in ("dropped", "failed")),

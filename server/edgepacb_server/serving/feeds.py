@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from itertools import count
 from typing import NamedTuple
 
 from edgepacb.frames import Frame
 from edgepacb.net.topics import SENSOR_PREFIX
+from edgepacb.protocol.messages import Saving
 from edgepacb.text import printable
+from edgepacb_server.serving.bills import Bill
 from edgepacb_server.serving.state import State
 
 logger = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ class Counters:
     frames: int = 0
     payload_bytes: int = 0
     message_bytes: int = 0  # all that it sent, before the transport's framing and encryption
+    billed_bytes: int = 0  # both directions, with TCP/IP's headers
     backlog: int = 0
     dropped: int = 0
     failed: int = 0
@@ -58,6 +61,13 @@ class Feed:
     stream: bytes = b""  # its latest, which gets this feed again when it reconnects
     counters: Counters = field(default_factory=Counters)
     last_pair: tuple[int, Frame, Frame] | None = None  # a tick's time in ms, its base, and its look or exact frame
+    bill: Bill = field(default_factory=Bill)
+    saving: Saving = Saving.NOTHING
+    up_since: float | None = None  # Unix seconds; None while it has no session, or its camera is down
+
+    def charge(self, size: int, now: float) -> None:
+        self.counters.billed_bytes += size
+        self.bill.add(size, now)
 
 
 class Feeds:
@@ -67,7 +77,11 @@ class Feeds:
         self._state = state
         with state.database.transaction() as sql:
             rows = sql.execute("SELECT name, model, stream, sensor, sensor_name, asked FROM feeds").fetchall()
+            bills = sql.execute("SELECT * FROM bills").fetchall()
         self.by_name = {name: Feed(name, Claim(*claim), model, stream) for name, model, stream, *claim in rows}
+        self._saved_bills = {name: tuple(bill) for name, *bill in bills if name in self.by_name}
+        for name, bill in self._saved_bills.items():
+            self.by_name[name].bill = Bill(*bill)
         self._unsaved: set[str] = set()
 
     def candidates(self, claim: Claim) -> Iterator[Feed]:
@@ -102,7 +116,15 @@ class Feeds:
                         sql.execute("REPLACE INTO feeds VALUES (?, ?, ?, ?, ?, ?)", row)
                     else:
                         sql.execute("DELETE FROM feeds WHERE name = ?", (name,))
+                        sql.execute("DELETE FROM bills WHERE feed = ?", (name,))
             self._unsaved.clear()
+
+    def save_bills(self) -> None:
+        bills = {name: astuple(feed.bill) for name, feed in self.by_name.items() if feed.bill.month}
+        if changed := [(name, *bill) for name, bill in bills.items() if bill != self._saved_bills.get(name)]:
+            with self._state.database.transaction() as sql:
+                sql.executemany("REPLACE INTO bills VALUES (?, ?, ?, ?, ?, ?)", changed)
+        self._saved_bills = bills
 
     def _add(self, feed: Feed) -> None:
         if len(self.by_name) >= MAX_FEEDS:

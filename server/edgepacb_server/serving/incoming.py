@@ -80,6 +80,7 @@ class IncomingFrame:
     damaged: bool = False  # the reason is that a piece could not be decoded
     audit: Audit | None = None
     errand: Errand | None = None  # if this is more of a frame that has had its answer
+    backlog: bool = False  # it is older than its feed's live frames
     cover: Cover = Cover("none", False)  # noqa: RUF009
     arrived_at: float = 0.0  # when it was booked, in Unix seconds
     _served: Answer | None = None
@@ -103,6 +104,7 @@ class IncomingFrame:
     def reply(self) -> m.Reply:
         if isinstance(self.outcome, str):
             return self.outcome
-        if self.answered:
-            return m.Final(self.served, self.cover.certified)
+        if isinstance(self.outcome, Verdict) and self.outcome.final:
+            empty = self.frame.policy.video and self.bundle.predictor.task.is_empty(self.outcome.answer)
+            return m.Final(self.served, self.cover.certified, empty)
         return m.SendExact() if self.audit else None

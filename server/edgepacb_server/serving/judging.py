@@ -28,7 +28,10 @@ def judge(batch: Sequence[IncomingFrame], current: Predictor) -> None:
                 raise
         else:
             for incoming, outcome in zip(frames, outcomes, strict=True):
-                incoming.outcome = outcome
+                past_refining = incoming.frame.policy.video and not incoming.opening.original
+                incoming.outcome = (
+                    outcome._replace(final=True) if past_refining and isinstance(outcome, Verdict) else outcome
+                )
 
 
 def _decode(incoming: IncomingFrame) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from edgepacb.errors import RejectedError, StorageError
+from edgepacb.protocol.messages import FeedGap
 from edgepacb.system.doorbell import Doorbell
 from edgepacb.text import printable
-from edgepacb_server.serving.feeds import Feeds
+from edgepacb_server.serving.feeds import Feed, Feeds
 from edgepacb_server.serving.guarantee.cameras import LateVisit
 from edgepacb_server.serving.guarantee.guarantee import Guarantee
 from edgepacb_server.serving.incoming import Carrier, IncomingFrame
@@ -58,6 +59,14 @@ class Pipeline:
     def add(self, incoming: IncomingFrame) -> None:
         """Take a frame that has a new piece."""
         self.models[incoming.model].worker.add(incoming)
+
+    def note_gaps(self, feed: Feed, gaps: Sequence[FeedGap]) -> None:
+        """Record times in which a feed was blind, or raise StorageError."""
+        self.outputs.note_gaps(feed, gaps)
+        guarantee = self.models[feed.model].guarantee
+        if guarantee.base.policy.video and (ticks := sum(gap.ticks for gap in gaps)):
+            guarantee.cameras.of(feed).lose_ticks(ticks)
+            guarantee.cameras.save()
 
     def turn(self, now: float) -> None:
         """Finish the batches that are judged, and start the next. `now` is on any clock that never steps."""
@@ -127,7 +136,7 @@ def _count(incoming: IncomingFrame) -> None:
         counters.failed += 1
         counters.refused += incoming.damaged
     elif incoming.answered:
-        counters.frames += 1
+        counters.frames += 1 + len(incoming.opening.steps)
         counters.payload_bytes += incoming.frame.code_length
     else:
         return

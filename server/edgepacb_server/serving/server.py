@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 
 from edgepacb.errors import InputError, StorageError
 from edgepacb.system.logs import ThrottledLog
@@ -25,6 +26,7 @@ DRAIN_SECONDS = 20.0
 _IDLE_WAIT = 0.1
 _LISTEN_SECONDS = 0.05  # then the pipeline has its turn, however many messages wait
 _PERIODIC_SECONDS = 0.5
+_BILL_SECONDS = 10.0  # between savings of the bills
 _STALLED_SECONDS = 30.0
 
 
@@ -41,7 +43,7 @@ class Server:
     ) -> None:
         self.pipeline, self.accounts, self.sessions, self.intake = pipeline, accounts, sessions, intake
         self._reloaders = reloaders
-        self._looped_at = self._periodic_at = time.monotonic()
+        self._looped_at = self._periodic_at = self._billed_at = time.monotonic()
         self._drain_until: float | None = None
         self._errors = ThrottledLog(logger)
 
@@ -81,6 +83,8 @@ class Server:
                 self._keep_up(now)
                 if not self._stall():
                     watchdog.feed()
+        with suppress(StorageError):
+            self.pipeline.feeds.save_bills()
 
     def _stall(self) -> str:
         began = {"the server": self._looped_at}
@@ -112,6 +116,9 @@ class Server:
         try:
             self.pipeline.feeds.save()
             self.accounts.poll(now)
+            if now > self._billed_at + _BILL_SECONDS:
+                self._billed_at = now
+                self.pipeline.feeds.save_bills()
         except StorageError as error:  # the stakes stay held, and frames wait if their decisions cannot be saved
             self._errors.warn(f"the ledger's upkeep waits: {error}")
         self.pipeline.outputs.poll(now)

@@ -24,6 +24,10 @@ _SINCE_3 = """
         name TEXT PRIMARY KEY, model TEXT NOT NULL, stream BLOB NOT NULL, sensor TEXT NOT NULL,
         sensor_name TEXT NOT NULL, asked TEXT NOT NULL
     );
+    CREATE TABLE bills (
+        feed TEXT PRIMARY KEY, month TEXT NOT NULL, size INTEGER NOT NULL, since REAL NOT NULL, budget INTEGER,
+        budget_seconds INTEGER
+    );
     CREATE TABLE ledgers (
         holder TEXT PRIMARY KEY, eta REAL NOT NULL, delta REAL NOT NULL, slack INTEGER NOT NULL, grace INTEGER NOT NULL,
         balance REAL NOT NULL, frames INTEGER NOT NULL, since REAL NOT NULL, level INTEGER NOT NULL,

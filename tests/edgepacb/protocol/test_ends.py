@@ -35,7 +35,7 @@ def down(message):
 
 def joined(seqs=(), window=4):
     """Both ends, with these frames' first pieces sent."""
-    sensor = SensorEnd(bytes(8), "s")
+    sensor = SensorEnd(m.Hello(bytes(8), "s", b""))
     server = ServerEnd(up(sensor.hello), POLICY, window)
     sensor.receive(down(server.welcome))
     for seq in seqs:
@@ -80,7 +80,7 @@ def test_a_change_is_adopted_between_the_frames_of_each_policy_and_may_rename_a_
 
 
 def test_a_known_policy_is_not_sent_again():
-    sensor = SensorEnd(bytes(8), "s", POLICY)
+    sensor = SensorEnd(m.Hello(bytes(8), "s", b""), POLICY)
     welcome = down(ServerEnd(up(sensor.hello), POLICY, 4).welcome)
     sensor.receive(welcome)
     assert (welcome.policy, sensor.policy) == (None, POLICY)
@@ -89,7 +89,7 @@ def test_a_known_policy_is_not_sent_again():
 @pytest.mark.parametrize("change", [{"version": "fit 0"}, {"codec_name": "gif"}, {"params": b"\xc1 no params"}])
 def test_a_sensor_refuses_a_policy_whose_bytes_it_cannot_reproduce(change):
     with pytest.raises(RejectedError, match="same edgepacb"):
-        SensorEnd(bytes(8), "s").receive(m.Welcome(4, replace(POLICY, **change)))
+        SensorEnd(m.Hello(bytes(8), "s", b"")).receive(m.Welcome(4, replace(POLICY, **change)))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_mutated_server_messages_raise_only_named_errors():
     for data in mutants([wire.encode(message) for message in real], 4000, seed=4):
         with contextlib.suppress(ProtocolError, RejectedError):
             message = wire.decode_server_message(data)
-            sensor = SensorEnd(bytes(8), "s") if isinstance(message, m.Welcome) else joined(range(4))[0]
+            sensor = SensorEnd(m.Hello(bytes(8), "s", b"")) if isinstance(message, m.Welcome) else joined(range(4))[0]
             sensor.receive(message)
             if sensor.policy and sensor.policy.spec == POLICY.spec:
                 assert all(np.isfinite(piece.sigma2) for piece in sensor.policy.pieces(FRAMES[0]))

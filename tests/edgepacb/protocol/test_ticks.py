@@ -20,18 +20,16 @@ def fetched(ticks, what, seq):
 
 
 def test_a_tick_gives_a_look_of_fixed_length_or_its_exact_frame_and_other_frames_give_nothing():
-    ticks = Ticks(SPEC)
-    motions = [ticks.see(b"s", seq, FRAMES[seq], seq / 10) for seq in (0, 1, 0)]
-    assert motions == [(False, True), (False, False), (False, True)]
+    (ticks := Ticks()).keep(b"s", 0, FRAMES[0], SPEC, still=False)
     assert LOOK_BYTES - 10 < len(fetched(ticks, "look", 0).payload) <= LOOK_BYTES
     assert np.array_equal(decode_exact(fetched(ticks, "exact", 0).payload, SPEC), FRAMES[0])
     assert fetched(ticks, "exact", 1) is None
 
 
 def test_a_changed_tick_outlasts_a_long_stillness_but_memory_is_bounded():
-    ticks = Ticks(SPEC)
+    ticks = Ticks()
     for second in range(300):
-        ticks.see(b"s", 10 * second, FRAMES[min(second, 200) % 2], second)
+        ticks.keep(b"s", 10 * second, FRAMES[0], SPEC, still=second > 200)
     kept = [second for second in range(300) if (b"s", 10 * second) in ticks._changed | ticks._still]
     assert kept == [*range(169, 201), *range(296, 300)]
 

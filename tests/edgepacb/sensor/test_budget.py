@@ -9,7 +9,7 @@ import pytest
 
 from edgepacb.errors import StorageError, UsageError
 from edgepacb.sensor import purse
-from edgepacb.sensor.budget import DAY, Limit
+from edgepacb.sensor.budget import DAY, Quota
 from edgepacb.sensor.purse import COARSEST, Moment, Purse
 
 
@@ -17,7 +17,7 @@ class Site:
     """A sensor whose clocks a test sets, with a record of what it truly spent."""
 
     def __init__(self, folder, budget, feeds):
-        self.folder, self.limit, self._feeds = folder, Limit.parse(budget), feeds
+        self.folder, self.limit, self._feeds = folder, Quota.parse(budget), feeds
         self.now = self.booted = self.wrong_by = 0.0
         self.times, self.sizes = [], []
         self.start()
@@ -29,7 +29,7 @@ class Site:
         self.purses = [Purse(self.limit, self.folder, clock, lambda: clock().uptime) for _ in range(self._feeds)]
 
     def kill(self):
-        purse._Account.open.pop(self.limit)._database.close()
+        purse._SavedBudget.open.pop(self.limit)._database.close()
 
     def offer(self, feed, size):
         if sent := self.purses[feed].in_credit() and self.purses[feed].allows(size):
@@ -65,13 +65,13 @@ def _no_syncing(monkeypatch):
     ],
 )
 def test_a_budget_is_read(text, limit):
-    assert Limit.parse(text) == limit
+    assert Quota.parse(text) == limit
 
 
 @pytest.mark.parametrize("text", ["5GB", "5GB/year", "/day", "5GB/0s", "1kB/day", "1MB/5m"])
 def test_what_is_no_budget_is_refused(text):
     with pytest.raises(UsageError, match="budget"):
-        Limit.parse(text)
+        Quota.parse(text)
 
 
 def test_two_greedy_months_with_kills_reboots_and_a_wrong_date_stay_within_the_budget_and_see_every_day(tmp_path):
@@ -128,7 +128,7 @@ def test_audits_go_first_then_quality_then_frames_and_all_come_back(tmp_path):
 
 
 def test_two_processes_cannot_each_spend_one_budget(tmp_path, monkeypatch):
-    with closing(Purse(limit := Limit.parse("1GB/day"), tmp_path)), monkeypatch.context() as patch:
-        patch.setattr(purse._Account, "open", {})
+    with closing(Purse(limit := Quota.parse("1GB/day"), tmp_path)), monkeypatch.context() as patch:
+        patch.setattr(purse._SavedBudget, "open", {})
         with pytest.raises(StorageError, match="Another process"):
             Purse(limit, tmp_path)

@@ -84,7 +84,7 @@ def test_a_frozen_spool_opens_whole_and_takes_more(version, tmp_path):
         assert spool.has_taken(("a file", 7))
     assert (image.name, image.frame.tobytes(), window.names) == ("gate.png", bytes(range(64)), ("x", "y"))
     assert np.array_equal(new.frame, FRAMES[0])
-    assert rows(folder / "spool.db", "PRAGMA user_version") == [{"user_version": 2}]
+    assert rows(folder / "spool.db", "PRAGMA user_version") == [{"user_version": 3}]
 
 
 @pytest.mark.parametrize("failures", [1, 99])

@@ -6,7 +6,9 @@ import pytest
 
 from edgepacb import Agent, AgentTimeoutError, FrameError
 from edgepacb.errors import StorageError
-from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry
+from edgepacb.sensor.entry import ENTRY_OVERHEAD, Entry, Picture
+from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.preparing import Preparer
 from edgepacb.sensor.queue import FrameQueue
 from edgepacb.sensor.spool import Spool
 from edgepacb.storage.archive import Archive
@@ -21,7 +23,7 @@ def offline(**options):
 
 
 def entry(spool, frame):
-    return Entry(spool.next_seq, spool.stream, 0, None, 0.0, frame, ())
+    return Entry(spool.next_seq, spool.stream, 0, None, 0.0, Picture(frame))
 
 
 def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
@@ -36,11 +38,13 @@ def test_frames_outlive_the_agent_whole_and_keep_their_identity(tmp_path):
     assert len({entry.stream for entry in entries} | {spool.stream}) == 4
 
 
-def test_a_backlog_is_read_a_few_megabytes_at_a_time(tmp_path):
+def test_a_backlog_is_read_a_few_megabytes_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgepacb.sensor.lane._HELD_BYTES", 2 << 20)
     with closing(FrameQueue(spool := Spool(tmp_path), "wait", print, print)) as queue:
         for _ in range(3):
-            queue.put(entry(spool, np.zeros(9 << 20, np.uint8)))
-        assert [len(queue.take(9, spool.stream)) for _ in range(2)] == [2, 0]
+            queue.put(entry(spool, np.zeros(1 << 20, np.uint8)))
+        lane = Lane(queue, queue.live, Preparer((), live=False, keeps=False))
+        assert [len(lane.take(9, spool.stream)) for _ in range(2)] == [2, 0]
 
 
 def test_a_deleted_spool_accepts_nothing(tmp_path):
@@ -106,13 +110,13 @@ def test_an_archive_keeps_its_limit_across_runs_and_deletes_only_its_own(tmp_pat
 
 
 def test_a_delayed_spool_gives_each_frame_once_wherever_it_is_when_written(tmp_path):
-    with closing(Spool(tmp_path, None, 60)) as spool:
+    with closing(Spool(tmp_path)) as spool:
         for position in range(3):
-            spool.append(entry(spool, FRAME), ("file", position))
+            spool.append(entry(spool, FRAME), ("file", position), 60)
         labelled, in_flight, _ = spool.read()
         spool.remove([labelled])
         spool.write()
-        spool.append(entry(spool, FRAME), ("file", 3))
+        spool.append(entry(spool, FRAME), ("file", 3), 60)
         assert [each.seq for each in spool.read(1)] == [2, 3]
         assert [spool.has_taken(("file", position)) for position in (3, 4)] == [True, False]
         spool.remove([in_flight])

@@ -2,7 +2,7 @@ import av
 import numpy as np
 import pytest
 
-from edgepacb.frames.footage import Recording
+from edgepacb.frames.footage import Footage
 from edgepacb.sources import open_source
 from edgepacb.sources.playback import Player
 from tests import camera
@@ -31,6 +31,6 @@ def test_a_frame_comes_back_from_its_own_packets_and_those_before_them(tmp_path,
     items, player = [item for item in open_source(tmp_path / name) if item.shot], Player()
     assert len(items) >= least
     for item in items:
-        prefix = item.shot._replace(recording=Recording(item.shot.recording.parts[: item.shot.part + 1]))
+        prefix = item.shot._replace(recording=Footage(item.shot.recording.parts[: item.shot.part + 1]))
         assert np.array_equal(player.frame(item.shot), item.frame)
         assert np.array_equal(Player().frame(prefix), item.frame)

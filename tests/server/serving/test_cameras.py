@@ -41,7 +41,7 @@ def test_a_camera_tunes_itself_and_a_restarted_server_still_knows_it(tmp_path, m
 def test_still_empty_frames_are_not_counted(tmp_path):
     with serving(*COLD, "--state", tmp_path) as live, Agent(live.url) as agent:
         send(agent, camera.lit([camera.WALL] * 50, 1) + SURE)
-        assert live.status()["ledgers"][0]["frames"] == 1 + len(SURE)
+        assert live.status()["ledgers"][0]["frames"] == 2 + len(SURE)  # the first two are not still
 
 
 def test_frames_in_flight_are_sent_again_when_their_base_proves_too_coarse(tmp_path):

@@ -10,7 +10,7 @@ from edgepacb import Agent
 from edgepacb.errors import FrameError, InputError
 from edgepacb.frames import FrameSpec
 from edgepacb.frames.fitting import fit
-from edgepacb.sensor.entry import Entry
+from edgepacb.sensor.entry import Entry, Picture
 from edgepacb.sensor.spool import Spool
 from edgepacb_server import ModelError, calibrate, evaluate
 from edgepacb_server.calibration.tuning.screening import advise_on_opus
@@ -79,7 +79,7 @@ def test_a_mono_model_is_calibrated_on_stereo_files_as_the_hint_says(tmp_path, c
 def test_the_spool_keeps_a_frames_rate_for_a_later_run(tmp_path):
     spool = Spool(tmp_path)
     for seq, rate in enumerate((None, 16000)):
-        spool.append(Entry(seq, spool.stream, 0, None, 0.0, tone(1, 9), (), rate=rate))
+        spool.append(Entry(seq, spool.stream, 0, None, 0.0, Picture(tone(1, 9)), rate=rate))
     spool.close()
     spool = Spool(tmp_path)
     assert [(entry.rate, entry.damaged) for entry in spool.read()] == [(None, False), (16000, False)]

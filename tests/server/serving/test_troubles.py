@@ -112,7 +112,7 @@ def test_a_sensor_that_has_left_shows_no_backlog(toy_bundle, capsys):
             assert live.status()["sensors"][0]["backlog"] == 777
         eventually(lambda: not live.status()["sensors"][0]["backlog"], 10)
         assert main(["status", "--metrics", live.metrics]) == 0
-    assert " - " in capsys.readouterr().out.splitlines()[-1]
+    assert " - " in capsys.readouterr().out
 
 
 def test_nothing_is_acknowledged_while_the_disk_is_full(toy_bundle, tmp_path):
@@ -165,7 +165,7 @@ def test_metrics_and_status_show_each_sensor_and_keep_its_name_as_text(toy_bundl
     )
     flips = sum(row["audit_flipped"] or 0 for row in rows(live.results))
     shown = capsys.readouterr().out
-    assert f"{flips} of 5" in shown.splitlines()[-1]
+    assert f"{flips} of 5" in shown
     assert "\x1b" not in shown
 
 

@@ -43,10 +43,10 @@ def sent(monkeypatch):
     """Every message of pieces that an agent in this process sends."""
     messages, send = [], Connection.send
 
-    def spy(self, message):
+    def spy(self, message, afford):
         if isinstance(message, m.Pieces):
             messages.append(message)
-        return send(self, message)
+        return send(self, message, afford)
 
     monkeypatch.setattr(Connection, "send", spy)
     return messages
@@ -73,7 +73,7 @@ def test_the_agent_equals_evaluate_and_the_model_sees_only_new_pictures(bundle):
 
 
 def test_unchanged_frames_share_a_message_and_a_change_does_not_wait(bundle, sent, monkeypatch):
-    monkeypatch.setattr("edgepacb.sensor.zmq_sender._UNCHANGED_SECONDS", 200.0)
+    monkeypatch.setattr("edgepacb.protocol.sensor.SHARING_SECONDS", 200.0)
     with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
         assert agent.classify(camera.scene(None)).code_length
         assert not agent.classify(camera.scene(None)).code_length  # a caller who waits is not kept waiting
@@ -82,19 +82,19 @@ def test_unchanged_frames_share_a_message_and_a_change_does_not_wait(bundle, sen
             time.sleep(0.03)
         assert agent.submit(camera.scene(20)).result(60).code_length
         assert [len(each.openings) for each in sent if each.openings] == [1, 1, 6]
-        monkeypatch.setattr("edgepacb.sensor.zmq_sender._UNCHANGED_SECONDS", 0.05)
+        monkeypatch.setattr("edgepacb.protocol.sensor.SHARING_SECONDS", 0.05)
         assert not agent.submit(camera.scene(20)).result(60).code_length
 
 
 def test_a_damaged_packet_fails_its_frame_alone(bundle, monkeypatch):
     frames, send, done = [camera.scene(at) for at in range(0, 40, 4)], Connection.send, []
 
-    def damaging(self, message):
+    def damaging(self, message, afford):
         if isinstance(message, m.Pieces) and 0 <= (at := 4 - message.first_seq) < len(message.openings) and not done:
             done.append(piece := message.openings[at].part)
             flipped = piece._replace(payload=piece.payload[:-2] + b"\x55" + piece.payload[-1:])
             message.openings[at] = message.openings[at]._replace(part=flipped)
-        return send(self, message)
+        return send(self, message, afford)
 
     monkeypatch.setattr(Connection, "send", damaging)
     with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
@@ -151,7 +151,7 @@ def test_a_sensor_without_pyav_is_told_what_to_install(bundle, monkeypatch):
     welcome = wire.decode_server_message(wire.encode(m.Welcome(4, Bundle.load(bundle).policy)))
     monkeypatch.setitem(sys.modules, "edgepacb.codecs.video.stream", None)
     with pytest.raises(RejectedError, match=r"\.\[video\]"):
-        SensorEnd(bytes(8), "s").receive(welcome)
+        SensorEnd(m.Hello(bytes(8), "s", b"")).receive(welcome)
 
 
 def test_video_says_what_it_needs(tmp_path, caplog):

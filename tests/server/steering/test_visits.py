@@ -44,7 +44,7 @@ def test_a_tick_without_its_original_counts_as_missed_and_is_not_asked_for(coars
     for at in (0, 3):
         answer = rig.bundle.predictor.decide(camera.scene(None)[None]).answers[0]
         rig.camera.answered(
-            Instant("00", at, at), rig._ticks.see(b"", at, camera.scene(None), at), answer, original=False
+            Instant("00", at, at), rig._stillness.see(camera.scene(None), 1000 * at), answer, original=False
         )
     rig.camera.lose_ticks(4)
     assert (rig.camera.errands, rig.camera.visits.bound("1970-01", None)) == ([], 5)

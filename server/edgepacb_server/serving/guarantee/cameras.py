@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import accumulate, islice
 from typing import NamedTuple, cast
 
 import msgpack
@@ -71,6 +72,8 @@ class Cameras:
                 continue
             camera, opening, verdict = self.of(each.feed), each.opening, each.outcome
             moment = Instant(each.identity.stream.hex(), each.identity.seq, opening.captured_ms / 1000)
+            times = islice(accumulate(opening.steps, initial=opening.captured_ms), 1, None)
+            later = [Instant(moment.stream, seq, at / 1000) for seq, at in enumerate(times, moment.seq + 1)]
             motion = Motion(opening.still, opening.tick)
             if isinstance(verdict, str) and motion.tick and not motion.still:
                 camera.lose_ticks(1, moment.at)
@@ -78,10 +81,12 @@ class Cameras:
                 continue
             if each.audit and each.audit.length:
                 camera.audited(each.frame, verdict, each.audit.length, flipped=each.audit.flipped)
-            elif each.frame.rounds == 1 and each.bundle is self._bundle:
-                camera.see(moment, motion, opening.part.payload, each.frame, verdict)
+            elif each.frame.rounds == 1 and each.bundle is self._bundle and _steers(each):
+                camera.see((moment, *later)[-1], motion, opening.part.payload, each.frame, verdict)
             if each.answered:
                 camera.answered(moment, motion, each.served, original=opening.original)
+                for repeat in later:
+                    camera.answered(repeat, motion._replace(tick=False), each.served, original=False)
 
     def fetched(self, incoming: IncomingFrame) -> list[LateVisit]:
         """Take what an errand brought."""
@@ -120,3 +125,9 @@ class Cameras:
             if not self._job and camera.recording and camera.recording.full:
                 logger.info("tuning %s on its own frames", printable(feed))
                 self._job = feed, in_background(partial(learn, self._bundle, camera.recording))
+
+
+def _steers(incoming: IncomingFrame) -> bool:
+    """Whether it shows how the policy does now. A backlog is old, and a budget's pictures may be coarser than asked."""
+    opening = incoming.opening
+    return not incoming.backlog and (opening.original or (opening.still and not opening.part.payload))

@@ -12,6 +12,7 @@ _FEED_COUNTERS = {
     "frames": "Frames answered",
     "payload_bytes": "Payload bytes of answered frames",
     "message_bytes": "Bytes of all messages received, before framing and encryption",
+    "billed_bytes": "Bytes that an operator bills: both directions, with TCP/IP's headers",
     "dropped": "Frames that the sensor has dropped at its spool's limit",
     "failed": "Frames that got no answer",
     "refused": "Messages and payloads refused",
@@ -23,6 +24,10 @@ _FEED_GAUGES = {
     "sessions": "Live sessions",
     "backlog": "Frames that wait on the sensor, as it last reported; 0 while it is not connected",
     "last_heard": "Unix time of the last message",
+}
+_BILL_GAUGES = {
+    "billed_month": "Billed bytes in this calendar month",
+    "billed_forecast": "Billed bytes by the end of this month, at its rate so far",
 }
 _LEDGER_GAUGES = {
     "slack": "B, in eta T + B flips",
@@ -56,6 +61,8 @@ def metrics(status: dict[str, Any]) -> Iterator[Metric]:
         yield _family(f"sensor_{field}", meaning, feeds, field, labels, CounterMetricFamily)
     for field, meaning in _FEED_GAUGES.items():
         yield _family(f"sensor_{field}", meaning, feeds, field, labels)
+    for field, meaning in _BILL_GAUGES.items():
+        yield _family(f"sensor_{field}", meaning, status["feeds"], field, labels)
     for field, meaning in _LEDGER_GAUGES.items():
         yield _family(f"ledger_{field}", meaning, ledgers, field, labels)
 

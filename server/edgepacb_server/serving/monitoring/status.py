@@ -1,5 +1,6 @@
 """A snapshot of the server as plain values. Any thread may take one: it copies each collection in one step."""
 
+import time
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
@@ -55,7 +56,9 @@ def _model(name: str, guarantee: Guarantee) -> dict[str, Any]:
 def _feed(feed: Feed, account: Account | None, guarantee: Guarantee | None) -> dict[str, Any]:
     names = {"feed": feed.name, "model": feed.model, "sensor": feed.claim.sensor, "name": feed.claim.sensor_name}
     proved = {"proved": account.ledger.proved if account and feed.stream else None}
-    return names | asdict(feed.counters) | proved | (statement(guarantee, feed) if guarantee else {})
+    video = bool(guarantee and guarantee.base.policy.video)
+    link = feed.bill.shown(time.time(), feed.saving, video=video) | {"up_since": feed.up_since}
+    return names | asdict(feed.counters) | proved | link | (statement(guarantee, feed) if guarantee else {})
 
 
 def _ledger(account: Account, feed: Feed) -> dict[str, Any]:

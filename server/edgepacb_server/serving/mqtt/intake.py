@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from edgepacb.errors import ProtocolError, RejectedError
+from edgepacb.net.billing import estimate
 from edgepacb.net.mqtt import Delivery
 from edgepacb.net.topics import Topics
 from edgepacb.packets.packet import OtherPolicyError
@@ -92,6 +93,10 @@ class Intake:
         feed = self._pipeline.feeds.open(claim, model.name)
         feed.counters.last_heard = time.time()
         feed.counters.message_bytes += len(message.delivery.payload)
+        if arrival.receipts:  # an agent's link to the broker cannot be seen from here
+            feed.charge(
+                estimate(len(message.delivery.payload)) + estimate(0) * (arrival.number is not None), time.time()
+            )
         message.frames = [
             frame_of_packet(
                 Identity(arrival.sensor, stream, seq), feed, model, message, packet, round(at * 1000), name, size

@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import compress
 from typing import Protocol
 
 from edgepacb.errors import StorageError
+from edgepacb.protocol.messages import FeedGap
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
+from edgepacb_server.serving.feeds import Feed
 from edgepacb_server.serving.incoming import IncomingFrame
 from edgepacb_server.serving.results.recorder import Recorder
-from edgepacb_server.serving.results.rows import ResultRow, row_of
+from edgepacb_server.serving.results.rows import ResultRow, row_of, rows_of_run
 from edgepacb_server.serving.results.store import ResultStore
 
 logger = logging.getLogger(__name__)
@@ -36,11 +37,19 @@ class Outputs:
         """Raises StorageError if the frames could not be committed. They may then be offered again."""
         if not (frames and (self._results or self._others)):
             return
-        rows = list(map(row_of, frames))
-        new = self._results.record(rows, {each.bundle for each in frames}) if self._results else [True] * len(rows)
+        runs = [
+            rows_of_run(row_of(each), each.opening.steps) if each.opening.steps else [row_of(each)] for each in frames
+        ]
+        new = self._results.record(runs, {each.bundle for each in frames}) if self._results else runs
         for output in self._others:
-            for row, incoming in compress(zip(rows, frames, strict=True), new):
-                output.take(row, incoming)
+            for rows, incoming in zip(new, frames, strict=True):
+                for row in rows:
+                    output.take(row, incoming)
+
+    def note_gaps(self, feed: Feed, gaps: Sequence[FeedGap]) -> None:
+        """Add them to the `gaps` table, or raise StorageError."""
+        if self._results:
+            self._results.note_gaps(feed.name, feed.claim.sensor, gaps)
 
     def poll(self, now: float) -> None:
         if isinstance(self._results, Recorder):
@@ -57,7 +66,8 @@ class KeptFrames:
 
     def take(self, row: ResultRow, incoming: IncomingFrame) -> None:
         try:
-            self._archive.add(incoming.identity.stream, row.seq, incoming.frame.frame)
+            if not incoming.opening.steps:  # a run shows no new picture
+                self._archive.add(incoming.identity.stream, row.seq, incoming.frame.frame)
         except StorageError as error:
             self._warnings.warn(f"a decoded frame was not kept: {error}")
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 
 from edgepacb.errors import StorageError
+from edgepacb.protocol.messages import FeedGap
 from edgepacb.system.background import in_background
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.bundle import Bundle
@@ -33,8 +34,11 @@ class Recorder:
         self._warnings = ThrottledLog(logger)
         self._store: ResultStore | None = self._open(just_closed=False)
 
-    def record(self, rows: Sequence[ResultRow], bundles: Iterable[Bundle]) -> list[bool]:
-        return self._current().record(rows, bundles)
+    def record(self, runs: Sequence[list[ResultRow]], bundles: Iterable[Bundle]) -> list[list[ResultRow]]:
+        return self._current().record(runs, bundles)
+
+    def note_gaps(self, feed: str, sensor: str, gaps: Sequence[FeedGap]) -> None:
+        self._current().note_gaps(feed, sensor, gaps)
 
     def last_under_ledger(self) -> float:
         return self._current().last_under_ledger()

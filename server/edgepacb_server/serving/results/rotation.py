@@ -34,7 +34,7 @@ def rotated_path(path: Path) -> Path:
 
 def is_due(database: Database, limit: Limit) -> bool:
     with database.transaction() as sql:
-        oldest = sql.execute("SELECT arrived_at FROM results ORDER BY rowid LIMIT 1").fetchone()
+        oldest = sql.execute("SELECT arrived_at FROM frames ORDER BY rowid LIMIT 1").fetchone()
         pages, free, page_size = (
             sql.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
         )
@@ -55,7 +55,7 @@ def rotate(path: Path) -> None:
             sync_folder(path.parent)
             for start in copied[::_DELETE_ROWS]:  # upwards, since SQLite gives the highest rowid again once it is free
                 with database.transaction() as sql:
-                    sql.execute("DELETE FROM results WHERE rowid < ?", (min(start + _DELETE_ROWS, copied.stop),))
+                    sql.execute("DELETE FROM frames WHERE rowid < ?", (min(start + _DELETE_ROWS, copied.stop),))
                 time.sleep(_DELETE_PAUSE)
     finally:
         _remove(partial)
@@ -83,11 +83,11 @@ def _copy_old_rows(database: Database, target: Path) -> range:
     with database.transaction() as sql:
         sql.execute("ATTACH ? AS rotated", (str(target),))
         first, last = sql.execute(
-            """SELECT min(rowid), max(rowid) FROM main.results
-            WHERE arrived_at < ? OR rowid <= (SELECT min(rowid) + 0.9 * (max(rowid) - min(rowid)) FROM main.results)""",
+            """SELECT min(rowid), max(rowid) FROM main.frames
+            WHERE arrived_at < ? OR rowid <= (SELECT min(rowid) + 0.9 * (max(rowid) - min(rowid)) FROM main.frames)""",
             (time.time() - _RECENT_SECONDS,),
         ).fetchone()
-        sql.execute("INSERT INTO rotated.results SELECT * FROM main.results WHERE rowid <= ?", (last,))
+        sql.execute("INSERT INTO rotated.frames SELECT * FROM main.frames WHERE rowid <= ?", (last,))
         sql.execute("INSERT INTO rotated.certificates SELECT * FROM main.certificates")
     with database.transaction() as sql:
         sql.execute("PRAGMA rotated.wal_checkpoint")  # detaching does this too, but is silent if the disk is full

@@ -1,5 +1,7 @@
 """An answered frame as a row, which is recorded and published."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -39,6 +41,12 @@ class ResultRow(NamedTuple):
     value: float | list[float] | None = None
     detections: list[Detection] | None = None
     answer: str | NDArray[Any] | None = None
+
+
+def rows_of_run(first: ResultRow, steps: Sequence[int]) -> list[ResultRow]:
+    """A row for each frame of a run, whose `steps` are the milliseconds from each to the next."""
+    times = accumulate(steps, initial=round(first.captured_at * 1000))
+    return [first._replace(seq=seq, captured_at=at / 1000) for seq, at in enumerate(times, first.seq)]
 
 
 def row_of(incoming: IncomingFrame) -> ResultRow:

@@ -7,8 +7,8 @@ from edgepacb.protocol.messages import BATCH_BYTES
 
 VIDEO_MEMORY = 8 << 30  # for all cameras together
 
-_OPEN_SAMPLES = 1_250_000  # of all a session's open frames together: 8 photos, or more digits than the cap
-_OPEN_VIDEO_SAMPLES = 12_000_000  # most frames are never refined, and those that the gate holds back wait for company
+_OPEN_SAMPLES = 5_000_000  # of all a session's open frames together: 33 photos, or a long round trip's worth
+_OPEN_VIDEO_SAMPLES = 24_000_000  # most frames are never refined, and they wait for company
 _MOST_OPEN, _MOST_OPEN_VIDEO = 256, 32
 _COPIES = 4  # of an open frame: its base, its latest picture, its residual and its decoder's lists
 _MESSAGE_SLACK = BATCH_BYTES + (16 << 10)  # the pieces before the largest, their framing, and encryption

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import groupby, takewhile
 
+from edgepacb.errors import ProtocolError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle.receiving import OpenFrame, Receiver
@@ -32,6 +33,7 @@ class Session:
     ) -> None:
         self.peer, self.stream, self.feed, self.model = peer, hello.stream, feed, model
         self.heard_at = self.probed_at = 0.0
+        self.backlog = bool(hello.beside)
         self.closed = False
         self.withdrawn = False  # its open frames were dropped, and it waits for a hello
         self.errands = Errands(feed, model)
@@ -51,10 +53,19 @@ class Session:
         frames = []
         for seq, part, opening in self.end.receive(pieces):
             if opening:
+                if opening.steps and not self.terms.policy.video:
+                    raise ProtocolError("a run of frames that are no video's")
                 identity, arriving = Identity(self.feed.claim.sensor, self.stream, seq), OpenFrame(self._receiver)
                 self._terms[seq] = self.terms
                 self._frames[seq] = IncomingFrame(
-                    identity, self.feed, self.model.name, self.terms.bundle, self, opening, arriving
+                    identity,
+                    self.feed,
+                    self.model.name,
+                    self.terms.bundle,
+                    self,
+                    opening,
+                    arriving,
+                    backlog=self.backlog,
                 )
             frames.append(incoming := self._frames[seq])
             incoming.piece, incoming.outcome = part, None
@@ -64,7 +75,7 @@ class Session:
         """Tell the sensor what the server wants of its ticks, and if its feed's terms have changed."""
         if self.withdrawn:
             return
-        for fetch in self.errands.unsent():
+        for fetch in [] if self.backlog else self.errands.unsent():
             self._send(self, fetch)
         if not self.end.changing and (terms := self.model.guarantee.terms_for(self.feed))[:2] != self._offered[:2]:
             self._offered = terms

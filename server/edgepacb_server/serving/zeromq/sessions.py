@@ -3,9 +3,12 @@
 import logging
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
-from edgepacb.errors import ProtocolError, RejectedError
+from edgepacb.errors import ProtocolError, RejectedError, StorageError
+from edgepacb.net import billing
+from edgepacb.net.floods import borrowed
 from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
@@ -44,6 +47,8 @@ class Sessions:
         self.draining = False
         self._pipeline, self._window, self._video_memory = pipeline, window, video_memory
         self._by_feed: dict[Feed, Session] = {}
+        self._backlogs: dict[Feed, Session] = {}
+        self._billed: dict[int, int] = {}  # by connection, which may have one session after another
         self._greetings: dict[bytes, _Greeting] = {}  # by route
         self._warnings = ThrottledLog(logger)
 
@@ -62,7 +67,9 @@ class Sessions:
         else:
             self._greetings = {r: g for r, g in self._greetings.items() if g.peer.connection != event.connection}
             for gone in [each for each in self.by_route.values() if each.peer.connection == event.connection]:
+                gone.feed.charge(billing.CLOSING_BYTES, time.time())
                 self._close(gone)
+            self._billed.pop(event.connection, None)
         if self._greetings:  # the newest is first, so one that waits does not hold the others up
             self._seat(next(reversed(self._greetings.values())), now)
 
@@ -78,6 +85,7 @@ class Sessions:
             elif session.heard_at < oldest:
                 self._send(session, m.Refusal("the session was silent for too long", lasting=False))
             else:
+                self._bill(session)
                 session.review()
         for greeting in list(self._greetings.values()):
             self._seat(greeting, now)
@@ -117,6 +125,7 @@ class Sessions:
         counters = session.feed.counters
         session.heard_at, counters.last_heard = now, time.time()
         counters.message_bytes += size
+        self._bill(session, size)
         if isinstance(message, m.Fetched):
             if fetched := session.errands.receive(message):
                 self._pipeline.add(fetched)
@@ -128,8 +137,29 @@ class Sessions:
         elif isinstance(message, m.Adopted):
             session.adopted()
         else:
-            counters.backlog, counters.dropped = message
-            self._send(session, m.Notice(self._pipeline.trouble(session.model.name)))
+            self._send(session, self._take_ping(session, message))
+
+    def _take_ping(self, session: Session, ping: m.Ping) -> m.Notice:
+        feed, trouble = session.feed, self._pipeline.trouble(session.model.name)
+        if not session.backlog:
+            feed.counters.backlog, feed.counters.dropped, feed.saving = ping.backlog, ping.dropped, ping.saving
+            feed.up_since = None if ping.camera_down else feed.up_since or time.time()
+        with suppress(StorageError):  # the sensor keeps them, and reports them again
+            if ping.gaps:
+                self._pipeline.note_gaps(feed, ping.gaps)
+            return m.Notice(trouble, ping.gaps)
+        return m.Notice(trouble)
+
+    def _bill(self, session: Session, received: int = 0) -> None:
+        """By the kernel's count. Where there is none, a message and its reply are estimated."""
+        connection, total = session.peer.connection, None
+        with suppress(OSError), borrowed(connection) as link:
+            total = billing.billed(link)
+        before = self._billed.get(connection, 0)
+        if total is None:
+            total = before + (billing.estimate(received) + billing.estimate(0) if received else 0)
+        self._billed[connection] = max(total, before)
+        session.feed.charge(max(total - before, 0), time.time())
 
     def _greet(self, peer: Peer, session: Session | None, hello: m.Hello, now: float) -> None:
         if session:
@@ -149,16 +179,32 @@ class Sessions:
             return
         if self.draining:
             self._turn_away(peer.route, m.Refusal("it is shutting down", lasting=False))
-        elif feed := self._find_feed(greeting, now):
+        elif hello.beside and not self._beside(greeting):
+            self._turn_away(peer.route, m.Refusal("a backlog needs its feed's live session", lasting=False))
+        elif feed := self._beside(greeting) if hello.beside else self._find_feed(greeting, now):
             session = Session(peer, hello, feed, model, self._window, self._send)
             if crowded := self._crowding(session):
                 self._refuse(peer.route, "crowded", m.Refusal(crowded, lasting=False))
                 return
             del self._greetings[peer.route]
-            self._pipeline.feeds.take(feed, claim, model.name, hello.stream)
-            self.by_route[peer.route] = self._by_feed[feed] = session
-            session.heard_at, feed.counters.last_heard, feed.counters.sessions = now, time.time(), 1
+            if session.backlog:
+                if earlier := self._backlogs.get(feed):
+                    self._send(earlier, m.Refusal("its backlog has connected again", lasting=False))
+                self._backlogs[feed] = session
+            else:
+                self._pipeline.feeds.take(feed, claim, model.name, hello.stream)
+                self._by_feed[feed], feed.counters.sessions, feed.up_since = session, 1, time.time()
+                feed.saving, (feed.bill.budget, feed.bill.budget_seconds) = (
+                    m.Saving.NOTHING,
+                    hello.budget or (None, None),
+                )
+            self.by_route[peer.route], session.heard_at, feed.counters.last_heard = session, now, time.time()
             self._send(session, session.end.welcome)
+
+    def _beside(self, greeting: _Greeting) -> Feed | None:
+        """The feed whose live session a backlog names."""
+        feeds = self._pipeline.feeds.candidates(greeting.claim)
+        return next((feed for feed in feeds if feed.stream == greeting.hello.beside), None)
 
     def _find_feed(self, greeting: _Greeting, now: float) -> Feed | None:
         """A sensor that comes back replaces its old session, which a dead link may have left half open.
@@ -225,5 +271,7 @@ class Sessions:
 
     def _close(self, session: Session) -> None:
         session.closed = True
-        del self.by_route[session.peer.route], self._by_feed[session.feed]
-        session.feed.counters.sessions = session.feed.counters.backlog = 0  # its last report is older than its frames
+        feed = session.feed
+        del self.by_route[session.peer.route], (self._backlogs if session.backlog else self._by_feed)[feed]
+        if not session.backlog:  # its last report of a backlog is older than its frames
+            feed.counters.sessions, feed.counters.backlog, feed.up_since = 0, 0, None

@@ -46,7 +46,7 @@ def flipper(toy_bundle):
 
 def send(url, frames, *, first_seq=0, hang_up=False, **flags):
     """The frames' receipts, on one stream. With `hang_up` the link is cut as soon as an exact frame is asked for."""
-    sensor, receipts = SensorEnd(bytes(8), "s"), {}
+    sensor, receipts = SensorEnd(m.Hello(bytes(8), "s", b"")), {}
     with Peer(url) as peer:
         sensor.receive(peer.ask(sensor.hello))
         for seq, frame in enumerate(frames, first_seq):

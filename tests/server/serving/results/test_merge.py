@@ -17,9 +17,10 @@ def row(seq, arrived_at, label):
 def test_the_earlier_row_stands_with_either_ones_audit_in_any_order(toy_bundle, tmp_path):
     bundle, first, second = Bundle.load(toy_bundle), str(tmp_path / "1.db"), str(tmp_path / "2.db")
     with closing(ResultStore(Path(first))) as results:
-        assert results.record([row(0, 1.0, 0), row(1, 2.0, 0), row(1, 3.0, 1)], [bundle]) == [True, True, False]
+        new = results.record([[row(0, 1.0, 0)], [row(1, 2.0, 0)], [row(1, 3.0, 1)]], [bundle])
+        assert list(map(len, new)) == [1, 1, 0]
     with closing(ResultStore(Path(second))) as results:
-        results.record([row(1, 4.0, 1)._replace(audit_label=1), row(2, 5.0, 1)], [bundle])
+        results.record([[row(1, 4.0, 1)._replace(audit_label=1)], [row(2, 5.0, 1)]], [bundle])
     for number, files in enumerate([(first, second), (second, first, second)]):
         merged = tmp_path / f"merged-{number}.db"
         assert main(["merge", *files, "-o", str(merged)]) == 0

@@ -39,7 +39,8 @@ def record(toy_bundle):
 
     def record(recorder, seqs, label=0, age=0.0):
         fields = ("s", "s", "m", None, 0.0, time.time() - age, 9, 1.0, 1, bundle.id, "none", True)
-        return recorder.record([ResultRow("s", "00" * 8, seq, *fields, label=label) for seq in seqs], [bundle])
+        runs = [[ResultRow("s", "00" * 8, seq, *fields, label=label)] for seq in seqs]
+        return list(map(bool, recorder.record(runs, [bundle])))
 
     return record
 
