@@ -14,6 +14,7 @@ import numpy as np
 
 from edgepacb.codecs import codec_class, noise
 from edgepacb.codecs.base import Codec, Piece
+from edgepacb.codecs.exact import max_payload
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec, probes
 from edgepacb.frames.fitting import FIT_VERSION
@@ -28,6 +29,7 @@ _BITS = struct.Struct("<I")
 _DROPPED_BITS = 15
 _HUGE = 3e38  # just within float32
 _MOST_BYTES = 1 << 32
+_SETTLING_BYTES = 1984
 _EVER_COARSER = [2.0**power for power in range(-120, 128, 8)]
 
 
@@ -41,6 +43,11 @@ def carried_sigma2(code: int) -> float:
     """The σ_c² that a code of at most MAX_SIGMA_CODE stands for."""
     sigma2: float = _FLOAT32.unpack(_BITS.pack(code << _DROPPED_BITS))[0]
     return sigma2
+
+
+def longest_length(spec: FrameSpec) -> int:
+    """Of a policy with a fixed length. It is a little over the raw frame's, and leaves the coder room to settle."""
+    return max_payload(spec) - _SETTLING_BYTES
 
 
 def current_version(codec: str) -> str:
@@ -59,6 +66,7 @@ class Policy:
     params: bytes = b""
     relative: bool = False  # the targets are fractions of each frame's own variance
     caps: tuple[int, ...] = ()  # for the first rungs: each ends once the frame has taken this many bytes in all
+    length: int = 0  # if not 0, every payload has this many bytes, and the one target is only their usual σ²
 
     def __post_init__(self) -> None:
         falling = all(a > b for a, b in pairwise((math.inf, *self.ladder)))
@@ -66,6 +74,9 @@ class Policy:
             raise InputError(f"a ladder is 1 to {MAX_RUNGS} falling, finite σ² targets, not {self.ladder}")
         if len(self.caps) > len(self.ladder) or not all(a < b for a, b in pairwise((0, *self.caps, _MOST_BYTES))):
             raise InputError(f"a ladder's caps are rising numbers of bytes, at most one a rung, not {self.caps}")
+        plain = len(self.ladder) == 1 and self.ladder[0] > 0 and self.codec_name == "embedded" and not self.caps
+        if self.length and not (plain and 0 < self.length <= longest_length(self.spec)):
+            raise InputError(f"a fixed length of {self.length} bytes does not suit this policy")
 
     @cached_property
     def codec(self) -> Codec:
@@ -77,8 +88,8 @@ class Policy:
 
     @cached_property
     def hard_cap(self) -> int:
-        """The cap of a policy with one round, which no payload exceeds, or 0. Other caps yield to the exact frame."""
-        return self.caps[0] if self.caps and len(self.ladder) == 1 else 0
+        """The length that no payload exceeds, or 0. With several rounds, caps yield to the exact frame."""
+        return self.caps[0] if self.caps and len(self.ladder) == 1 else self.length
 
     @cached_property
     def digest(self) -> str:
@@ -107,6 +118,9 @@ class Policy:
 
         `stream` is the connection's `codec.stream()`. Its frames' first pieces must be asked for in their order.
         """
+        if self.length:
+            yield self.codec.cut(frame, self.length)
+            return
         encoder = (stream or self.codec).encoder(frame)
         unit = min(self.variance(frame), _HUGE) if self.relative else 1.0
         for target, cap in zip_longest(self.ladder, self.caps):
@@ -132,6 +146,8 @@ class Policy:
         """Plain values for msgpack."""
         ladder = [float(target) for target in self.ladder]
         packed = [self.spec.pack(), self.codec_name, ladder, self.version, self.params, self.relative]
+        if self.length:
+            return [*packed, self.length]
         return [*packed, list(self.caps)] if self.caps else packed
 
     @classmethod
@@ -144,4 +160,6 @@ class Policy:
                 return cls(FrameSpec.unpack(spec), codec, tuple(ladder), version, params, relative)
             case [*uncapped, [*caps]] if len(uncapped) == 6 and caps and all(type(cap) is int for cap in caps):
                 return replace(cls.unpack(uncapped), caps=tuple(caps))
+            case [*unfixed, length] if len(unfixed) == 6 and type(length) is int and length:
+                return replace(cls.unpack(unfixed), length=length)
         raise InputError("the policy is malformed")

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgepacb.codecs import video
 from edgepacb.codecs.base import Codec
+from edgepacb.codecs.compiling import report_compilations
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.noise import sigma2
 from edgepacb.codecs.opus import Opus
@@ -16,6 +17,8 @@ CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Embedded, Jpeg
 _ALL = CODECS | {codec.name: codec for codec in (Opus, video.H265, video.H264, video.Vp9)}
 CODEC_NAMES = tuple(_ALL)
 VIDEO_CODECS = tuple(name for name, codec in _ALL.items() if codec.video)
+
+report_compilations()
 
 
 def codec_class(name: str) -> type[Codec]:

@@ -94,9 +94,16 @@ class Codec(ABC):
 
     def encoder(self, frame: Frame) -> Encoder:
         """`frame` must not change while the encoder lives. Kernels trust its shape and type, so they are checked."""
+        return self._encoder(self._checked(frame))
+
+    def cut(self, frame: Frame, length: int) -> Piece:
+        """The first `length` bytes of the frame's code. Its σ_c² is an estimate, which needs no decoding."""
+        raise InputError("only the embedded codec can be cut at a fixed length")
+
+    def _checked(self, frame: Frame) -> Frame:
         if frame.shape != self.spec.shape or frame.dtype != self.spec.dtype:
             raise InputError(f"a {frame.dtype} frame of shape {frame.shape} is no {self.spec}; fit it first")
-        return self._encoder(frame)
+        return frame
 
     @abstractmethod
     def _encoder(self, frame: Frame) -> Encoder: ...

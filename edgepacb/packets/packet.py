@@ -58,9 +58,24 @@ def packet_sigma2(policy: Policy, sigma2: float) -> float:
     return carried_sigma2(_sigma_codes(policy)[_level(policy, sigma2)])
 
 
+def is_cut_short(policy: Policy, payload_length: int) -> bool:
+    """Whether a cap has left a packet shorter than the fixed length that was certified."""
+    return payload_length < policy.length
+
+
+def check_start(policy: Policy) -> int:
+    """Where a packet's CRC starts. Two different starts never agree on any packet."""
+    return int(policy.digest[:4], 16) ^ PACKET_VERSION
+
+
+def level_scale(policy: Policy) -> tuple[int, int]:
+    """The σ² code under level 1, and each level's step: fine about a target, or else an octave over all of float32."""
+    octave, target = sigma_code(2.0) - sigma_code(1.0), 0.0 if policy.relative else policy.ladder[0]
+    return (sigma_code(target) - _OCTAVES_BELOW_TARGET * octave, octave // _LEVELS_AN_OCTAVE) if target else (0, octave)
+
+
 def _check(policy: Policy, body: bytes) -> bytes:
-    """A CRC that starts from the policy's digest and the version. Two different starts never agree on any body."""
-    return crc_hqx(body, int(policy.digest[:4], 16) ^ PACKET_VERSION).to_bytes(_CHECK_BYTES)
+    return crc_hqx(body, check_start(policy)).to_bytes(_CHECK_BYTES)
 
 
 def _level(policy: Policy, sigma2: float) -> int:
@@ -68,13 +83,9 @@ def _level(policy: Policy, sigma2: float) -> int:
 
 
 def _sigma_codes(policy: Policy) -> list[int]:
-    return _around(0.0 if policy.relative else policy.ladder[0])
+    return _levels(*level_scale(policy))
 
 
 @lru_cache(maxsize=8)
-def _around(target: float) -> list[int]:
-    """Each level's σ² code: in fine steps about a target, or with none, an octave apart over all of float32."""
-    octave = sigma_code(2.0) - sigma_code(1.0)
-    step = octave // _LEVELS_AN_OCTAVE if target else octave
-    start = sigma_code(target) - _OCTAVES_BELOW_TARGET * octave if target else 0
+def _levels(start: int, step: int) -> list[int]:
     return [0, *(min(max(start + level * step, 0), MAX_SIGMA_CODE) for level in range(1, _EXACT))]

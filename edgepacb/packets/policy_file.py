@@ -7,7 +7,7 @@ from edgepacb.packets.packet import require_one_round
 from edgepacb.policy import Policy
 from edgepacb.storage.files import FileFormat, spare_other_kinds
 
-POLICY_FILE = FileFormat("policy", 1)
+POLICY_FILE = FileFormat("policy", 2)  # version 1 had no fixed length, and is otherwise the same
 
 
 def save_policy(path: Path, policy: Policy) -> None:

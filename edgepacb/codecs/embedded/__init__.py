@@ -5,7 +5,7 @@ docs/reference/code-format.md defines it.
 
 from collections.abc import Sequence
 
-from edgepacb.codecs.base import Codec, Decoder, Encoder
+from edgepacb.codecs.base import Codec, Decoder, Encoder, Piece
 from edgepacb.codecs.embedded import learning
 from edgepacb.codecs.embedded.coding import BestOfPlans, EmbeddedDecoder, EmbeddedEncoder
 from edgepacb.codecs.embedded.params import Params, default_params
@@ -37,6 +37,9 @@ class Embedded(Codec):
     @classmethod
     def version(cls) -> str:
         return f"embedded 1; exact {EXACT_VERSION}"
+
+    def cut(self, frame: Frame, length: int) -> Piece:
+        return EmbeddedEncoder(self._plans[0], self._checked(frame)).cut(length)
 
     def _encoder(self, frame: Frame) -> Encoder:
         return EmbeddedEncoder(self._plans[0], frame) if len(self._plans) == 1 else BestOfPlans(self._plans, frame)

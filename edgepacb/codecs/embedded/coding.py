@@ -16,6 +16,7 @@ from edgepacb.codecs.noise import as_bytes
 from edgepacb.frames import Frame
 
 _NO_CAP = 1 << 62
+_UNKNOWN_SIGMA2 = 3e38  # within float32
 _NO_ARRAYS = Encoding(np.zeros(0, np.float32), np.zeros(0, EVENT), np.zeros(0, np.uint8))
 
 
@@ -79,6 +80,21 @@ class EmbeddedEncoder(Encoder):
         payload = self._stream[self._sent : length].tobytes()
         self._sent, self._sigma2 = length, sigma2
         return Piece(payload, sigma2, False)
+
+    def cut(self, length: int) -> Piece:
+        """A frame's only piece, as the C encoder gives it. A stream that ends sooner is filled up with zeros.
+
+        σ_c² is estimated from the coefficients, as they were when the coder reached that length.
+        """
+        self.lossy(-math.inf, length)
+        if not self.values.size:  # the frame overflows once it is scaled
+            return Piece(b"", _UNKNOWN_SIGMA2, False)
+        written, events = self.state.walk[["at", "events"]].item(0)
+        kept = np.arange(max(events - self._log.size, 0), events) % self._log.size
+        errors = self._log["error"][kept[self._log["at"][kept] < length]]  # none if the header fills the piece
+        sigma2 = self._plan.ratio * self.weight * float(errors[-1]) if errors.size else math.inf
+        payload = self._stream[: min(written, length)].tobytes().ljust(length, b"\0")
+        return Piece(payload, min(sigma2, _UNKNOWN_SIGMA2) if sigma2 > 0 else 0.0, False)
 
     def _write_header(self) -> int | None:
         headers = self._plan.headers

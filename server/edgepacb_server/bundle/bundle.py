@@ -15,7 +15,7 @@ import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.frames.placement import Size
-from edgepacb.packets.packet import HEADER_BYTES, require_one_round
+from edgepacb.packets.packet import HEADER_BYTES, is_cut_short, require_one_round
 from edgepacb.packets.policy_file import save_policy
 from edgepacb.policy import Policy, current_version
 from edgepacb.protocol.answers import Answer
@@ -36,6 +36,7 @@ BUNDLE_FILE = FileFormat("bundle", 3)
 # Fields that count towards a bundle's id only once they are set, so that adding one renames no stored bundle.
 _UNSET: dict[str, object] = {"grain": 0.0, "skipped": 0, "task": "classify", "flip": ""}
 _UNSET |= {"estimate": False, "video": False, "groups": 0, "frame_rate": 0.0, "audit_rate": None}
+_UNSET |= {"packet_caps": (), "usual": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,8 @@ class Bundle:
     def packet_result(self, frame: OpenFrame, served: Answer, index: int, name: str | None, at: float) -> Result:
         """An estimate is not `certified` here, since no ledger stands behind a packet."""
         fields = served.shown(self.predictor.classes)
-        fields.update(code_length=frame.code_length, sigma2=frame.sigma2, rounds=1, certified=not self.estimate)
+        certified = not (self.estimate or is_cut_short(self.policy, frame.code_length))
+        fields.update(code_length=frame.code_length, sigma2=frame.sigma2, rounds=1, certified=certified)
         return Result(index, name, at, **fields)
 
     def require_packets(self) -> None:
@@ -124,6 +126,8 @@ class Bundle:
         scaled = ", channels scaled" if policy.spec.scales else ""
         fit = f", fitted by {policy.spec.fit}" if policy.spec.fit else ""
         caps = f"; rungs end by {', '.join(map(str, policy.caps))} bytes" if policy.caps else ""
+        if policy.length:
+            return f"{policy.spec}{scaled}{fit}; packets of {policy.length + HEADER_BYTES:,} bytes"
         if policy.hard_cap:
             caps = f"; no packet is over {policy.hard_cap + HEADER_BYTES:,} bytes"
         return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; σ² targets{unit} {rungs}{caps}"

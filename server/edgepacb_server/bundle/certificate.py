@@ -26,6 +26,7 @@ ESTIMATE_ASSUMPTIONS = (
     "The ledger's promise holds only while a server keeps it, for sensors that send their true frames when audited.",
     "That promise is for all frames together, and not for any one class, even a protected one.",
 )
+UNUSUAL_SHARE = 0.05  # of calibration's frames, at either end of what is usual
 _DAY = 86_400  # seconds
 _LONG_RUN = 1_000_000  # frames, in place of a day's where their rate is unknown
 _CLASS_LINES = 3  # more classes than this at one η share a line
@@ -42,6 +43,26 @@ class Protection:
     frames: int
     flips: int
     allowed: int  # the most flips that would have passed
+
+
+@dataclass(frozen=True)
+class CapTest:
+    """The packets under one cap of `--max-bytes`."""
+
+    max_bytes: int
+    packet_bytes: int
+    certified: bool
+    flips: int  # among the certificate's frames
+
+
+@dataclass(frozen=True)
+class Usual:
+    """The noise σ_c² and the margins of all but the most unusual of calibration's packets."""
+
+    least_noise: float
+    most_noise: float
+    least_margin: float
+    most_margin: float
 
 
 @dataclass(frozen=True)
@@ -100,6 +121,8 @@ class Certificate:
     groups: int = 0  # with `--group`, how many; each gave one tested frame, or tuned
     frame_rate: float = 0.0  # a second, where the frames were a stream with times
     audit_rate: float | None = None  # if one was asked for
+    packet_caps: tuple[CapTest, ...] = ()
+    usual: Usual | None = None  # of a bundle for packets
 
     @property
     def mean_traffic(self) -> float:
@@ -124,6 +147,7 @@ class Certificate:
 
     def statements(self) -> list[str]:
         found = self._estimates() if self.estimate else self._claims()
+        found += map(self._cap, self.packet_caps)
         return found + (self._enforced() if self.audit_share else []) + self._costs()
 
     def _claims(self) -> list[str]:
@@ -179,6 +203,15 @@ class Certificate:
                 for names, worst, which in self._by_class()
             ),
         ]
+
+    def _cap(self, cap: CapTest) -> str:
+        if cap.certified:
+            verdict = "within the estimate" if self.estimate else "certified"
+            return f"Cap of {cap.max_bytes:,} bytes: {verdict}, with packets of {cap.packet_bytes:,}."
+        return (
+            f"Cap of {cap.max_bytes:,} bytes: cannot keep η. {cap.flips:,} of {self.frames:,} frames flipped "
+            f"({percent(cap.flips / self.frames)}), and answers under it say certified: false."
+        )
 
     def _by_class(self) -> Iterator[tuple[str, Protection, str]]:
         """For each line about protected classes: their names, the one that lost most, and words that say which."""
@@ -241,6 +274,8 @@ class Certificate:
             "paper": packed["paper"] and PaperFigures(**packed["paper"]),
             "assumptions": tuple(packed["assumptions"]),
             "warnings": tuple(packed["warnings"]),
+            "packet_caps": tuple(CapTest(**each) for each in packed.get("packet_caps", ())),
+            "usual": Usual(**packed["usual"]) if packed.get("usual") else None,
         }
         return cls(**packed | nested)
 

@@ -1,6 +1,7 @@
 """What the user asks calibration for."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, Self, TypeAlias
@@ -15,6 +16,7 @@ METHODS: tuple[Method, ...] = ("measured", "pac-bayes")
 
 _LEAST_ETA = 1e-7
 _MOST_BYTES = 1 << 30
+_MOST_CAPS = 16
 _OPTIONAL = ("video", "max_bytes")
 
 
@@ -31,7 +33,7 @@ class Goal:
     round_cost: float = 16.0  # the payload bytes that saving one round is worth
     audit_rate: float | None = None  # None leaves it to the ledger's default slack
     video: bool = False  # the frames come from one camera, in time order
-    max_bytes: int | None = None  # of a packet, header included; it implies one round of the embedded code
+    max_bytes: int | Sequence[int] | None = None  # a packet's cap or caps; it implies one round of the embedded code
 
     def __post_init__(self) -> None:
         shares = [("--eta", self.eta), ("--delta", self.delta), *(("--protect", eta) for eta in self.protect.values())]
@@ -61,20 +63,28 @@ class Goal:
                 object.__setattr__(self, name, float(value))
         object.__setattr__(self, "max_rounds", int(self.max_rounds))
 
-    def _suit_packets(self, max_bytes: int) -> None:
-        if not (isinstance(max_bytes, Integral) and HEADER_BYTES < max_bytes <= _MOST_BYTES):
+    def _suit_packets(self, max_bytes: object) -> None:
+        given = list(max_bytes) if isinstance(max_bytes, Iterable) else [max_bytes]
+        caps = [int(cap) for cap in given if isinstance(cap, Integral) and HEADER_BYTES < int(cap) <= _MOST_BYTES]
+        if not 0 < len(caps) == len(given) <= _MOST_CAPS:
             raise UsageError(
-                f"--max-bytes is {max_bytes!r}; give a whole number from {HEADER_BYTES + 1} to {_MOST_BYTES:,}, since "
-                f"a packet's header takes {HEADER_BYTES}"
+                f"--max-bytes is {max_bytes!r}; give 1 to {_MOST_CAPS} whole numbers from {HEADER_BYTES + 1} to "
+                f"{_MOST_BYTES:,}, since a packet's header takes {HEADER_BYTES}"
             )
+        max_bytes = tuple(sorted(set(caps))) if len(set(caps)) > 1 else caps[0]
         other_code = self.video or self.codec not in (None, "embedded") or self.method != "measured"
         if other_code or self.max_rounds not in (1, Goal.max_rounds):
             raise UsageError(
                 "--max-bytes cuts one round of the embedded code; leave it out, or leave out --video, --codec, "
                 "--method and --max-rounds"
             )
-        for name, value in {"max_bytes": int(max_bytes), "max_rounds": 1, "codec": "embedded"}.items():
+        for name, value in {"max_bytes": max_bytes, "max_rounds": 1, "codec": "embedded"}.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def caps(self) -> tuple[int, ...]:
+        """Those of `max_bytes`, rising."""
+        return (self.max_bytes,) if isinstance(self.max_bytes, int) else tuple(self.max_bytes or ())
 
     @property
     def limits(self) -> dict[int | None, float]:

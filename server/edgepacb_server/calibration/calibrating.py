@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from itertools import chain
 from pathlib import Path
@@ -52,7 +52,7 @@ def calibrate(
     round_cost: float = Goal.round_cost,
     audit_rate: float | None = None,
     video: bool = False,
-    max_bytes: int | None = None,
+    max_bytes: int | Sequence[int] | None = None,
     group: Group | None = None,
     every: int = 1,
     thin: float = 0.0,

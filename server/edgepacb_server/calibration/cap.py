@@ -1,72 +1,91 @@
-"""`--max-bytes`: a plan whose packets are capped, and the cap that would do where none of it passes.
+"""`--max-bytes`: the shortest fixed length of packet that keeps η, and which of the caps it fits.
 
-Tuning knows nothing of the cap. So another run, on the same frames with another cap, tests the same targets.
+The lengths are one sequence, from long to short, that knows nothing of the caps. So a single δ covers all the caps
+together, a looser cap never costs more, and the cap that a refusal names is sure to pass.
 """
 
 import math
 from dataclasses import replace
-from itertools import pairwise, takewhile
 
 import numpy as np
 
-from edgepacb.codecs.exact import max_payload
+from edgepacb.codecs.embedded.params import default_params
 from edgepacb.packets.packet import HEADER_BYTES
-from edgepacb_server.bundle.certificate import percent
+from edgepacb.policy import Policy, longest_length
+from edgepacb_server.bundle.certificate import CapTest, percent
 from edgepacb_server.bundle.goal import Goal
-from edgepacb_server.calibration.fixed_sequence import Stage, run_in_order
+from edgepacb_server.calibration.fixed_sequence import Setting, Stage
 from edgepacb_server.calibration.split import Split
-from edgepacb_server.calibration.tuning.ladder import one_round_stages
 from edgepacb_server.errors import CertificationError
+from edgepacb_server.inference.subset import Subset
 
-_STEPS = 6  # caps to a doubling
-_TARGET_STEPS = 8  # to a doubling of σ², over which a small frame's bytes may halve
-_CLOSE = 1.5  # the ratio of neighbouring targets where tuning expects the test to fail
-
-
-def capped_plan(plan: list[Stage], max_bytes: int, *, costly: bool) -> list[Stage]:
-    """A cap adds flips that tuning did not forecast, so where replays are cheap, the targets lie closer together."""
-    stages = plan[:1]
-    for earlier, stage in pairwise(plan):
-        [finer], [coarser] = earlier.policy.ladder, stage.policy.ladder
-        steps = 1 if costly or coarser > _CLOSE * finer else round(_TARGET_STEPS * math.log2(coarser / finer))
-        between = np.geomspace(finer, coarser, steps + 1)[1:-1].tolist()
-        stages += [*one_round_stages(stage.policy, between, stage.stop.grain), stage]
-    return [_capped(stage, max_bytes) for stage in stages]
+_STEPS, _COSTLY_STEPS = 24, 6  # lengths to a doubling, where the test is expected to fail
+_APPROACH = (8, 4, 2.8, 2, 1.7)  # the lengths before those, as multiples of the one that tuning forecasts
+_CLOSE = 1.5
+_BISECTIONS = 7
+_UNTUNED_STEPS = 4
+_NOISE_FRAMES = 64
 
 
-def _capped(stage: Stage, max_bytes: int) -> Stage:
-    return replace(stage, policy=replace(stage.policy, caps=(max_bytes - HEADER_BYTES,)))
+def fixed_length_plan(tuned: Stage, parts: Split) -> list[Stage]:
+    """Ever shorter lengths, under the spec and the parameters that tuning chose."""
+    spec, tuning = tuned.policy.spec, parts.tuning
+    params, most = tuned.policy.params or default_params(spec)[0].pack(), longest_length(spec)
+    longest = replace(tuned, policy=replace(tuned.policy, ladder=(1.0,), relative=True, params=params, length=most))
+    forecast = _forecast(longest, parts) if len(tuning) else most
+    steps = _UNTUNED_STEPS if not len(tuning) else _COSTLY_STEPS if tuning.costly else _STEPS
+    close = (2 ** (step / steps) for step in range(math.ceil(steps * math.log2(_CLOSE * forecast))))
+    lengths = {min(round(length), most) for length in (most, *(factor * forecast for factor in _APPROACH), *close)}
+    if len(tuning) and (usual := _usual_noise(_cut(longest, forecast).policy, tuning)):
+        longest = replace(longest, policy=replace(longest.policy, ladder=(usual,), relative=False))
+    return [_cut(longest, length) for length in sorted(lengths, reverse=True)]
 
 
-def too_small(safest: Stage, parts: Split, goal: Goal) -> CertificationError:
-    """Names the least cap at which the plan's first stage passes.
+def _cut(stage: Stage, length: int) -> Stage:
+    return replace(stage, policy=replace(stage.policy, length=length))
 
-    Caps are tested from large to small until one fails, as settings are, so the advice is no lucky pick among many.
-    """
-    assert goal.max_bytes is not None
-    caps = _falling_caps(safest, parts, goal.max_bytes)
-    settings = run_in_order((_capped(safest, cap) for cap in caps), parts.tested, parts.constraints)
-    passed = list(takewhile(lambda setting: setting.point.passed, settings))
+
+def _forecast(longest: Stage, parts: Split) -> int:
+    """About the length from which the tuning frames keep within their budgets."""
+    tuning, failing, passing = parts.tuning, 1, longest.policy.length
+    for _ in range(_BISECTIONS):
+        length = round(math.sqrt(failing * passing))
+        answers = tuning.trace(_cut(longest, length).policy, longest.stop, f"tuning: {length:,} bytes").answers[:, 0]
+        members = {column: len(tuning) if column is None else tuning.members(column).sum() for column in parts.budgets}
+        if all(tuning.losses(answers, each).sum() <= budget * members[each] for each, budget in parts.budgets.items()):
+            passing = length
+        else:
+            failing = length
+    return passing
+
+
+def _usual_noise(policy: Policy, tuning: Subset) -> float:
+    """A packet states σ_c² most finely around this."""
+    noise = np.median([next(policy.pieces(frame)).sigma2 for frame in tuning[:_NOISE_FRAMES].each()])
+    return float(f"{noise:.3g}")
+
+
+def tested_caps(chosen: Setting | None, parts: Split, goal: Goal) -> tuple[CapTest, ...]:
+    """What each cap gets of the shortest length that passed. Raises CertificationError if that fits none of them."""
     limits = f"η = {percent(goal.eta)}" + ", with the limits on each class," * (len(parts.constraints) > 1)
-    failure = f"{limits} cannot be certified with packets of at most {goal.max_bytes:,} bytes"
-    if not passed:
-        return CertificationError(
+    failure = f"{limits} cannot be certified with packets of at most {goal.caps[-1]:,} bytes"
+    if chosen is None:
+        raise CertificationError(
             f"{failure}, nor under any other cap: only exact frames keep this model's answers. Calibrate with "
             "--max-rounds 1 in place of --max-bytes, or ask for a higher --eta"
         )
-    return CertificationError(
-        f"{failure}; --max-bytes {caps[len(passed) - 1]} would do. Under this cap, try a higher --eta or more frames"
+    needed = chosen.policy.length + HEADER_BYTES
+    if needed > goal.caps[-1]:
+        raise CertificationError(
+            f"{failure}; --max-bytes {needed} would do. Under this cap, try a higher --eta or more frames"
+        )
+    return tuple(
+        CapTest(cap, min(cap, needed), cap >= needed, _flips(chosen, min(cap, needed), parts)) for cap in goal.caps
     )
 
 
-def _falling_caps(safest: Stage, parts: Split, refused: int) -> list[int]:
-    """Close together where the tuning frames say that the test will begin to fail, and far apart above that."""
-    most, tuning = max_payload(safest.policy.spec) + HEADER_BYTES, parts.tuning
-    enough = 2 * refused if len(tuning) else most
-    while enough < most:
-        answers = tuning.trace(_capped(safest, enough).policy, safest.stop, "looking for a cap that would do").answers
-        if tuning.losses(answers).mean() <= parts.budgets[None]:
-            break
-        enough *= 2
-    close = (round(refused * 2 ** (step / _STEPS)) for step in range(round(_STEPS * math.log2(2 * enough / refused))))
-    return sorted({cap for cap in (most, 4 * enough, 2 * enough, *close) if refused < cap <= most}, reverse=True)
+def _flips(chosen: Setting, packet_bytes: int, parts: Split) -> int:
+    policy, answers = replace(chosen.policy, length=packet_bytes - HEADER_BYTES), chosen.endings.answers
+    if policy != chosen.policy:
+        answers = parts.tested.trace(policy, chosen.stop, f"trying packets of {packet_bytes:,} bytes").answers[:, 0]
+    return int(parts.tested.losses(answers)[parts.constraints[0].members].sum())

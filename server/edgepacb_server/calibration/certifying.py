@@ -19,7 +19,7 @@ from edgepacb_server.bundle.certificate import (
 )
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
-from edgepacb_server.calibration.cap import capped_plan, too_small
+from edgepacb_server.calibration.cap import fixed_length_plan, tested_caps
 from edgepacb_server.calibration.fixed_sequence import Setting, Stage, run_in_order
 from edgepacb_server.calibration.groups import Picks
 from edgepacb_server.calibration.split import Split, require_frames, split, unsplit
@@ -27,6 +27,7 @@ from edgepacb_server.calibration.tuning.ladder import TAUS
 from edgepacb_server.calibration.tuning.paper import paper_plan
 from edgepacb_server.calibration.tuning.plan import tune
 from edgepacb_server.calibration.tuning.video import cautious_start, video_plan
+from edgepacb_server.calibration.usual import usual_signs
 from edgepacb_server.calibration.vacuity import coverage_warnings, require_variety
 from edgepacb_server.inference.evidence import Evidence, Point
 from edgepacb_server.inference.replay import Endings
@@ -57,10 +58,9 @@ def examine(whole: Subset, goal: Goal, *, truths: Ints | None = None, dependence
     else:
         plan, paper = tune(parts.tuning, goal, parts.budgets), None
     if goal.max_bytes:
-        plan = capped_plan(plan, goal.max_bytes, costly=whole.costly)
+        plan = fixed_length_plan(plan[0], parts)
     chosen, curve = _cheapest(plan, parts, goal.round_cost)
-    if goal.max_bytes and chosen is None:
-        raise too_small(plan[0], parts, goal)
+    caps = tested_caps(chosen, parts, goal) if goal.max_bytes else ()
 
     exact_length = float(parts.tested[: 100 if whole.costly else 1000].exact_lengths().mean())
     free_to_choose = goal.codec is None and paper is None
@@ -70,7 +70,9 @@ def examine(whole: Subset, goal: Goal, *, truths: Ints | None = None, dependence
 
     certificate = _certificate(chosen, parts, goal, exact_length)
     uncovered = [] if certificate.exact else coverage_warnings(whole, goal, parts.constraints)
-    certificate = replace(certificate, warnings=(*dependence, *uncovered))
+    certificate = replace(certificate, warnings=(*dependence, *uncovered), packet_caps=caps)
+    if goal.max_rounds == 1 and not (goal.video or certificate.exact):
+        certificate = replace(certificate, usual=usual_signs(chosen, parts.tested))
     if isinstance(whole, Picks):
         assumptions = GROUP_ASSUMPTIONS + (KEYFRAME_ASSUMPTION,) * certificate.video
         certificate = replace(certificate, groups=len(whole), assumptions=assumptions)

@@ -48,7 +48,7 @@ def run_in_order(plan: Iterable[Stage], tested: Subset, limits: list[Constraint]
     for stage in plan:
         ladder = stage.policy.ladder
         title = f"testing σ² ≤ {ladder[0]:.3g}" if len(ladder) == 1 else "testing the policy"
-        title += f", cut at {cap + HEADER_BYTES:,} bytes" if (cap := stage.policy.hard_cap) else ""
+        title = f"testing packets of {length + HEADER_BYTES:,} bytes" if (length := stage.policy.length) else title
         trace = tested.trace(stage.policy, replace(stage.stop, tau=float(stage.taus[0])), title)
         by_rung = np.array([tested.losses(trace.answers, limit.column) for limit in limits])
         for tau in _distinct(stage.taus, trace):

@@ -42,7 +42,7 @@ def add_goal_arguments(parser: argparse.ArgumentParser, everyday: argparse._Argu
 
     add = parser.add_argument_group("the link").add_argument
     add("--max-rounds", type=int, metavar="N", help=f"the most rounds for a frame (default: {Goal.max_rounds})")
-    add("--max-bytes", type=int, metavar="N", help="one packet a frame, and none longer than this, header included")
+    add("--max-bytes", type=_caps, metavar="N,…", help="one packet a frame, for a link with this cap or these caps")
     add("--codec", choices=CODEC_NAMES, help="use this codec (default: the best)")
     add(
         "--round-cost",
@@ -118,6 +118,13 @@ def _share(text: str) -> float:
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is no share; give one such as 0.01 or 1%") from None
+
+
+def _caps(text: str) -> list[int]:
+    try:
+        return [int(cap) for cap in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number of bytes; give such as 51 or 51,115,222") from None
 
 
 def _class_and_share(text: str) -> tuple[str, float]:

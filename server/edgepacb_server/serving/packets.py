@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from edgepacb.errors import DecodeError, RejectedError
 from edgepacb.frames.placement import Size
-from edgepacb.packets.packet import OtherPolicyError, piece_of
+from edgepacb.packets.packet import HEADER_BYTES, OtherPolicyError, is_cut_short, piece_of
 from edgepacb.protocol import messages as m
 from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.serving.feeds import Feed
@@ -38,7 +38,9 @@ def frame_of_packet(
     size: Size | None,
 ) -> IncomingFrame:
     """Packets follow the operator's bundle, since no sensor can be told another. It raises only OtherPolicyError."""
-    bundle, opening = model.guarantee.base, m.Opening(m.WirePiece(b"", 0, False), captured_ms, name, size)
+    bundle = model.guarantee.base
+    whole = not is_cut_short(bundle.policy, len(packet) - HEADER_BYTES)
+    opening = m.Opening(m.WirePiece(b"", 0, False), captured_ms, name, size, original=whole)
     incoming = IncomingFrame(identity, feed, model.name, bundle, carrier, opening, OpenFrame(Receiver(bundle.policy)))
     try:
         incoming.piece = piece_of(bundle.policy, packet)
