@@ -15,7 +15,7 @@ demo: .venv/.product
 	$(BIN)/edgepacb demo
 
 test: .venv/.tools
-	tests/install-programs.sh mosquitto openssl
+	tests/install-programs.sh g++ mosquitto openssl
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.tools

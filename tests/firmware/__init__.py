@@ -74,7 +74,7 @@ def on_cortex_m4(policy, frames, folder, optimise="-Os"):
     (folder / "frames.bin").write_bytes(np.asarray(frames).tobytes())
     machine = ["-M", "mps2-an386", "-nographic", "-nic", "none", "-semihosting", "-icount", "shift=0"]
     command = ["qemu-system-arm", *machine, "-kernel", "m4.elf"]
-    subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, check=True, timeout=600)
+    subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=600)
     layout = [("ticks", "<u4"), ("stack", "<u4"), ("packet", f"V{HEADER_BYTES + policy.length}")]
     results = np.fromfile(folder / "packets.bin", layout)
     instructions = (_INSTRUCTIONS_A_TICK * results["ticks"]).tolist()

@@ -3,7 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-packages=(git haproxy mosquitto prometheus qemu-user-static systemd util-linux)
+packages=(git haproxy mosquitto prometheus qemu-user-static systemd util-linux
+  clang g++ gcc-arm-none-eabi libclang-rt-dev libnewlib-arm-none-eabi qemu-system-arm)
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
   as_root=$([ "$(id -u)" = 0 ] || echo sudo)
   $as_root apt-get update -qq

@@ -209,8 +209,8 @@ class Certificate:
             verdict = "within the estimate" if self.estimate else "certified"
             return f"Cap of {cap.max_bytes:,} bytes: {verdict}, with packets of {cap.packet_bytes:,}."
         return (
-            f"Cap of {cap.max_bytes:,} bytes: cannot keep η. {cap.flips:,} of {self.frames:,} frames flipped "
-            f"({percent(cap.flips / self.frames)}), and answers under it say certified: false."
+            f"Cap of {cap.max_bytes:,} bytes: cannot keep η with that confidence ({cap.flips:,} of {self.frames:,} "
+            "flipped). Answers under it say certified: false."
         )
 
     def _by_class(self) -> Iterator[tuple[str, Protection, str]]:

@@ -14,5 +14,6 @@ def usual_signs(chosen: Setting, tested: Subset) -> Usual:
     sample = tested[:: -(-len(tested) // (_COSTLY_FRAMES if tested.costly else _FRAMES))]
     trace = sample.trace(chosen.policy, chosen.stop)
     noise = [packet_sigma2(chosen.policy, sigma2) for sigma2 in trace.sigma2[:, 0].tolist()]
-    ends = np.quantile([noise, trace.margins[:, 0]], [UNUSUAL_SHARE, 1 - UNUSUAL_SHARE], axis=1, method="nearest")
+    signs = np.nan_to_num([noise, trace.margins[:, 0]])  # JSON has no infinity
+    ends = np.quantile(signs, [UNUSUAL_SHARE, 1 - UNUSUAL_SHARE], axis=1, method="nearest")
     return Usual(*ends.T.ravel().tolist())

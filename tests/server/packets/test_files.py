@@ -168,6 +168,8 @@ def test_the_frozen_bundle_policy_and_packets_still_agree(run):
     ]
     ramp = np.arange(40, 104, dtype=np.uint8).reshape(8, 8)
     assert Encoder(frozen / "policy-1").encode(ramp).hex() == "36703dec12946f4ee2"
+    squares = (np.arange(64) ** 2 % 997).astype(np.int16)
+    assert Encoder(frozen / "policy-2").encode(squares).hex() == "7ac392ffefdc50dcae9030c89fb298"
 
 
 def test_a_second_run_keeps_the_first_ones_packets_and_doubles_none(nets, run, tmp_path):
