@@ -52,9 +52,7 @@ def test_an_export_tests_itself_and_keeps_an_edited_sketch(tmp_path):
     assert subprocess.run(check, shell=True, cwd=folder, capture_output=True).stdout.startswith(b"FAILED")
 
 
-def test_a_refusal_names_the_calibration_that_would_do(
-    toy_bundle, tmp_path, caplog, capsys
-):
+def test_a_refusal_names_the_calibration_that_would_do(toy_bundle, tmp_path, caplog, capsys):
     assert main(["export", str(toy_bundle), "--c", "-o", str(tmp_path / "c")]) != 0
     assert "calibrate again with --max-bytes" in caplog.text + capsys.readouterr().err
     spec = FrameSpec((40, 40, 3), "uint8", "image")
