@@ -24,7 +24,7 @@ def video_codec(name: str) -> type[VideoCodec]:
 
 
 def cautious(codec: str) -> VideoParams:
-    """A base that keeps nearly all the answers that any base can. A finer one would mostly code noise."""
+    """A base that is fine enough for most scenes, and does not yet code their noise."""
     return VideoParams("444", video_codec(codec).format.fine, _CAUTIOUS_GATE)
 
 

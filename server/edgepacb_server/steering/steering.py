@@ -125,7 +125,9 @@ class Steering:
             if self._distance(nearest) + 1 < self._distance(self.tuning):
                 course.tuning, course.octaves = self._tunings.index(nearest), 0
             course.octaves = min(course.octaves, self._octaves(1.4 * course.doubt))
-        course.octaves = max(course.octaves, self._octaves(course.doubt))
+        # In a new scene the mean still leans to the last one's, so a steep rise is followed further than it has come.
+        steep = course.memory < _DWELL and course.doubt > 4 * self._felt(self.tuning.doubt)
+        course.octaves = max(course.octaves, self._octaves(course.doubt * (2 if steep else 1)))
         if (course.tuning, course.octaves) != before:
             course.dwelt = 0
 

@@ -44,14 +44,14 @@ class Tuning(NamedTuple):
 
     @property
     def headroom(self) -> int:
-        """The octaves from its base to the cautious one."""
-        finest = cautious(self.codec)
+        """The octaves from its base to the finest one."""
+        finest = _finest(self.codec)
         steps = math.ceil((self.params.quality - finest.quality) / _octave(self.codec))
         return max(steps, int(self.params.gate > finest.gate))
 
     def finer(self, octaves: int) -> VideoParams:
-        """Each octave halves the quantiser's step, and about doubles the bytes. None goes past the cautious base."""
-        params, finest = self.params, cautious(self.codec)
+        """Each octave halves the quantiser's step, and about doubles the bytes. None goes past the finest base."""
+        params, finest = self.params, _finest(self.codec)
         gate = finest.gate if octaves >= self.headroom else max(finest.gate, params.gate / _GATE_STEP**octaves)
         return replace(
             params,
@@ -89,10 +89,16 @@ def learn(bundle: Bundle, recording: FineRecording) -> Tuning | None:
         base = cheapest_base(frames, goal, budgets, finest=cautious(codec).quality + 1)
         scene = float(np.mean(list(map(predictor.task.doubt, frames.margins)))), least_contrast(frames)
     recorded = recording.bytes / max(recording.active, count)
-    if base is None or base.trace.code_lengths.mean() > recorded:  # ties flip a crowd's frames at any quality
-        return Tuning(codec, cautious(codec), *scene, recorded)
+    if base is None or base.trace.code_lengths.mean() > recorded:
+        return Tuning(codec, cautious(codec) if base else _finest(codec), *scene, recorded)
     params = VideoParams.unpack(base.policy.params)
     return Tuning(base.policy.codec_name, params, *scene, float(base.trace.code_lengths.mean()))
+
+
+def _finest(codec: str) -> VideoParams:
+    """Half an octave past the cautious base. Beyond it, ties flip a crowd's frames however many bytes are spent."""
+    params = cautious(codec)
+    return replace(params, quality=params.quality - _octave(codec) // 2)
 
 
 def _octave(codec: str) -> int:

@@ -35,7 +35,7 @@ def test_lasting_doubt_gets_a_finer_base_at_once_and_no_refinement(coarse):
     show(rig := Rig(coarse), SURE)
     assert quality(rig) == 40
     show(rig, camera.crowded(SURE))
-    assert (quality(rig), len(rig.camera.policy.ladder)) == (22, 1)
+    assert (quality(rig), len(rig.camera.policy.ladder)) == (19, 1)
 
 
 def test_a_passing_doubt_changes_nothing_and_a_coarser_base_comes_back_slowly():
@@ -52,7 +52,7 @@ def test_a_surprise_in_a_look_gets_a_finer_base_but_a_crowds_ties_do_not():
     assert (surprised.params.quality, surprised.params.gate, crowded.params) == (40, 50, ROOM.params)
     for _ in range(9):
         surprised.weigh(flipped=True, doubt=0.0)
-    assert surprised.params == VideoParams("444", 22, 15.0)
+    assert surprised.params == VideoParams("444", 19, 15.0)
 
 
 def pass_time(steering, frames, light=1.0, doubt=0.0):
