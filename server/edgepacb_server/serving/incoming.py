@@ -31,7 +31,7 @@ class Terms(NamedTuple):
 
     bundle: Bundle
     policy: Policy  # the bundle's, or one that steering chose
-    octaves: int = 0  # by which steering has found a camera's base too coarse
+    octaves: int = 0  # by which steering has made a camera's base finer than its tuning
 
 
 class Cover(NamedTuple):
@@ -79,6 +79,7 @@ class IncomingFrame:
     outcome: Verdict | str | None = None  # of the latest round; text says why there is no answer
     damaged: bool = False  # the reason is that a piece could not be decoded
     audit: Audit | None = None
+    octaves: int = 0  # those of its terms
     errand: Errand | None = None  # if this is more of a frame that has had its answer
     backlog: bool = False  # it is older than its feed's live frames
     cover: Cover = Cover("none", False)  # noqa: RUF009

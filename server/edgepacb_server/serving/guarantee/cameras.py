@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import NamedTuple, cast
 
 import msgpack
@@ -26,6 +26,8 @@ from edgepacb_server.steering.sight import Instant
 from edgepacb_server.steering.tuning import Tuning, learn
 
 logger = logging.getLogger(__name__)
+
+_FAR_TOO_COARSE = 2  # octaves, from which a frame is sent again rather than answered
 
 
 class LateVisit(NamedTuple):
@@ -65,27 +67,33 @@ class Cameras:
             (camera := self._new()).restore(msgpack.unpackb(saved[0]), course=saved[1])
         return camera
 
-    def see(self, frames: Sequence[IncomingFrame]) -> None:
-        """Take a batch that the ledgers have booked."""
+    def steer(self, frames: Sequence[IncomingFrame]) -> None:
+        """Take a judged batch. From a frame whose base proves far too coarse, its session's lose their outcomes."""
+        withdrawn = set()
+        for each in frames:
+            verdict, frame = each.outcome, each.frame
+            if each.carrier in withdrawn:
+                each.outcome = None
+            elif isinstance(verdict, Verdict) and frame.rounds == 1 and not each.audit and self._steers(each):
+                camera = self.of(each.feed)
+                camera.see(_instants(each)[-1], _motion(each), each.opening.part.payload, frame, verdict)
+                if camera.steering.course.octaves >= each.octaves + _FAR_TOO_COARSE and camera.policy != frame.policy:
+                    each.outcome = None
+                    withdrawn.add(each.carrier)
+
+    def note(self, frames: Sequence[IncomingFrame]) -> None:
+        """Take that batch again, once the ledgers have booked it."""
         for each in frames:
             if not each.frame.policy.video:
                 continue
-            camera, opening, verdict = self.of(each.feed), each.opening, each.outcome
-            moment = Instant(each.identity.stream.hex(), each.identity.seq, opening.captured_ms / 1000)
-            times = islice(accumulate(opening.steps, initial=opening.captured_ms), 1, None)
-            later = [Instant(moment.stream, seq, at / 1000) for seq, at in enumerate(times, moment.seq + 1)]
-            motion = Motion(opening.still, opening.tick)
-            if isinstance(verdict, str) and motion.tick and not motion.still:
-                camera.lose_ticks(1, moment.at)
-            if not isinstance(verdict, Verdict):
-                continue
-            if each.audit and each.audit.length:
-                camera.audited(each.frame, verdict, each.audit.length, flipped=each.audit.flipped)
-            elif each.frame.rounds == 1 and each.bundle is self._bundle and _steers(each):
-                camera.see((moment, *later)[-1], motion, opening.part.payload, each.frame, verdict)
-            if each.answered:
-                camera.answered(moment, motion, each.served, original=opening.original)
-                for repeat in later:
+            camera, motion, (first, *repeats) = self.of(each.feed), _motion(each), _instants(each)
+            if isinstance(each.outcome, str) and motion.tick and not motion.still:
+                camera.lose_ticks(1, first.at)
+            elif isinstance(each.outcome, Verdict) and each.answered:
+                if each.audit and each.audit.length:
+                    camera.audited(each.frame, each.outcome, each.audit.length, flipped=each.audit.flipped)
+                camera.answered(first, motion, each.served, original=each.opening.original)
+                for repeat in repeats:
                     camera.answered(repeat, motion._replace(tick=False), each.served, original=False)
 
     def fetched(self, incoming: IncomingFrame) -> list[LateVisit]:
@@ -126,8 +134,18 @@ class Cameras:
                 logger.info("tuning %s on its own frames", printable(feed))
                 self._job = feed, in_background(partial(learn, self._bundle, camera.recording))
 
+    def _steers(self, incoming: IncomingFrame) -> bool:
+        """Whether it shows how the policy does now. A backlog is old, and a budget's pictures may be coarser."""
+        opening, current = incoming.opening, incoming.bundle is self._bundle and not incoming.backlog
+        return current and (opening.original or (opening.still and not opening.part.payload))
 
-def _steers(incoming: IncomingFrame) -> bool:
-    """Whether it shows how the policy does now. A backlog is old, and a budget's pictures may be coarser than asked."""
-    opening = incoming.opening
-    return not incoming.backlog and (opening.original or (opening.still and not opening.part.payload))
+
+def _instants(incoming: IncomingFrame) -> list[Instant]:
+    """One for each frame of its run."""
+    (_, stream, first), opening = incoming.identity, incoming.opening
+    times = accumulate(opening.steps, initial=opening.captured_ms)
+    return [Instant(stream.hex(), seq, at / 1000) for seq, at in enumerate(times, first)]
+
+
+def _motion(incoming: IncomingFrame) -> Motion:
+    return Motion(incoming.opening.still, incoming.opening.tick)

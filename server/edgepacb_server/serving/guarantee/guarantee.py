@@ -133,6 +133,8 @@ class Guarantee:
 
     def book(self, frames: Sequence[IncomingFrame], at: float) -> None:
         """Put a judged batch to the ledgers, and give each frame its cover. After a StorageError it is as it was."""
+        if self.base.policy.video:
+            self.cameras.steer(frames)
         watched = [
             each for each in frames if each.carrier.way_back and (each.answered or isinstance(each.outcome, str))
         ]
@@ -141,7 +143,7 @@ class Guarantee:
             each.arrived_at = at
             each.cover = covers.get(each) or self._bare_cover(each)
         if self.base.policy.video:
-            self.cameras.see(frames)
+            self.cameras.note(frames)
         with self._errors_logged():
             self._raise_alarm()
             if self.phase == "gathering":

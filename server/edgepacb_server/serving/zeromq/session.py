@@ -8,13 +8,11 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.server import ServerEnd
 from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.serving.feeds import Feed
-from edgepacb_server.serving.incoming import Identity, IncomingFrame, Terms
+from edgepacb_server.serving.incoming import Identity, IncomingFrame
 from edgepacb_server.serving.pipeline import ServedModel
 from edgepacb_server.serving.zeromq.errands import Errands
 from edgepacb_server.serving.zeromq.listener import Peer
 from edgepacb_server.serving.zeromq.memory import default_window
-
-_FEW_FRAMES = 4  # that may finish under a base which steering has found too coarse; more are sent again
 
 
 class Session:
@@ -42,7 +40,6 @@ class Session:
         self.end = ServerEnd(hello, self.terms.policy, self.window)
         self._receiver = Receiver(self.terms.policy)
         self._frames: dict[int, IncomingFrame] = {}
-        self._terms: dict[int, Terms] = {}  # under which each of those came
 
     @property
     def window(self) -> int:
@@ -56,7 +53,6 @@ class Session:
                 if opening.steps and not self.terms.policy.video:
                     raise ProtocolError("a run of frames that are no video's")
                 identity, arriving = Identity(self.feed.claim.sensor, self.stream, seq), OpenFrame(self._receiver)
-                self._terms[seq] = self.terms
                 self._frames[seq] = IncomingFrame(
                     identity,
                     self.feed,
@@ -66,6 +62,7 @@ class Session:
                     opening,
                     arriving,
                     backlog=self.backlog,
+                    octaves=self.terms.octaves,
                 )
             frames.append(incoming := self._frames[seq])
             incoming.piece, incoming.outcome = part, None
@@ -93,16 +90,9 @@ class Session:
                 self._send(self, self.end.answer(replies, bundle.predictor.classes))
         for incoming in judged:
             if incoming.answered or isinstance(incoming.outcome, str):
-                del self._frames[incoming.identity.seq], self._terms[incoming.identity.seq]
-        if len(judged) < len(frames) or self._receiver.stream.broken:  # the sensor sends its open frames again
-            self._send(self, m.Refusal("a video packet was damaged or the model replaced, so begin again", False))
-        elif self._is_too_coarse():
+                del self._frames[incoming.identity.seq]
+        if self._receiver.stream.broken:  # the sensor sends its open frames again
+            self._send(self, m.Refusal("a video packet was damaged, so begin again", False))
+        elif len(judged) < len(frames):  # their base was far too coarse, or their model was replaced
             self._send(self, m.Again())
             self.closed = self.withdrawn = True
-
-    def _is_too_coarse(self) -> bool:
-        terms = self.model.guarantee.terms_for(self.feed)
-        return (
-            sum(each.octaves < terms.octaves and each.policy != terms.policy for each in self._terms.values())
-            > _FEW_FRAMES
-        )
