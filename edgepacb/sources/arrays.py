@@ -1,6 +1,7 @@
 """Frames that Python or a file holds as arrays."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import suppress
 from itertools import chain, repeat
@@ -13,6 +14,7 @@ from edgepacb.errors import InputError
 from edgepacb.frames import MAX_SAMPLES, NATIVE_TYPES, Frame, FrameSpec, as_frame
 from edgepacb.result import Label
 from edgepacb.sources.base import Item, Source
+from edgepacb.sources.history import History
 from edgepacb.sources.options import SourceOptions
 
 _BLOCK_BYTES = 1 << 18
@@ -70,14 +72,22 @@ class ArraySource(Source):
 
     def _items(self) -> Generator[Item, None, None]:
         labels = repeat(None) if self._labels is None else self._labels
-        history = self._history_of(self._path) if self._path else None
-        if history and self._labels is None:  # each label has its own bookmark, which a history cannot find
-            with suppress(InputError):  # met again below, after the frames before it
-                for frame in chain.from_iterable(self._stack.blocks(self._stack.step)):
-                    history.add(frame.tobytes())
+        histories = self._histories(self._path, labels) if self._path else {}
         for index, (frame, label) in enumerate(zip(self._frames(), labels, strict=False)):
-            origin = history.origin(index) if history else None
-            yield Item(frame, index, None, None, label, origin, rate=self.options.sample_rate, history=history)
+            history = histories.get(repr(label))
+            item = Item(frame, index, label=label, rate=self.options.sample_rate, history=history)
+            if history:
+                item = item._replace(origin=history.origin(index), aliases=((history.version, index),))
+            yield item
+
+    def _histories(self, path: Path, labels: Iterable[Label | None]) -> dict[str, History]:
+        """One for each label, since each has its own bookmark. Labels go by their `repr`, as NaN equals nothing."""
+        histories = defaultdict[str, History](lambda: self._history_of(path))
+        frames = chain.from_iterable(self._stack.blocks(self._stack.step))
+        with suppress(InputError):  # met again in reading, after the frames before it
+            for index, (frame, label) in enumerate(zip(frames, labels, strict=False)):
+                histories[repr(label)].add((b"" if label is None else b"%d " % index) + frame.tobytes())
+        return histories
 
     def _frames(self) -> Iterator[Frame]:
         for block in self._stack.blocks(self._stack.step):

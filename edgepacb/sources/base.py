@@ -39,8 +39,13 @@ class Item(NamedTuple):
         """Whether a spool, asked through its `has_taken`, has accepted this frame before."""
         if self.origin is None:
             return False
-        earlier = self.history is not None and self.history.covers(self.origin[1], has_taken)
+        earlier = self.history and self.history.covers(self.origin[1], lambda at: has_taken(self.bookmark(at)))
         return earlier or any(map(has_taken, (self.origin, *self.aliases)))
+
+    def bookmark(self, origin: Origin) -> Origin:
+        """A bookmark stands for all the frames before it, so each label needs its own: `--classes` passes some over."""
+        alone = self.label is None or self.name is not None  # a named file has but one label
+        return origin if alone else (f"{origin[0]}|label={self.label!r}", origin[1])
 
 
 class Source(ABC):
@@ -101,15 +106,11 @@ class Source(ABC):
         return not self._wanted or label in self._wanted or str(label) in self._wanted
 
     def _bookmarked_by_label(self, item: Item) -> Item:
-        """A bookmark stands for all the frames before it, so each label needs its own: `--classes` passes some over.
-
-        The oldest spools hold one for the whole file, which a run of all classes honours.
-        """
-        if item.origin is None or item.label is None or item.name is not None:  # a named file has but one label
+        """The oldest spools hold one bookmark for a whole file, which a run of all classes honours."""
+        if item.origin is None or (origin := item.bookmark(item.origin)) == item.origin:
             return item
-        shared = (item.origin, *item.aliases)
-        origin, *aliases = ((f"{key}|label={item.label!r}", position) for key, position in shared)
-        return item._replace(origin=origin, aliases=(*aliases, *(() if self._wanted else shared)), history=None)
+        shared = () if self._wanted else (item.origin, *item.aliases)
+        return item._replace(origin=origin, aliases=(*map(item.bookmark, item.aliases), *shared))
 
     def _require_labels(self, present: bool) -> None:
         if self._wanted and not present:

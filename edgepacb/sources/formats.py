@@ -25,23 +25,9 @@ VIDEO_SUFFIXES = (
     *(".265", ".asf", ".dav", ".mxf", ".m2v", ".vob", ".3g2", ".f4v", ".ivf", ".nut", ".dv"),
 )
 SOUND_SUFFIXES = (
-    *(
-        ".wav",
-        ".flac",
-        ".ogg",
-        ".opus",
-        ".mp3",
-        ".m4a",
-        ".aac",
-        ".aif",
-        ".aiff",
-        ".aifc",
-        ".au",
-        ".snd",
-        ".caf",
-        ".oga",
-    ),
+    *(".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a", ".aac", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
     *(".bwf", ".rf64", ".w64", ".wma", ".amr", ".wv", ".ape", ".tta", ".mka", ".weba", ".m4b", ".mp2", ".ac3", ".spx"),
+    ".oga",
 )
 UNREAD_SOUND_SUFFIXES = (".pcm", ".raw", ".gsm", ".sph", ".voc", ".dsf", ".dss", ".wac", ".w4v", ".sud", ".zc")
 

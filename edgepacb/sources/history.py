@@ -18,6 +18,7 @@ class History:
     def __init__(self, identity: str, version: str) -> None:
         """`identity` is the file's name with the options, and `version` has its size and time too."""
         self._digest = hashlib.blake2b(identity.encode(), digest_size=16)
+        self.version = version
         self._keys = [version]
         self._bookmarked: list[str] | None = None
 

@@ -5,7 +5,6 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 from edgepacb.errors import InputError
@@ -14,22 +13,8 @@ from edgepacb.sources.base import Item, Source, parse_label, unicode_name
 from edgepacb.sources.options import SourceOptions
 
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_NOTES = (
-    ".txt",
-    ".md",
-    ".json",
-    ".xml",
-    ".yaml",
-    ".yml",
-    ".csv",
-    ".ini",
-    ".db",
-    ".log",
-    ".srt",
-    ".xmp",
-    ".thm",
-    ".lrv",
-)
+_NOTES = (".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".csv", ".ini", ".db", ".log", ".srt", ".xmp", ".thm")
+_PROXIES = (".lrv", ".lrf")  # GoPro's and DJI's small copies of their clips
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +35,7 @@ class Folder(Source):
 
     def _choose(self, names: list[str], found: list[str], losses: tuple[str, ...], *, one_each: bool) -> None:
         """Of the files `found`, `names` are to be read. Others are reported, and counted if they end in `losses`."""
-        read = {*names, *ending_in(_NOTES, found)}
+        read = {*names, *ending_in(_NOTES + _PROXIES, found)}
         self._names, self._losses = names, losses
         self._unread = [name for name in found if name not in read and self._keeps(label_of(name))]
         labels = [label_of(name) for name in names]
@@ -93,10 +78,12 @@ class Folder(Source):
         logger.warning("skipped a file, or the rest of one: %s", error)
 
     def _report_unread(self) -> None:
-        if self._unread:
-            lost = ending_in(self._losses, self._unread)
+        for name in (unlisted := ending_in(("/",), self._unread)):
+            self._skip(InputError(f"{self._root / name} cannot be listed; check its permissions"))
+        if unread := sorted(set(self._unread).difference(unlisted)):
+            lost = ending_in(self._losses, unread)
             self.skipped += len(lost)
-            logger.warning("skipped %s", describe_unread(lost + sorted(set(self._unread).difference(lost))))
+            logger.warning("skipped %s", describe_unread(list(dict.fromkeys(lost + unread))))
 
 
 def describe_unread(names: list[str]) -> str:
@@ -107,15 +94,16 @@ def describe_unread(names: list[str]) -> str:
 
 
 def names_under(root: Path) -> list[str]:
-    return sorted((name for name, _ in entries_under(root, partial(warn_unlisted, root))), key=natural_order)
+    """A subfolder that cannot be listed is among them, with a slash at its end."""
+    names: list[str] = []
+    found = [name for name, _ in entries_under(root, lambda prefix, _: names.append(prefix))]
+    if "" in names:
+        raise InputError(f"the folder {root} cannot be listed; check its permissions")
+    return sorted(names + found, key=natural_order)
 
 
 def ending_in(suffixes: tuple[str, ...], names: Iterable[str]) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes)]
-
-
-def warn_unlisted(root: Path, prefix: str, error: OSError) -> None:
-    logger.warning("%s cannot be listed (%s)", root / prefix, error.strerror)
 
 
 def entries_under(root: Path, unlisted: Callable[[str, OSError], None]) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -137,7 +125,7 @@ def entries_under(root: Path, unlisted: Callable[[str, OSError], None]) -> Itera
                         continue
                     if entry.is_dir():
                         (links if entry.is_symlink() else pending).append(f"{prefix}{entry.name}/")
-                    elif entry.is_file():
+                    elif entry.is_file() or not Path(entry).exists():  # a link that leads nowhere is a lost file
                         yield prefix + entry.name, entry
         except OSError as error:
             unlisted(prefix, error)

@@ -22,6 +22,8 @@ class SourceOptions:
     levels: tuple[float, float] | None = None
     watch: bool = False
     fps: float | None = None
+    frame_rate: float | None = None
+    track: int | None = None
     camera_password_file: str | os.PathLike[str] | None = None
     camera_ca: str | os.PathLike[str] | None = None
     camera_insecure: bool = False
@@ -29,6 +31,7 @@ class SourceOptions:
     stride: int | None = None
     pad: bool = False
     sample_rate: int | None = None
+    full_scale: float | None = None
     columns: Sequence[int | str] | None = None
     label_column: int | str | None = None
     time_column: int | str | None = None
@@ -38,7 +41,7 @@ class SourceOptions:
     decimal: str | None = None
 
     def __post_init__(self) -> None:
-        for name, least in (("limit", 1), ("window", 1), ("stride", 1), ("header_line", 0)):
+        for name, least in (("limit", 1), ("window", 1), ("stride", 1), ("track", 1), ("header_line", 0)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise UsageError(f"{flag(name)} is {value}; give a whole number from {least} up")
         for name in ("classes", "columns"):
@@ -46,8 +49,9 @@ class SourceOptions:
                 raise UsageError(f"{flag(name)} is {value!r}; give a list of one or more")
         if self.kind not in (None, "image", "window"):
             raise UsageError(f"--kind is {self.kind!r}; use image or window")
-        if self.fps is not None and not 0 < self.fps < math.inf:
-            raise UsageError(f"--fps is {self.fps}; give frames a second, above 0")
+        for name in ("fps", "frame_rate", "full_scale"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise UsageError(f"{flag(name)} is {value}; give a number above 0")
         if self.levels is not None and not (len(self.levels) == 2 and 0 < self.levels[1] - self.levels[0] < math.inf):
             raise UsageError(f"--levels is {self.levels}; give the value for black and a higher one for white")
         if self.camera_ca is not None and self.camera_insecure:
@@ -98,11 +102,16 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pad", action="store_true", help="sound, .npy: each file is one window, cut or padded with zeros at its end")
     add("--sample-rate", type=int, metavar="HZ", help="sound: resample to this rate; arrays: they are sound at it")
 
+    add = parser.add_argument_group("unusual recordings", "a message asks for these where they are needed").add_argument
+    add("--track", type=int, metavar="N", help="the one to read, of several cameras or microphones in a file")
+    add("--frame-rate", type=float, metavar="RATE", help="frames a second of a video that does not state them")
+    add("--full-scale", type=float, metavar="LEVEL", help="the loudest sample, for sound saved as floats (default: 1)")
+
     add = parser.add_argument_group("CSV (columns go by name, or by number from 1)").add_argument
     add("--columns", type=_names, metavar="A,B,4-6", help="the channels (default: numbers, but for time and label)")
     add("--label-column", metavar="COLUMN", help="the labels (default: found by its name)")
     add("--time-column", metavar="COLUMN", help="the times (default: found by its name or its values)")
-    add("--time-format", metavar="FORMAT", help="as strptime's '%%d/%%m/%%Y %%H:%%M', or s, ms, us, ns or excel")
+    add("--time-format", metavar="FORMAT", help="as strptime's '%%d/%%m/%%Y %%H:%%M', or dmy, mdy, s, ms, excel")
     add("--header-line", type=int, metavar="N", help="the line that names the columns, 0 for none (default: found)")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="a character, tab or space (default: found)")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or , (default: found)")

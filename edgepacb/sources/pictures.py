@@ -18,7 +18,7 @@ from edgepacb.sources.options import SourceOptions
 _COLOUR_PROBES = 200
 _PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp", ".avif")
 _THUMBNAIL = re.compile(
-    r"(?<![a-z])thumb(nail)?s?(?![a-z])|(^|[-_/])(poster|cover|folder|preview)\.\w+$", re.IGNORECASE
+    r"(?<![a-z])thumb(nail)?s?(?![-_ ]?(up|down)|[a-z])|(^|[-_/])(poster|cover|folder|preview)\.\w+$"
 )
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class PictureFolder(Folder):
 class ClipFolder(PictureFolder):
     """A folder with clips in it, whose rate can be capped."""
 
-    takes = ("fps",)
+    takes = ("fps", "frame_rate", "track")
 
 
 def _pages_in(path: Path, source: Source) -> Iterator[Item]:
@@ -106,7 +106,7 @@ def _without_thumbnails(names: list[str]) -> list[str]:
     """Among clips, a thumbnail is an image that is named as one, or after a clip."""
     clips = {spelt for name in ending_in(VIDEO_SUFFIXES, names) for spelt in (name, name.rpartition(".")[0])}
     images = ending_in(IMAGE_SUFFIXES, names) if clips else []
-    thumbnails = {name for name in images if name.rpartition(".")[0] in clips or _THUMBNAIL.search(name)}
+    thumbnails = {name for name in images if name.rpartition(".")[0] in clips or _THUMBNAIL.search(name.lower())}
     if thumbnails:
         logger.warning("passed over %d thumbnail(s), such as %s", len(thumbnails), unicode_name(min(thumbnails)))
     return [name for name in names if name not in thumbnails]

@@ -17,7 +17,7 @@ from edgepacb.sources.windows import Recording, cut, padded
 class RecordingFile(Source):
     """The windows of one recording, each named after it."""
 
-    takes = ("window", "stride", "pad", "sample_rate")
+    takes = ("window", "stride", "pad", "sample_rate", "full_scale", "track")
     kind = "window"
 
     def __init__(self, path: Path, options: SourceOptions) -> None:

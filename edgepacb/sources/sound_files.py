@@ -1,4 +1,4 @@
-"""What FFmpeg misses in sound files: joined recordings, samples past a stale header, and 24 bits in 32."""
+"""What FFmpeg misses in sound files: samples past a stale header, 24 bits in 32, and the scale of floats."""
 
 import mmap
 import re
@@ -8,31 +8,16 @@ from typing import Any, TypeAlias
 import av
 import numpy as np
 
-Packet: TypeAlias = "av.Packet[Any]"
-Part: TypeAlias = slice  # of a file's bytes, which is a sound file by itself
+from edgepacb.sources.containers import Part
 
-_OGG_FIRST_PAGE = b"OggS\0\2"
+Packet: TypeAlias = "av.Packet[Any]"
+
 _CHUNK_NAME = re.compile(rb"[A-Za-z_(][\w ()]{3}")
 _TRAILER = re.compile(rb"ID3[\2-\4]\0|TAG.{125}\Z|APETAGEX|LIST....(INFO|adtl)|....\xf3\xac\xd3\x11", re.DOTALL)
 _NOT_PADDING = re.compile(rb"[^\0]")
 _WORD_CODECS = ("pcm_s32le", "pcm_f24le")  # FFmpeg takes any 24 bits in 32 for Cool Edit's floats
+_FLOATS = {"pcm_f32le": "<f4", "pcm_f32be": ">f4", "pcm_f64le": "<f8", "pcm_f64be": ">f8"}
 _PACKET_SAMPLES = 4096
-
-
-def parts_of(content: mmap.mmap) -> Iterator[Part]:
-    """The links of a chained Ogg file, or WAV files that were joined end to end. Any other file is one part."""
-    start = 0
-    while start < len(content):
-        end = -1
-        if content[start : start + 4] == b"OggS":
-            end = start
-            while content[end : end + 6] == _OGG_FIRST_PAGE:  # a link begins with one for each of its tracks
-                end = content.find(b"OggS", end + 4)
-            end = content.find(_OGG_FIRST_PAGE, max(end, start + 1)) if end >= 0 else -1
-        elif content[start : start + 4] == b"RIFF":
-            end = start + 8 + int.from_bytes(content[start + 4 : start + 8], "little")
-            end = end if content[end : end + 4] == b"RIFF" else -1
-        yield Part(start, start := end if end > 0 else len(content))
 
 
 def sample_bytes(track: av.AudioStream) -> int | None:
@@ -90,14 +75,18 @@ def starts_in_chunks(content: mmap.mmap) -> Iterator[str]:
 
 
 class Words:
-    """Where a track's 24 bits lie in its 32-bit words. The header does not say, so all the words must show it."""
+    """What a track's header does not say and its samples show: where 24 bits lie in 32, and how far floats go."""
 
     def __init__(self, track: av.AudioStream) -> None:
         self._codec = track.codec_context.name
         self._low = self._high = self._bits = 0
+        self.peak = 0.0  # stays 0 unless the samples are plain floats
 
     def see(self, packet: Packet) -> None:
-        if self._codec in _WORD_CODECS and len(words := np.frombuffer(bytes(packet), "<i4", packet.size // 4)):
+        if dtype := _FLOATS.get(self._codec):
+            floats = np.frombuffer(bytes(packet), dtype, packet.size // np.dtype(dtype).itemsize)
+            self.peak = max(self.peak, float(np.abs(floats).max(initial=0)))
+        elif self._codec in _WORD_CODECS and len(words := np.frombuffer(bytes(packet), "<i4", packet.size // 4)):
             self._low, self._high = min(self._low, int(words.min())), max(self._high, int(words.max()))
             self._bits |= int(np.bitwise_or.reduce(words))
 

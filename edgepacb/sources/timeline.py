@@ -5,8 +5,6 @@ from itertools import pairwise
 
 import av
 
-ASSUMED_RATE = 25  # FFmpeg's own, for a stream that states none
-
 
 class Timeline:
     """A clock that gives each picture its seconds from the first one, and never runs backwards.
@@ -15,9 +13,9 @@ class Timeline:
     recordings were joined, and the later pictures then count from there.
     """
 
-    def __init__(self, time_base: Fraction, rate: Fraction | None, by_decoding_time: bool) -> None:
+    def __init__(self, time_base: Fraction, rate: Fraction, by_decoding_time: bool) -> None:
         self._time_base = time_base
-        self._usual_length = 1 / Fraction(rate or ASSUMED_RATE)
+        self._usual_length = 1 / rate
         self._by_decoding_time = by_decoding_time
         self._stamp: int | None = None
         self._offset = self._now = self._length = Fraction(0)

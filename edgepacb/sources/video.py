@@ -3,10 +3,11 @@
 import logging
 import math
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 from av.bitstream import BitStreamFilterContext
@@ -14,19 +15,22 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from edgepacb.errors import InputError
+from edgepacb.frames import Frame
 from edgepacb.frames.footage import Shot
 from edgepacb.sources import dating
 from edgepacb.sources.base import Item, Source
+from edgepacb.sources.containers import Part, chosen_track, mapped, open_part, parts_of
 from edgepacb.sources.history import History
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.playback import PacketKeeper
-from edgepacb.sources.timeline import ASSUMED_RATE, Timeline, are_shuffled, length_of
+from edgepacb.sources.timeline import Timeline, are_shuffled, length_of
 from edgepacb.sources.upright import MAX_PIXELS, Upright
 
 _TIMESTAMP_SLACK = 0.001  # containers round timestamps to the millisecond
 _DECODING_TIMES_ONLY = ("avi", "asf")  # for these containers, FFmpeg makes up the presentation times
 _DURATION_GUESSED = ("asf", "mpeg", "mpegts", "mpegvideo")
-_RATE_UNSTATED = ("mjpeg", "jpeg_pipe")
+_BARE_JPEGS = ("mjpeg", "jpeg_pipe")
+_PREVIEW_LINES = 480  # a track beside a larger one is a preview up to this height, and else another camera
 _PROBED_PICTURES = 32
 _SLACK = 2.0  # seconds by which a stated time may be out
 _WITHOUT_SEI = "filter_units=remove_types=39|40"
@@ -58,19 +62,14 @@ class RateCap:
         return max(0.0, self._start + (self._slot + 1) / self._fps - moment)
 
 
-def video_tracks(container: InputContainer) -> list[av.VideoStream]:
-    """The tracks that move, the largest first. Only where there is none do covers and thumbnails count."""
-    tracks = sorted(container.streams.video, key=lambda t: -t.width * t.height if t.codec_context else 0)
-    return [track for track in tracks if not track.disposition & _STILL and track.frames != 1] or tracks[:1]
-
-
-def video_stream(container: InputContainer, title: str) -> av.VideoStream:
-    """The main video track, if it can be decoded within the limit on a frame's size."""
-    if not container.streams.video:
-        raise InputError(f"{title} holds no video; give one that does, or read its sound with --window")
-    stream = video_tracks(container)[0]
-    if stream.codec_context is None:
-        raise InputError(f"PyAV has no decoder for {title}; convert it to H.264")
+def video_stream(container: InputContainer, title: str, number: int | None = 1) -> av.VideoStream:
+    """The video track, or the one of that number among several cameras'. Covers and previews do not count."""
+    if not (tracks := [track for track in container.streams.video if track.codec_context]):
+        raise InputError(f"{title} holds no video that PyAV decodes; give H.264, or read its sound with --window")
+    tracks = [track for track in tracks if not track.disposition & _STILL and track.frames != 1] or tracks
+    largest = max(track.width * track.height for track in tracks)
+    cameras = [track for track in tracks if track.width * track.height == largest or track.height > _PREVIEW_LINES]
+    stream = chosen_track(cameras, number, title)
     if stream.width * stream.height > MAX_PIXELS:
         raise InputError(f"{title} is over the limit of {MAX_PIXELS:,} pixels a frame; use 4K or less")
     stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # also where the size changes; padding counts
@@ -102,10 +101,19 @@ def pictures(
             yield None, False, None
 
 
+class _Survey(NamedTuple):
+    """What the packets of one recording show, since its header may lie about the length."""
+
+    rate: Fraction
+    seconds: float
+    first: float  # where its clock starts
+    stated: list[str]  # what may say when it began
+
+
 class VideoFile(Source):
     """The frames of a video file, each with its time."""
 
-    takes = ("fps",)
+    takes = ("fps", "frame_rate", "track")
     kind = "image"
 
     def __init__(self, path: Path, options: SourceOptions) -> None:
@@ -114,43 +122,44 @@ class VideoFile(Source):
         self._set_count(None)
 
     def _items(self) -> Generator[Item, None, None]:
-        try:
-            with self._open() as container:
-                yield from self._decode(container)
-        except av.FFmpegError as error:
-            raise InputError(f"cannot read {self._path} ({error.strerror}); copy or convert it again") from None
+        history, indices, ended = self._history_of(self._path), count(), -math.inf
+        with mapped(self._path) as content:
+            surveys = [(part, self._survey(part, history)) for part in parts_of(content)]
+            left = sum(survey.seconds for _, survey in surveys)
+            for part, survey in surveys:
+                began = max(self._began(survey, left), ended)
+                for index, moment, frame, shot in self._decode(part, survey.rate, indices):
+                    yield Item(
+                        frame, index, None, began + moment, None, history.origin(index), history=history, shot=shot
+                    )
+                ended, left = began + survey.seconds, left - survey.seconds
 
-    def _open(self) -> InputContainer:
-        # A playlist in a video's clothing must not make FFmpeg reach for the network.
-        limits = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}
-        return av.open(f"file:{self._path}", container_options=limits, metadata_errors="replace")
+    @contextmanager
+    def _open(self, part: Part) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+        with open_part(self._path, part, max_pixels=str(2 * MAX_PIXELS)) as container:
+            yield container, video_stream(container, self.title, self.options.track)
 
-    def _decode(self, container: InputContainer) -> Iterator[Item]:
-        stream, history = video_stream(container, self.title), self._history_of(self._path)
-        began = self._survey(history)
-        timeline = Timeline(stream.time_base or Fraction(0), stream.guessed_rate, self._has_only_decoding_times(stream))
-        if container.format.name in _RATE_UNSTATED:
-            logger.warning("%s states no frame rate, so its times assume %d frames a second", self.title, ASSUMED_RATE)
-        if (tracks := len(video_tracks(container))) > 1:
-            logger.warning("%s has %d video tracks, and only the largest is read", self.title, tracks)
-        cap, upright, was_whole = RateCap(self.options.fps), None, True
-        for index, (picture, whole, shot) in enumerate(pictures(container, stream)):
-            moment = timeline.place(picture)
-            if picture is None or not whole:
-                self.skipped += 1
-                if was_whole:
-                    logger.warning("skipped frame %d of %s, which is damaged, and any built on it", index, self.title)
-            elif cap.admits(moment):
-                upright = upright or Upright.of(picture, stream)
-                origin = history.origin(index)
-                yield Item(upright(picture), index, None, began + moment, None, origin, history=history, shot=shot)
-            was_whole = whole
+    def _decode(
+        self, part: Part, rate: Fraction, indices: Iterator[int]
+    ) -> Iterator[tuple[int, float, Frame, Shot | None]]:
+        with self._open(part) as (container, stream):
+            timeline = Timeline(stream.time_base or Fraction(0), rate, self._has_only_decoding_times(part, stream))
+            cap, upright, was_whole, timed = RateCap(self.options.fps), None, True, _states_rate(stream)
+            for (picture, whole, shot), index in zip(pictures(container, stream), indices, strict=False):
+                moment = timeline.place(picture if timed else None)
+                if picture is None or not whole:
+                    self.skipped += 1
+                    if was_whole:
+                        logger.warning("skipped damaged frame %d of %s, and any built on it", index, self.title)
+                elif cap.admits(moment):
+                    upright = upright or Upright.of(picture, stream)
+                    yield index, moment, upright(picture), shot
+                was_whole = whole
 
-    def _survey(self, history: History) -> float:
-        """When the recording began. A header may lie about its length, so its packets are counted, into `history`."""
-        with self._open() as container:
-            stream = video_stream(container, self.title)
-            unit, stamps, length = stream.time_base or Fraction(0), list[int | None](), 0
+    def _survey(self, part: Part, history: History) -> _Survey:
+        """Adds the packets to `history`."""
+        with self._open(part) as (container, stream):
+            unit, stamps, length, timed = stream.time_base or Fraction(0), list[int | None](), 0, _states_rate(stream)
             with suppress(av.FFmpegError):  # met again in decoding, after the frames before it
                 for packet in container.demux(stream):
                     if packet.size and not packet.is_discard:
@@ -158,24 +167,36 @@ class VideoFile(Source):
                         stamps.append(packet.dts)
                         length = packet.duration or length
             history.doubt_last()
-            seconds = length_of(stamps, length * unit or 1 / Fraction(stream.guessed_rate or ASSUMED_RATE), unit)
+            if not (timed or self.options.frame_rate or len(stamps) < 2):
+                raise InputError(f"{self.title} does not state how fast it was recorded; say so with --frame-rate")
+            rate = Fraction((stream.guessed_rate if timed else None) or self.options.frame_rate or 1)
+            seconds = length_of(stamps, length * unit or 1 / rate, unit) if timed else float(len(stamps) / rate)
             first = float((stream.start_time or 0) * unit)
             if container.format.name not in _DURATION_GUESSED and seconds < _stated_length(stream) - first - _SLACK:
                 logger.warning("%s ends before its header says, and is read as far as it goes", self.title)
-            began = dating.began(self._path, dating.in_tags(stream.metadata | container.metadata, seconds), seconds)
-            # Each segment of a recording may carry the start of the whole, with a clock that runs on from there.
-            by_file = self._path.stat().st_mtime - seconds
-            return began + first if first > _SLACK > abs(began + first - by_file) else began
+            return _Survey(rate, seconds, first, list(dating.in_tags(stream.metadata | container.metadata, seconds)))
 
-    def _has_only_decoding_times(self, stream: av.VideoStream) -> bool:
+    def _began(self, survey: _Survey, left: float) -> float:
+        """When a recording began, of which the file holds `left` seconds from there to its end."""
+        began, by_file = dating.began(self._path, survey.stated, left), self._path.stat().st_mtime - left
+        # Each segment of a recording may carry the start of the whole, with a clock that runs on from there.
+        return began + survey.first if survey.first > _SLACK > abs(began + survey.first - by_file) else began
+
+    def _has_only_decoding_times(self, part: Part, stream: av.VideoStream) -> bool:
         """True of some containers, and of a stream that was copied from one of them into another."""
         if not stream.codec_context.has_b_frames:  # then the two orders are the same
             return False
         if stream.container.format.name in _DECODING_TIMES_ONLY:
             return True
-        with self._open() as container:
-            opening = islice(pictures(container, video_stream(container, self.title)), _PROBED_PICTURES)
+        with self._open(part) as again:
+            opening = islice(pictures(*again), _PROBED_PICTURES)
             return are_shuffled([(picture.pts, picture.dts) for picture, *_ in opening if picture])
+
+
+def _states_rate(stream: av.VideoStream) -> bool:
+    """FFmpeg makes up 25 frames a second for a bare stream that does not."""
+    form = stream.container.format.name
+    return form not in _BARE_JPEGS and (form not in ("h264", "hevc") or bool(stream.codec_context.framerate))
 
 
 def _stated_length(stream: av.VideoStream) -> float:

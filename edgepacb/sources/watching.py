@@ -17,7 +17,7 @@ from pathlib import Path
 from edgepacb.errors import InputError
 from edgepacb.sources.base import Item
 from edgepacb.sources.formats import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from edgepacb.sources.listing import entries_under, label_of, natural_order, warn_unlisted
+from edgepacb.sources.listing import entries_under, label_of, natural_order
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.pictures import PictureFolder
 
@@ -50,7 +50,12 @@ class WatchedFolder(PictureFolder):
     """A folder's files, then each one that is added or rewritten. It forgets files soon after they are removed."""
 
     def __init__(self, root: Path, options: SourceOptions) -> None:
-        self.takes = ("watch", "fps") if options.fps else ("watch",)  # a source that takes "fps" counts as video
+        self.takes = (
+            "watch",
+            "frame_rate",
+            "track",
+            *(["fps"] if options.fps else []),
+        )  # "fps" marks it as video
         super().__init__(root, options)
         self._losses = UNREAD_IMAGE_SUFFIXES
         self._known: dict[str, _Known] = {}
@@ -90,7 +95,7 @@ class WatchedFolder(PictureFolder):
             if not known.done and now - known.since >= (PATIENCE_SECONDS if known.failed else SETTLE_SECONDS):
                 yield name
         if fresh := unlisted.keys() - self._unlisted:
-            warn_unlisted(self._root, min(fresh), unlisted[min(fresh)])
+            logger.warning("%s cannot be listed (%s)", self._root / min(fresh), unlisted[min(fresh)].strerror)
         self._unlisted = set(unlisted)
         # Files that are only out of reach must not be taken again, however long that lasts.
         out_of_reach = tuple(unlisted)

@@ -6,6 +6,7 @@ Frames are always float64: a type guessed from the first rows could differ betwe
 import logging
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ class Table(Source):
 
     def _items(self) -> Generator[Item, None, None]:
         if self._file:
-            yield from with_origins(self._frames(), self._file, self._history_of(self._file).origin(0)[0])
+            yield from with_origins(self._frames(), self._file, self._history_of(self._file).version)
         else:
             yield from self._frames()
 
@@ -68,8 +69,9 @@ class Table(Source):
             logger.warning("skipped %d rows of %s in all", self.skipped, self.title)
 
     def _open(self) -> Rows:
-        lines = read_lines(self._path, self.title, lambda: self._closed)
-        rows = Rows(lines, self.title, self.options, piped=not self._file)
+        rows = Rows(
+            partial(read_lines, self._path, self.title, lambda: self._closed), self.title, self.options, self._file
+        )
         if self.options.window:
             if (channels := len(rows.columns.channels)) > MAX_WINDOW_CHANNELS:
                 raise InputError(

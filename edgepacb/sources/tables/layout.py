@@ -16,6 +16,7 @@ Content: TypeAlias = Literal["number", "time", "text", "empty"]
 
 _DELIMITERS = "\t;,| \n"  # the likeliest first; no cell is split at the last, which leaves one column
 _VOTING_LINES = 60
+_HEADER_BY_COUNT = 8  # with fewer columns, a row's number and its readings may chance to be 0, 1, 2
 _COMMENT = re.compile(r"\s*(```|#(?![A-Z/0]+[!?]|N/A))")
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ def find_layout(sample: Sequence[Line], title: str, options: SourceOptions) -> T
     if options.header_line is None:
         preamble = (line for line in sample if line.number < first.number and not is_noise(line))
         above = [row for line in preamble if (row := _row(line, delimiter)).cells]
-        header = _header(above, contents) or _numbered_header(first, body, title)
+        header = _header(above, contents) or _numbered_header(first, body)
         if header is None and above and options.delimiter is None:
             _check_not_a_header(above[-1], first, delimiter, title)
         if header and (numbers := list(filter(decorations.parse, header.cells))) and not _counts_up(numbers):
@@ -187,19 +188,17 @@ def _header(above: Sequence[Row], contents: Sequence[Content]) -> Row | None:
     return max(exact or wide, key=names, default=None)
 
 
-def _numbered_header(first: Row, body: Sequence[Row], title: str) -> Row | None:
-    """pandas names columns 0, 1, 2 and so on, which could as well be data."""
+def _numbered_header(first: Row, body: Sequence[Row]) -> Row | None:
+    """pandas names columns 0, 1, 2 and so on. Readings begin so only by a rare chance, or if they are made up."""
     numbers = [cell for cell in first.cells if cells.is_number(cell)]
-    if not _counts_up(numbers):
+    others = [row.cells[first.cells.index("0") :] for row in body if row.number > first.number and _counts_up(numbers)]
+    if not others:
         return None
-    others = [row.cells for row in body if row.number > first.number]
-    if others and not any(row[first.cells.index("0")].lstrip("-").isdecimal() for row in others):
+    if not any(row[0].lstrip("-").isdecimal() for row in others):
         return first
-    logger.warning(
-        "line %d of %s counts 0, 1, 2 and is read as data; if it names the columns, give --header-line %d",
-        *(first.number, title, first.number),
-    )
-    return None
+    counts_on = others[0][:2] == [str(len(numbers)), str(len(numbers) + 1)]
+    numbers_rows = len(numbers) < _HEADER_BY_COUNT and (len(numbers) == 2 or others[0][0] == "1")
+    return None if counts_on or numbers_rows else first
 
 
 def _counts_up(row: Sequence[str]) -> bool:

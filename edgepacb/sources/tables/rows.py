@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from edgepacb.errors import InputError
@@ -14,7 +15,7 @@ from edgepacb.sources.tables import cells, decorations
 from edgepacb.sources.tables.columns import Columns
 from edgepacb.sources.tables.layout import ends_in_data, find_layout, is_comment
 from edgepacb.sources.tables.lines import BINARY, Line, looks_binary
-from edgepacb.sources.tables.times import Times
+from edgepacb.sources.tables.times import AmbiguousDate, Times
 
 SAMPLE_LINES = 1000
 MAX_MISSHAPEN_RUN = 1000
@@ -45,9 +46,12 @@ class Gap(NamedTuple):
 class Rows:
     """A table's rows. The first lines are read at once, to learn the layout, and the others as it is iterated."""
 
-    def __init__(self, lines: Iterator[Line | None], title: str, options: SourceOptions, *, piped: bool) -> None:
-        self._title, self._piped = title, piped
-        sample = _first_lines(lines, options, piped)
+    def __init__(
+        self, read: Callable[[], Iterator[Line | None]], title: str, options: SourceOptions, file: Path | None
+    ) -> None:
+        """With no `file`, the lines come from a pipe and can be read but once."""
+        self._read_lines, self._title, self._file, lines = read, title, file, read()
+        sample = _first_lines(lines, options, piped=not file)
         if looks_binary(sample):
             raise InputError(f"cannot read {title}: {BINARY}")
         self._layout = layout = find_layout(sample, title, options)
@@ -81,16 +85,31 @@ class Rows:
             yield self._read(line)
 
     def time_of(self, line: int, parts: list[str]) -> float | None:
-        """A time that cannot be read costs no frame."""
+        """A time that cannot be read costs no frame. One that could be read in two ways is an error."""
         try:
+            if parts and self._times.needs_order(parts[0]):
+                written = self._file.stat().st_mtime if self._file else time.time()
+                self._times.settle_order(self._all_times() if self._file else [*self._all_times(), parts[0]], written)
             return self._times.read(parts) if parts else None
+        except AmbiguousDate:
+            raise InputError(
+                f"line {line} of {self._title}: nothing shows which number of {parts[0][:40]!r} is the day; give "
+                "--time-format dmy if the day comes first, and else --time-format mdy"
+            ) from None
         except (ValueError, OverflowError):
             message = (
                 "the time %r is unclear, so frames with such times have none; give --time-format, such as "
-                "'%%d/%%m/%%Y %%H:%%M:%%S', s, ms or excel"
+                "'%%d/%%m/%%Y %%H:%%M:%%S', dmy, mdy, s, ms or excel"
             )
             self._warn_once(line, message, " ".join(parts)[:40])
             return None
+
+    def _all_times(self) -> Iterator[str]:
+        """The time column from top to bottom, or as much of it as a pipe's first lines hold."""
+        at, start = self.columns.time[0], self._layout.rows[0].number
+        lines = filter(None, self._read_lines() if self._file else ())
+        rows = (cells.split(line.text, self._delimiter) for line in lines if line.number >= start)
+        return (cell for row in chain((row.cells for row in self._layout.rows), rows) for cell in row[at : at + 1])
 
     def _warn_once(self, line: int, message: str, *details: object) -> None:
         if message not in self._told:
@@ -127,7 +146,7 @@ class Rows:
         return self._refuse(line, reason)
 
     def _refuse(self, line: int, reason: str) -> Gap:
-        if self._piped and self._began:  # noise on a line must not end a stream that has run for months
+        if self._began and not self._file:  # noise on a line must not end a stream that has run for months
             return Gap(line, reason)
         raise InputError(f"line {line} of {self._title}: {reason}")
 
@@ -170,7 +189,7 @@ class Rows:
         return None
 
 
-def _first_lines(lines: Iterator[Line | None], options: SourceOptions, piped: bool) -> list[Line]:
+def _first_lines(lines: Iterator[Line | None], options: SourceOptions, *, piped: bool) -> list[Line]:
     sample: list[Line] = []
     characters, deadline = 0, None
     for line in lines:

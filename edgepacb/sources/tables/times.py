@@ -1,7 +1,7 @@
 """Time columns: the names that they go by, and their cells as Unix seconds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -35,8 +35,14 @@ _LONGEST_NAME = 60  # characters
 
 _EXCEL_EPOCH = -25569  # 30 December 1899, in days from 1970
 _EXCEL_DAYS = (30_000, 60_000)  # the years 1982 to 2064
-_YEAR_LAST = re.compile(r"\b(\d\d?)[-/](\d\d?)[-/](\d{4})\b")
+_YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)[-/](\d\d?)[-/](\d{4})\b")
+_SHORT_YEAR = re.compile(r"^(\d\d?)[-/.](\d\d?)[-/.](\d\d)\b")
+_RECENT = 2 * 86400  # seconds, which allows for any time zone
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+
+
+class AmbiguousDate(ValueError):
+    """A date such as 01/02/2024, in a table that does not show which number is the day."""
 
 
 def names_time(name: str, *, first: bool) -> bool:
@@ -64,12 +70,12 @@ class Times:
 
     def __init__(self, form: str | None, name: str, numbers: cells.Numbers, sample: Sequence[str]) -> None:
         self._numbers = numbers
-        self._format = None if form in ("s", "ms", "us", "ns", "excel") else form
+        self._format = None if form in ("s", "ms", "us", "ns", "excel", "dmy", "mdy") else form
         self._unit = _unit_in(form or name)
         self._dated = names_date(name)
         self._in_days = form == "excel"
         self._unclear = False
-        self._day_first = next((order for cell in sample if (order := _day_first(cell)) is not None), None)
+        self._order = form if form in ("dmy", "mdy") else None
         # Decided once, or a count of seconds would turn into dates as it passed 30,000.
         if not form and self._unit in (None, 86400) and _EXCEL_DAYS[0] <= self._first(sample) < _EXCEL_DAYS[1]:
             self._in_days = self._dated or any(re.search(r"[.,]\d{5}", cell) for cell in sample)
@@ -81,7 +87,7 @@ class Times:
         if self._format:
             return _seconds(datetime.strptime(" ".join(parts), self._format))
         if not cells.is_number(first):
-            return _written(self._year_first(" ".join(parts)))
+            return _written(_year_first(" ".join(parts), self._order))
         if self._in_days:
             days = sum(self._numbers.read(part) for part in parts if cells.is_number(part))
             return round((days + _EXCEL_EPOCH) * 86400, 3) + sum(_written(part) for part in clock if ":" in part)
@@ -93,13 +99,22 @@ class Times:
         # Unix time in seconds stays under 1e11 until the year 5138.
         return value * (self._unit or (1 if value < 1e11 else 1e-3 if value < 1e14 else 1e-6 if value < 1e17 else 1e-9))
 
-    def _year_first(self, text: str) -> str:
-        """A date such as 01/02/2024 is read once any in its column has shown which number is the day."""
-        if self._day_first is None:
-            self._day_first = _day_first(text)
-        if self._day_first is None:
-            return text
-        return _YEAR_LAST.sub(r"\3/\2/\1" if self._day_first else r"\3/\1/\2", text)
+    def needs_order(self, cell: str) -> bool:
+        date = None if self._format or self._order else _YEAR_LAST.search(cell)
+        return date is not None and int(date[1]) != int(date[2])
+
+    def settle_order(self, column: Iterable[str], written: float) -> None:
+        """Finds which number of 01/02/2024 is the day: by a day over 12, or by when the last date was `written`."""
+        last = ""
+        for date in filter(None, map(_YEAR_LAST.search, column)):
+            if max(int(date[1]), int(date[2])) > 12:
+                self._order = "dmy" if int(date[1]) > 12 else "mdy"
+                return
+            last = date[0]
+        fitting = [order for order in ("dmy", "mdy") if _is_recent(_year_first(last, order), written)]
+        if len(fitting) != 1:
+            raise AmbiguousDate
+        (self._order,) = fitting
 
     def _first(self, sample: Sequence[str]) -> float:
         for cell in sample:
@@ -108,9 +123,16 @@ class Times:
         return 0
 
 
-def _day_first(cell: str) -> bool | None:
-    date = _YEAR_LAST.search(cell)
-    return int(date[1]) > 12 if date and max(int(date[1]), int(date[2])) > 12 else None
+def _year_first(text: str, order: str | None) -> str:
+    """A year of two digits could as well stand first, so it is read only where the order is known."""
+    text = _SHORT_YEAR.sub(r"\1/\2/20\3", text) if order else text
+    return _YEAR_LAST.sub(r"\3/\1/\2" if order == "mdy" else r"\3/\2/\1", text)
+
+
+def _is_recent(date: str, now: float) -> bool:
+    with suppress(ValueError):
+        return abs(now - _midnight(date)) < _RECENT
+    return False
 
 
 def _key(name: str) -> str:

@@ -19,12 +19,30 @@ ClassNames: TypeAlias = Sequence[str] | Mapping[int, str]  # in order, or by the
 _MOST_BYTES = 64 << 20  # COCO's annotations hold the names too
 _MOST_YAML = 1 << 20
 _MOST_TITLES = 4  # lines above a table
-_KEYS = ("names", "id2label", "categories", "class_names", "classes", "labels")  # under which configs list them
-_CONFIG = re.compile(rf"\A\s*(\{{|\[\s*[\"'{{])|^({'|'.join(_KEYS)})\s*:", re.MULTILINE)
+# The keys under which configs list them.
+_KEYS = [
+    "names",
+    "id2label",
+    "categories",
+    "class_names",
+    "classes",
+    "labels",
+    "label_list",
+    "label2id",
+    "class_to_idx",
+]
+_CONFIG = re.compile(rf"\A\s*(\{{|\[\s*[\"'{{])|^ *({'|'.join(_KEYS)})\s*:", re.MULTILINE)
+_QUOTED = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
+_ASSIGNMENT = rf"""(?:\b|_)(?i:{"|".join(_KEYS)})["']?\s*[=:]"""
+_LIST_IN_CODE = re.compile(rf"(?:\A|{_ASSIGNMENT})\s*[\[(](?P<names>(?:\s*(?:{_QUOTED.pattern})\s*,?)++)\s*[\])]")
+_SETTING = re.compile(r"^\s*(\w+ = |<[\w?].*>)", re.MULTILINE)
+_DECORATION = re.compile(r"^[-*•] +|:\d+,\d+,\d+:.*$")  # a bullet, or the colour in CVAT's label map
 _REMARK = re.compile(r"\s*(#\s|//|```|sep=.$)")
 _NUMBER = r"\d{1,5}(?:\.0+)?(?:[eE]\+00)?"
-# As in `0 cat`, `0: cat`, `0,cat` and `1. cat`.
-_NUMBERED = re.compile(rf"""["']?(?P<number>{_NUMBER})["']?(?P<mark>\s*(?:[:,;=)\t]|\.\s)\s*|\s+)(?P<name>.+)""")
+# As in `0 cat`, `0: cat`, `0,cat`, `1. cat` and `[0] cat`; then as in `cat,0`.
+_MARK = r"(?P<mark>\s*(?:[:,;=)\]\t]|[.-]\s)\s*|\s+)"
+_NUMBERED = re.compile(rf"""["'\[]?(?P<number>{_NUMBER})["']?{_MARK}(?P<name>.+)""")
+_NUMBERED_AFTER = re.compile(rf"""(?P<name>.{{1,200}}?){_MARK}["']?(?P<number>{_NUMBER})["']?""")
 _FIELD = re.compile(r"""\b(\w+) *: *(?:(["'])(.*?)\2|(\w+))""")
 _NUMBER_HEADINGS = ("id", "index", "idx", "number", "class_id", "label_id", "")
 _NAME_HEADINGS = ("display_name", "name", "class_name", "label_name", "label", "class")
@@ -41,13 +59,22 @@ def read_class_names(names: ClassNames | str | os.PathLike[str] | None) -> Class
             raise InputError(f"it is over {_MOST_BYTES >> 20} MB")
         lines = unicodedata.normalize("NFC", decode(content)).replace("\xa0", " ").splitlines()
         text = "\n".join(line for line in lines if not _REMARK.match(line))
-        structured = _CONFIG.search(text) or Path(names).suffix.lower() in (".json", ".yaml", ".yml")
-        if found := _in_config(_parsed(text)) if structured else _in_label_map(text) or _in_lines(text):
+        if found := _in_text(text, Path(names).suffix.lower()):
             return found
         raise InputError("it lists no names")
     except (OSError, InputError, csv.Error, yaml.YAMLError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())
         raise InputError(f"cannot read {names}: {cause}. Give --class-names a file with a name on each line") from None
+
+
+def _in_text(text: str, suffix: str) -> ClassNames | None:
+    if suffix in (".json", ".yaml", ".yml") or text.lstrip().startswith("{"):
+        return _in_config(_parsed(text))
+    if listed := _LIST_IN_CODE.search(re.sub(r"(?<=[\s,])#.*", "", text)):  # of Python or TOML, which is never run
+        return [double or single for double, single in _QUOTED.findall(listed["names"])]
+    if _CONFIG.search(text):
+        return _in_config(_parsed(text))
+    return _in_label_map(text) or _in_lines(text, headed=suffix == ".csv")
 
 
 def _parsed(text: str) -> Any:
@@ -69,7 +96,12 @@ def _in_config(config: Any) -> ClassNames | None:
             pairs = [(at, name[-1] if name and isinstance(name, list) else name) for at, name in numbered.items()]
         case dict() if all(map(_is_number, config.values())):
             pairs = [(number, name) for name, number in config.items()]
+        case dict():  # a section of it may list them
+            sections = (each for each in config.values() if isinstance(each, dict) and each.keys() & _KEYS)
+            return _in_config(next(sections, None))
         case list() if all(isinstance(each, dict) for each in config):
+            if not any("id" in each for each in config):
+                return _in_config([each.get("name") for each in config])
             pairs = [(each.get("id"), each.get("name")) for each in config]
         case list() if all(isinstance(each, str | int) for each in config):
             return [str(each) for each in config]
@@ -88,26 +120,36 @@ def _in_label_map(text: str) -> ClassNames:
     return _by_number(pairs)
 
 
-def _in_lines(text: str) -> ClassNames:
-    lines = [stripped for line in text.splitlines() if (stripped := line.strip().rstrip(" \t,;"))]
+def _in_lines(text: str, *, headed: bool) -> ClassNames | None:
+    """If it may be `headed`, a first line such as `name` is no class."""
+    lines = [bare for line in text.splitlines() if (bare := _DECORATION.sub("", line.strip().rstrip(" \t,;")))]
+    if lines and (lines[0] == "__ignore__" or (headed and lines[0].lower().replace(" ", "_") in _NAME_HEADINGS)):
+        del lines[0]  # labelme counts the first as −1
     if len(lines) == 1:
-        return [name.strip() for name in next(csv.reader(lines, skipinitialspace=True)) if name.strip()]
+        row = next(csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True))
+        return [_unquoted(name.strip()) for name in row if name.strip()]
     for titles in range(min(_MOST_TITLES + 1, len(lines) - 1)):
-        if found := _in_table(lines[titles:]) or _in_numbered(lines[titles:], spaced=not titles):
+        if found := _in_table(lines[titles:]) or _in_numbered(lines[titles:], _NUMBERED, spaced=not titles):
             return found
+    if found := _in_numbered(lines, _NUMBERED_AFTER, spaced=True):
+        return found
+    if _SETTING.search(text):
+        return None
     odd = [line for line in lines if not ((each := _NUMBERED.fullmatch(line)) and each["mark"] != " ")]
     if 0 < len(odd) < len(lines) / 2:
         raise InputError(f"most lines start with a class's number, and {odd[0][:80]!r} does not")
     return [_unquoted(line) for line in lines]
 
 
-def _in_numbered(lines: list[str], *, spaced: bool) -> ClassNames | None:
-    """Lines that each start with a number. If only a space follows that, it may be part of the name."""
-    found = [each for line in lines if (each := _NUMBERED.fullmatch(line))]
-    if len(found) < len(lines):
+def _in_numbered(lines: list[str], form: re.Pattern[str], *, spaced: bool) -> ClassNames | None:
+    """Lines that each have a number. If only a space sets that off, it may be part of the name."""
+    found = [each for line in lines if (each := form.fullmatch(line))]
+    if not lines or len(found) < len(lines):
         return None
     pairs = [(float(each["number"]), _unquoted(each["name"])) for each in found]
     measures = min(pairs)[0] > 1 or len({name.removesuffix("s") for _, name in pairs}) == 1  # `30 km/h`, `2 stars`
+    if form is _NUMBERED_AFTER:  # `Gate 1`, `Gate 2`, `Dock 1`
+        measures = measures or min(map(len, map(set, zip(*pairs, strict=True)))) < len(pairs)
     return None if found[0]["mark"] == " " and (measures or not spaced) else _by_number(pairs)
 
 

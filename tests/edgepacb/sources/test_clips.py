@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from PIL import Image
 
@@ -58,6 +60,24 @@ def test_photos_beside_clips_are_read_too_and_thumbnails_are_not(clips, caplog):
     names = [item.name for item in open_source(clips)]
     assert names == ["gate/a.mkv", "gate/fox.jpg"] + ["yard/clip2.MP4"] * 4 + ["yard/clip10.mkv"] * 2
     assert "4 thumbnail(s)" in caplog.text
+
+
+def test_a_class_of_thumbs_is_no_thumbnail(clips):
+    (clips / "thumbs_up").mkdir()
+    Image.fromarray(PICTURE).save(clips / "thumbs_up/1.jpg")
+    assert "thumbs_up/1.jpg" in [item.name for item in open_source(clips)]
+
+
+def test_a_subfolder_that_cannot_be_listed_and_a_dead_link_count_as_skipped(clips, monkeypatch):
+    def scandir(path, real=os.scandir):  # no permission would stop root
+        if path.name == "yard":
+            raise PermissionError
+        return real(path)
+
+    (clips / "gate/b.jpg").symlink_to("gone.jpg")
+    monkeypatch.setattr(os, "scandir", scandir)
+    source = open_source(clips)
+    assert (len(list(source)), source.skipped) == (1, 2)
 
 
 def test_files_of_an_unknown_format_are_named_and_notes_are_not(clips, caplog):

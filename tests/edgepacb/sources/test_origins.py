@@ -121,6 +121,17 @@ def test_any_file_is_resumed_if_it_has_grown_and_sent_again_if_it_was_replaced(s
     assert len(spool) == 4
 
 
+def test_labelled_arrays_that_have_grown_are_resumed_class_by_class(spool, tmp_path):
+    def save(values):
+        np.savez(tmp_path / "a.npz", x=np.array(values, float)[:, None], y=np.arange(len(values)) % 2)
+        return tmp_path / "a.npz"
+
+    assert send(spool, save(range(4)), classes=[1]) == [1, 3]
+    assert send(spool, save(range(7))) == [0, 2, 4, 5, 6]
+    assert send(spool, save(range(8))) == [7]
+    assert send(spool, save([0, 9, *range(2, 8)])) == [9, 3, 5, 7]
+
+
 def test_a_stream_that_was_read_in_the_middle_of_a_packet_is_resumed(spool, tmp_path):
     content = write_coded(tmp_path / "a.flac", tone(333, 40_000), "flac").read_bytes()
     whole, sent = send(Bookmarks(), tmp_path, window=1000), []

@@ -48,12 +48,15 @@ def test_resampling_keeps_the_band_and_removes_what_would_alias(tmp_path):
     assert item.rate == 8000 and np.abs(item.frame - tone(440, 4000))[50:-50].max() < 20
 
 
-def test_floats_are_clipped_near_full_scale_and_refused_on_another_scale(tmp_path, caplog):
-    assert clip(write_wav(tmp_path / "a.wav", [40_000, -40_000], form="f32"), 3).frame.tolist() == [32767, -32768, 0]
-    assert "clipped" in caplog.text
-    for sample in (9000 * 32768, np.nan):
+def test_floats_are_clipped_near_full_scale_and_need_their_scale_beyond(tmp_path):
+    assert clip(write_wav(tmp_path / "a.wav", [34_000, -34_000], form="f32"), 3).frame.tolist() == [32767, -32768, 0]
+    for sample in (40_000, 9000 * 32768, np.nan):
         with pytest.raises(InputError, match="full scale is 1"):
             clip(write_wav(tmp_path / "a.wav", [sample], form="f32"))
+    loud = write_wav(tmp_path / "a.wav", [200_000, -800], form="f32")
+    assert clip(loud, 2, full_scale=8).frame.tolist() == [25_000, -100]
+    assert clip(loud, 2, full_scale=1).frame.tolist() == [32767, -800]
+    assert clip(write_wav(tmp_path / "a.wav", [5, -800]), 2, full_scale=8).frame.tolist() == [5, -800]
 
 
 def test_cutting_does_not_depend_on_the_blocks():
@@ -124,7 +127,7 @@ def test_a_wav_that_was_cut_short_gives_what_it_has(tmp_path, caplog):
 def test_a_playlist_named_as_sound_opens_no_other_file(tmp_path):
     write_wav(tmp_path / "other.wav", NOISE)
     (tmp_path / "a.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="cannot read"):
         clip(tmp_path / "a.wav")
 
 

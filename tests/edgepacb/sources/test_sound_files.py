@@ -4,9 +4,11 @@ import os
 import struct
 from datetime import datetime
 
+import av
 import numpy as np
 import pytest
 
+from edgepacb.errors import InputError
 from edgepacb.sources import SourceOptions, open_source
 from tests.sounds import tone, write_coded, write_wav
 
@@ -83,13 +85,43 @@ def test_a_segment_may_start_its_clock_late(tmp_path, name, codec, caplog):
     assert (len(samples), began, caplog.text) == (pytest.approx(16_000, abs=1000), pytest.approx(998, abs=0.2), "")
 
 
-@pytest.mark.parametrize(("name", "codec"), [("a.opus", "libopus"), ("a.oga", "flac"), ("a.wav", "pcm_s16le")])
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.opus", "libopus"),
+        ("a.oga", "flac"),
+        ("a.wav", "pcm_s16le"),
+        ("a.aiff", "pcm_s16be"),
+        ("a.caf", "pcm_s16le"),
+        ("a.m4a", "alac"),
+        ("a.flac", "flac"),
+    ],
+)
 def test_joined_recordings_are_read_to_the_end_though_their_formats_differ(tmp_path, name, codec):
     first = write_coded(tmp_path / name, SOUND, codec).read_bytes()
     second = write_coded(tmp_path / name, np.column_stack([tone(333, 48_000, 16_000)] * 2), codec, 16_000).read_bytes()
     samples, began = read(saved(tmp_path / name, first + second), sample_rate=8000)
     assert samples.shape == (40_000,) and began == pytest.approx(995, abs=0.1)
     assert samples[-9000:].std() == pytest.approx(SOUND.std(), rel=0.1)
+
+
+def test_joined_mp3s_are_read_to_the_end_though_a_tag_stands_twice(tmp_path):
+    content = write_coded(tmp_path / "a.mp3", SOUND, "libmp3lame").read_bytes()
+    tag = content[: content.index(b"\xff")]
+    assert len(read(saved(tmp_path / "a.mp3", tag + content + content))[0]) == 2 * len(SOUND)
+
+
+def test_a_file_with_a_track_for_each_microphone_needs_the_choice_of_one(tmp_path):
+    with av.open(tmp_path / "a.mka", "w") as container:
+        for track, sound in [
+            (container.add_stream("pcm_s16le", 8000, layout="mono"), each) for each in (SOUND, -SOUND)
+        ]:
+            block = av.AudioFrame.from_ndarray(sound[None], "s16", "mono")
+            block.rate, block.pts = 8000, 0
+            container.mux(track.encode(block))
+    with pytest.raises(InputError, match="--track, from 1 to 2"):
+        read(tmp_path / "a.mka")
+    assert np.array_equal(read(tmp_path / "a.mka", track=2)[0], -SOUND)
 
 
 @pytest.mark.parametrize(

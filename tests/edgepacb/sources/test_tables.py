@@ -91,6 +91,8 @@ def test_a_table_reads_alike_however_it_was_saved(table, form):
     [
         ("1,2,3\n", [[1, 2, 3]]),
         ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("0,1,2\n17,4,980\n", [[17, 4, 980]]),
+        ("0,1,2\n1,7,9\n", [[0, 1, 2], [1, 7, 9]]),
         ("0,1,2\n0.5,1.0,2.0\n", [[0.5, 1, 2]]),
         (",0,1\n0,7,8\n1,9,6\n", [[7, 8], [9, 6]]),
         ("label,0,1\n3,7,8\n5,9,6\n", [[7, 8], [9, 6]]),
@@ -159,8 +161,23 @@ def test_one_date_shows_the_order_of_day_and_month_for_all(table):
     assert next(iter(table("01/02/2024 10:00,1\n13/02/2024 10:00,2\n"))).captured_at == START + 86400
 
 
-def test_an_unclear_date_is_reported_and_costs_no_frame(table, caplog):
-    assert [item.captured_at for item in table("01/02/2024,1\n01/02/2024,2\n")] == [None, None]
+def test_the_order_may_show_only_after_the_first_rows(table):
+    assert next(iter(table("01/02/2024 10:00,1\n" * 1100 + "13/02/2024 10:00,2\n"))).captured_at == START + 86400
+
+
+def test_a_date_in_doubt_is_settled_by_the_files_own_time_or_by_the_user(table):
+    source = table("01/02/2024 10:00,1\n")
+    with pytest.raises(InputError, match=r"line 1 .*'01/02/2024 10:00' is the day; give --time-format dmy"):
+        list(source)
+    os.utime(source.title, (0, START + 90_000))
+    assert [item.captured_at for item in source] == [START + 86400]
+    for date, order in [("01/02/2024", "dmy"), ("2/1/24", "mdy"), ("01.02.24", "dmy")]:
+        assert [item.captured_at for item in table(f"{date} 10:00,1\n", time_format=order)] == [START + 86400]
+    assert [item.captured_at for item in table("02/02/2024 10:00,1\n")] == [START + 2 * 86400]
+
+
+def test_a_time_that_cannot_be_read_is_reported_and_costs_no_frame(table, caplog):
+    assert [item.captured_at for item in table("time,a\nnoon,1\nlater,2\n")] == [None, None]
     assert caplog.text.count("--time-format") == 1
 
 

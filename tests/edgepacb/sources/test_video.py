@@ -74,11 +74,16 @@ def test_a_damaged_frame_is_skipped(tmp_path):
     assert source.skipped == 1
 
 
-def packets_of(codec):
+def packets_of(codec, x265=""):
     """Ten pictures of noise, of which every fifth is a keyframe."""
     random, coder = np.random.default_rng(0), av.CodecContext.create(codec, "w")
     coder.width, coder.height, coder.pix_fmt, coder.color_range, coder.time_base = 96, 96, "yuv420p", 2, Fraction(1, 10)
-    coder.options = {"g": "5", "bf": "0", "x265-params": "log-level=none:scenecut=0", "x264-params": "scenecut=0"}
+    coder.options = {
+        "g": "5",
+        "bf": "0",
+        "x265-params": f"log-level=none:scenecut=0{x265}",
+        "x264-params": "scenecut=0",
+    }
     pictures = (av.VideoFrame.from_ndarray(random.integers(100, 160, (96, 96, 3), "uint8")) for _ in range(10))
     return [bytes(packet) for picture in (*pictures, None) for packet in coder.encode(picture)]
 
@@ -86,10 +91,10 @@ def packets_of(codec):
 @pytest.mark.parametrize(("name", "codec"), [("a.h264", "libx264"), ("a.hevc", "libx265"), ("a.mjpeg", "mjpeg")])
 def test_no_picture_that_was_painted_over_or_built_on_damage_is_given(tmp_path, name, codec):
     (path := tmp_path / name).write_bytes(b"".join(packets := packets_of(codec)))
-    whole = [item.frame for item in open_source(path)]
+    whole = [item.frame for item in open_source(path, SourceOptions(frame_rate=10))]
     packets[2] = packets[2][: 0 if codec == "libx265" else len(packets[2]) // 2]  # H.265 shows only some damage
     path.write_bytes(b"".join(packets))
-    source = open_source(path)
+    source = open_source(path, SourceOptions(frame_rate=10))
     expected = whole[:2] + whole[3 if codec == "mjpeg" else 5 :]
     assert np.array_equal([item.frame for item in source], expected) and source.skipped
 
@@ -236,7 +241,42 @@ def test_time_runs_on_where_two_recordings_were_joined(tmp_path):
     assert seconds_from_start(tmp_path / "both.ts") == pytest.approx(np.arange(40) / 10)
 
 
-def test_a_stream_that_states_no_rate_says_which_is_assumed(tmp_path, caplog):
-    path = record(tmp_path / "a.mjpeg", 5, codec="mjpeg", pixels="yuvj420p")
-    assert seconds_from_start(path) == pytest.approx(np.arange(5) / 25, abs=1e-3)
-    assert "assume 25 frames a second" in caplog.text
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "flv", "wmv"])
+def test_files_that_were_joined_are_read_to_the_end(tmp_path, suffix):
+    first = clip(tmp_path / f"a.{suffix}", range(10), 10).read_bytes()
+    second = clip(tmp_path / f"b.{suffix}", range(5), 10, "mpeg4").read_bytes() if suffix == "mkv" else first
+    (both := tmp_path / f"both.{suffix}").write_bytes(first + second + first)
+    os.utime(both, (1000, 1000))
+    items = list(open_source(both))
+    assert [item.index for item in items] == list(range(25 if suffix == "mkv" else 30))
+    assert [item.captured_at for item in items] == pytest.approx(1000 + np.arange(-len(items), 0) / 10, abs=0.21)
+
+
+def test_each_joined_recording_begins_when_it_says(tmp_path):
+    parts = [
+        clip(tmp_path / "a.mp4", range(2), 10, creation_time=f"2001-09-09T01:{m}:40Z").read_bytes() for m in (46, 48)
+    ]
+    (tmp_path / "a.mp4").write_bytes(b"".join(parts))
+    assert [item.captured_at - 1e9 for item in open_source(tmp_path / "a.mp4")] == pytest.approx([0, 0.1, 120, 120.1])
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mjpeg", "mjpeg"), ("a.hevc", "libx265")])
+def test_a_stream_that_states_no_rate_needs_one(tmp_path, name, codec):
+    (path := tmp_path / name).write_bytes(b"".join(packets_of(codec, ":vui-timing-info=0")))
+    os.utime(path, (1000, 1000))
+    with pytest.raises(InputError, match="--frame-rate"):
+        list(open_source(path))
+    items = open_source(path, SourceOptions(frame_rate=2, fps=1))
+    assert [item.captured_at for item in items] == [995, 996, 997, 998, 999]
+
+
+def test_a_file_with_two_cameras_needs_the_choice_of_one(tmp_path):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        streams = [container.add_stream("libx264", 10, width=48, height=32) for _ in range(2)]
+        for stream, picture in zip(streams, (PICTURE, ~PICTURE), strict=True):
+            for each in (av.VideoFrame.from_ndarray(picture), av.VideoFrame.from_ndarray(picture), None):
+                container.mux(stream.encode(each))
+    for track in (None, 3):
+        with pytest.raises(InputError, match="--track, from 1 to 2"):
+            list(open_source(tmp_path / "a.mp4", SourceOptions(track=track)))
+    assert [looks_like(item.frame, ~PICTURE) for item in open_source(tmp_path, SourceOptions(track=2))] == [True] * 2

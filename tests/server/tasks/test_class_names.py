@@ -40,6 +40,25 @@ IN_ORDER, FROM_0, FROM_1 = ["dark", "no"], {0: "dark", 1: "no"}, {1: "dark", 3: 
         ("{0: 'dark, dim',\n 1: \"it's bright\"}", {0: "dark, dim", 1: "it's bright"}),
         ("tench, Tinca tinca\ngrün\n", ["tench, Tinca tinca", "grün"]),
         ("0E+00,gru\u0308n\n1.0e+00,no", {0: "grün", 1: "no"}),
+        ("Gate 1\nGate 2\nDock 1", ["Gate 1", "Gate 2", "Dock 1"]),
+        ("- dark\n- no", IN_ORDER),
+        ("dark;no", IN_ORDER),
+        ("('dark', 'no')", IN_ORDER),
+        ("['dark' 'no']", IN_ORDER),
+        ("__ignore__\ndark\nno", IN_ORDER),
+        ("# label:color_rgb:parts:actions\ndark:0,0,0::\nno:128,0,0::", IN_ORDER),
+        ("_base_ = ['./a.py']\nmetainfo = dict(classes=(\n  'dark',  # dim\n  'no'))\nnum_classes = 2", IN_ORDER),
+        ("import os\nCOCO_CLASSES = ['dark', 'no']", IN_ORDER),
+        ('[data]\nnames = ["dark", "no"]', IN_ORDER),
+        ("mode: paddle\nlabel_list:\n- dark\n- no", IN_ORDER),
+        ('[{"name": "dark"}, {"name": "no"}]', IN_ORDER),
+        ("data:\n  names:\n    0: dark\n    1: no", FROM_0),
+        ('{"class_to_idx": {"no": 1, "dark": 0}, "lr": 0.1}', FROM_0),
+        ("no\t1\ndark\t0", FROM_0),
+        ("dark 0\nno 1", FROM_0),
+        ("0 - dark\n1 - no", FROM_0),
+        ("[0] dark\n[1] no", FROM_0),
+        ("dark: 1\nno: 3", FROM_1),
         ("0\n1\n", ["0", "1"]),
         ("1 star\n2 stars", ["1 star", "2 stars"]),
         ("30 km/h\n50 km/h", ["30 km/h", "50 km/h"]),
@@ -56,6 +75,8 @@ def test_names_are_read_as_people_save_them(tmp_path, text, names, encoding):
     ("name", "text", "cause"),
     [
         ("a.txt", "\n", "no names"),
+        ("obj.data", "classes = 2\nnames = obj.names", "no names"),
+        ("a.xml", "<labels>\n<label>cat</label>\n</labels>", "no names"),
         ("a.txt", "0 cat\n0 dog", "0 to both 'cat' and 'dog'"),
         ("a.yaml", "train: images\nnc: 2", "no names"),
         ("a.yaml", "names: [cat", "expected ','"),
@@ -68,6 +89,12 @@ def test_a_file_that_gives_no_names_is_refused_with_the_cause(tmp_path, name, te
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=cause):
         read_class_names(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "names"), [("a.csv", IN_ORDER), ("a.txt", ["Label", *IN_ORDER])])
+def test_one_column_has_a_heading_only_in_a_table(tmp_path, name, names):
+    (tmp_path / name).write_text("Label\ndark\nno")
+    assert read_class_names(tmp_path / name) == names
 
 
 def test_numbers_are_a_classifiers_columns_or_their_order():
