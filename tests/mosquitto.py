@@ -105,7 +105,7 @@ def chirpstack(packet, unique="a", **fields):
     return json.dumps({"deduplicationId": unique, "time": _TIME, "deviceInfo": device, "data": data, **fields})
 
 
-def things_stack(packet, **fields):
+def things_stack(packet, received_at=_TIME, **fields):
     uplink = {"frm_payload": base64.b64encode(packet).decode(), **fields}
     device = {"device_id": "pump", "dev_eui": "00000000000000B2"}
-    return json.dumps({"end_device_ids": device, "received_at": _TIME, "uplink_message": uplink})
+    return json.dumps({"end_device_ids": device, "received_at": received_at, "uplink_message": uplink})

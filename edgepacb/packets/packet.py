@@ -44,7 +44,7 @@ def piece_of(policy: Policy, packet: bytes) -> WirePiece:
     """What `OpenFrame.receive` takes, from an untrusted packet."""
     if len(packet) < HEADER_BYTES:
         raise DecodeError(f"a packet has at least {HEADER_BYTES} bytes, and this has {len(packet)}")
-    if packet[:_CHECK_BYTES] != _check(policy, packet[_CHECK_BYTES:]):
+    if not is_made_under(policy, packet):
         raise OtherPolicyError(
             "the packet was made under another policy, or is cut short or damaged; answer it with the bundle that "
             "its policy was exported from, or give the sensor this bundle's policy with `edgepacb export`"
@@ -56,6 +56,10 @@ def piece_of(policy: Policy, packet: bytes) -> WirePiece:
 def packet_sigma2(policy: Policy, sigma2: float) -> float:
     """σ_c² as a packet carries it."""
     return carried_sigma2(_sigma_codes(policy)[_level(policy, sigma2)])
+
+
+def is_made_under(policy: Policy, packet: bytes) -> bool:
+    return packet[:_CHECK_BYTES] == _check(policy, packet[_CHECK_BYTES:])
 
 
 def is_cut_short(policy: Policy, payload_length: int) -> bool:

@@ -88,7 +88,7 @@ class Adopted(NamedTuple):
     """The sensor's word that all its later frames follow the last `Change`."""
 
 
-Reason: TypeAlias = Literal["camera down", "agent stopped", "frames dropped", "budget"]
+Reason: TypeAlias = Literal["camera down", "agent stopped", "frames dropped", "budget", "uplinks lost"]
 
 
 class FeedGap(NamedTuple):

@@ -21,6 +21,7 @@ from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import cold_start
 from edgepacb_server.commands.serve_options import ModelChoice, check, model_choices
 from edgepacb_server.serving.feeds import Feeds
+from edgepacb_server.serving.fleet.fleet import Fleet
 from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.auditor import Auditor
 from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOptions
@@ -87,7 +88,8 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         outputs = Outputs(results, _other_outputs(args, publisher, link))
         pipeline = stack.enter_context(closing(Pipeline(guarantees, Feeds(state), outputs)))
         sessions = Sessions(listener, pipeline, args.max_open_frames, args.video_memory)
-        server = Server(pipeline, accounts, sessions, Intake(link, pipeline, longest) if link else None, reloaders)
+        intake = Intake(link, pipeline, Fleet(state, pipeline), longest, args.fport or ()) if link else None
+        server = Server(pipeline, accounts, sessions, intake, reloaders)
         monitor = _monitor(args, server, stack)
         places = monitor and monitor.address, publisher and publisher.url, results_path
         yield server, Addresses(listener.address.url, *(str(each) if each else None for each in places))

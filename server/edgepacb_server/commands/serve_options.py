@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--key", type=Path, metavar="FILE", help="the server's .key file")
     add("--allow", type=Path, metavar="DIR", help="a folder with the .pub file of each sensor that may connect")
     add("--mqtt", metavar="mqtt://HOST:PORT/TOPIC", help="also answer the packets that are published there")
+    add("--fport", type=_port, action="append", metavar="N", help="LoRaWAN: take uplinks on this port; may be repeated")
     add("--metrics", metavar="HOST:PORT", help=f"/metrics, /health and /status; default: {DEFAULT_METRICS}, if free")
 
     add = parser.add_argument_group("what is kept").add_argument
@@ -73,6 +74,8 @@ def check(args: argparse.Namespace) -> None:
         )
     if args.publish and not (is_broker(args.publish) or Endpoint.parse(args.publish).loopback or args.insecure):
         raise UsageError("anyone who can reach --publish can read every result; use 127.0.0.1, or add --insecure")
+    if args.fport and not args.mqtt:
+        raise UsageError("--fport picks among a network's uplinks; give its broker with --mqtt")
     if (args.prune_size or args.prune_age) and not (args.rotate_size or args.rotate_age):
         raise UsageError("only rotated files are pruned; add --rotate-size or --rotate-age")
     if (args.rotate_size or args.rotate_age) and args.results == "off":
@@ -118,6 +121,12 @@ def _duration(text: str) -> float:
     if not (found and float(found[1])):
         raise argparse.ArgumentTypeError(f"{text!r} is not a length of time; write it like 90s, 30m, 12h or 7d")
     return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 223):
+        raise argparse.ArgumentTypeError(f"{text!r} is no application's port; give a whole number from 1 to 223")
+    return int(text)
 
 
 def _slack(text: str) -> int | Literal["off"]:

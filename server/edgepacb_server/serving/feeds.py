@@ -10,6 +10,7 @@ from edgepacb.frames import Frame
 from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.protocol.messages import Saving
 from edgepacb.text import printable
+from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.bills import Bill
 from edgepacb_server.serving.state import State
 
@@ -64,6 +65,7 @@ class Feed:
     bill: Bill = field(default_factory=Bill)
     saving: Saving = Saving.NOTHING
     up_since: float | None = None  # Unix seconds; None while it has no session, or its camera is down
+    packets_under: Bundle | None = None  # that of its latest packet, which may be a former one
 
     def charge(self, size: int, now: float) -> None:
         self.counters.billed_bytes += size

@@ -17,8 +17,9 @@ from edgepacb.protocol.messages import STREAM_ID_BYTES
 from edgepacb.text import printable
 from edgepacb_server.inference.replay import batch_size
 from edgepacb_server.serving.feeds import Claim
+from edgepacb_server.serving.fleet.signs import DriftSigns
 from edgepacb_server.serving.incoming import Identity, IncomingFrame
-from edgepacb_server.serving.packets import frame_of_packet
+from edgepacb_server.serving.packets import Route, frame_of_packet
 from edgepacb_server.serving.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -32,13 +33,14 @@ class FileIntake:
     def __init__(self, path: Path, claim: Claim, pipeline: Pipeline) -> None:
         self.strangers = 0  # packets of another policy
         self.lost = False
-        self._path, self._pipeline, self._model = path, pipeline, pipeline.model_named("")
-        self._feed = pipeline.feeds.open(claim, self._model.name)
+        name, guarantee, worker = pipeline.model_named("")
+        self._path, self._pipeline, self._route = path, pipeline, Route(name, guarantee.base, worker)
+        self._feed, self._signs = pipeline.feeds.open(claim, name), DriftSigns()
         self._replied: deque[IncomingFrame] = deque()
 
     def answers(self) -> Iterator[IncomingFrame]:
         """The answered frames, in order, each once it is recorded."""
-        size = batch_size(self._model.guarantee.base.policy.spec)
+        size = batch_size(self._route.bundle.policy.spec)
         for count, incoming in enumerate(self._frames(), 1):
             self._pipeline.add(incoming)
             if count % size == 0:
@@ -48,6 +50,7 @@ class FileIntake:
     def reply(self, frames: list[IncomingFrame]) -> None:
         for incoming in frames:
             if incoming.answered:
+                self._signs.see(incoming)
                 self._replied.append(incoming)
             else:
                 name = incoming.opening.name or f"frame {incoming.identity.seq}"
@@ -63,7 +66,7 @@ class FileIntake:
             identity = Identity(self._feed.claim.sensor, stream, record.position)
             about = record.captured_ms, record.name, record.size
             try:
-                yield frame_of_packet(identity, self._feed, self._model, self, record.packet, *about)
+                yield frame_of_packet(identity, self._feed, self._route, self, record.packet, *about)
             except OtherPolicyError:
                 self.strangers += 1
 

@@ -52,7 +52,7 @@ class Server:
         """Why the server is not fit to serve, or empty. Any thread may ask."""
         if self.sessions.draining:
             return "the server is shutting down"
-        return self._stall() or self.pipeline.trouble() or (self.intake.link.trouble if self.intake else "")
+        return self._stall() or self.pipeline.trouble() or (self.intake.trouble if self.intake else "")
 
     @property
     def refusals(self) -> Counter[str]:
@@ -78,6 +78,8 @@ class Server:
             if self.intake:
                 self.intake.take()
             self.pipeline.turn(now)
+            if self.intake:
+                self.intake.acknowledge()
             if now >= self._periodic_at + _PERIODIC_SECONDS:
                 self._periodic_at = now
                 self._keep_up(now)
@@ -126,22 +128,19 @@ class Server:
             guarantee.poll()
             try:
                 if name in self._reloaders and (bundle := self._reloaders[name].poll()):
-                    self._replace(guarantee, bundle)
+                    self._replace(name, guarantee, bundle)
             except Exception as error:  # no file, however bad, may stop a running server
                 logger.error("the new bundle was not taken, and the old one stays: %s", printable(str(error)))
         self.sessions.poll(now)
 
-    def _replace(self, guarantee: Guarantee, bundle: Bundle) -> None:
+    def _replace(self, name: str, guarantee: Guarantee, bundle: Bundle) -> None:
         if bundle.id == guarantee.base.id:
             logger.info("bundle %s is served already", bundle.id)
             return
         if max_message(bundle.policy.spec) > self.sessions.listener.max_message:
             raise InputError("its frames are larger than the socket was opened for; restart the server")
-        if self.intake and guarantee.base.for_packets and bundle.policy.digest != guarantee.base.policy.digest:
-            raise InputError(
-                "it has another policy, under which every sensor's packets would be refused; serve it as another "
-                "model, or restart the server"
-            )
+        if self.intake:
+            self.intake.welcome(name, bundle)
         former = guarantee.recalibration
         guarantee.take_base(bundle)
         former.abandon()

@@ -40,6 +40,8 @@ _SINCE_3 = """
     CREATE TABLE decisions (frame BLOB NOT NULL UNIQUE, answer BLOB);
     CREATE TABLE cameras (feed TEXT PRIMARY KEY, bundle TEXT NOT NULL, camera BLOB NOT NULL);
     CREATE TABLE tallies (holder TEXT PRIMARY KEY, tallies BLOB NOT NULL);
+    CREATE TABLE kept (identity BLOB NOT NULL UNIQUE, arrival BLOB NOT NULL);
+    CREATE TABLE nodes (device TEXT NOT NULL UNIQUE, latest BLOB NOT NULL);
     CREATE TABLE booked (at REAL NOT NULL);
     INSERT INTO booked VALUES (0)
 """

@@ -35,6 +35,8 @@ def statement(guarantee: Guarantee, feed: Feed) -> dict[str, Any]:
     if account and not account.ended_under:
         sentences.append(f"Each figure holds with {100 * (1 - account.ledger.promise.delta):g}% confidence.")
     uncovered = [_MODEL, "frames that were dropped", *[_VISITS] * bool(camera and misses)]
+    if feed.packets_under and feed.packets_under.policy.length:
+        uncovered.append("packets that a lower cap cut short")
     return {
         "promise": " ".join(sentences),
         "not_covered": f"Not covered: {'; '.join(uncovered)}.",
@@ -66,9 +68,10 @@ def _flips(guarantee: Guarantee, feed: Feed, account: Account | None) -> str:
     if account is None:
         if guarantee.promise and feed.stream:
             return "No frame has been answered yet."
-        if guarantee.without_ledger(guarantee.bundle) == "none":
+        bundle = feed.packets_under or guarantee.bundle
+        if guarantee.without_ledger(bundle) == "none":
             return "Nothing checks its answers, so nothing is proved about them."
-        most = f"{100 * guarantee.base.goal.eta:g}%"
+        most = f"{100 * bundle.goal.eta:g}%"
         return f"If its frames are like the calibration's, compression changes at most {most} of its answers."
     ledger, since = account.ledger, time.strftime("%Y-%m-%d %H:%M", time.localtime(account.since))
     which = "in which something happened" if guarantee.base.policy.video else "of all this model's feeds"

@@ -25,7 +25,11 @@ def snapshot(server: Server) -> dict[str, Any]:
     lost = ["The state was lost or set back, so the earlier promise ended, and a new one began."] * server.accounts.lost
     return models[0] | {
         "trouble": server.trouble,
-        "warnings": [*lost, *(warning for each in models for warning in each["warnings"])],
+        "warnings": [
+            *lost,
+            *(server.intake.fleet.warnings if server.intake else ()),
+            *(warning for each in models for warning in each["warnings"]),
+        ],
         "models": models,
         "feeds": feeds,
         "sensors": _sensors(known, keys.allowed.names if keys else {}),

@@ -4,6 +4,7 @@ import itertools
 import re
 import secrets
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,7 +13,8 @@ from edgepacb.net.topics import SENSOR_PREFIX, Topics
 from edgepacb.protocol import brokered, checks
 from edgepacb.protocol.brokered import Record
 from edgepacb.protocol.messages import STREAM_ID_BYTES, Wants
-from edgepacb_server.serving.mqtt.uplinks import read_uplink
+from edgepacb_server.serving.feeds import Claim
+from edgepacb_server.serving.mqtt.uplinks import Uplink, read_uplink
 
 _FRAMES = re.compile(r"(.+)/frames/([^/]*)")
 _OUR_OWN = re.compile(r".+/((results|receipts)/[^/]*|server/ready)")  # which a wildcard may bring back
@@ -30,12 +32,19 @@ class Arrival(NamedTuple):
     version: int = brokered.VERSION
     receipts: str = ""  # the topic for those
     wants: Wants = Wants.BRIEF
+    uplink: Uplink | None = None  # which has no records if it is not for us
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.sensor, self.sensor_name, self.feed or self.sensor_name)
 
 
 class ArrivalReader:
     """Tells the kinds of message apart. A sensor is named by the topic, which is what a broker's ACL can guard."""
 
-    def __init__(self, topics: Topics) -> None:
+    def __init__(self, topics: Topics, ports: Collection[int]) -> None:
+        """`ports` are those of our uplinks. With none, all are ours."""
+        self._ports = ports
         self._wide = "+" in topics.base or "#" in topics.base
         self._base = f"{topics.base}/"
         self._stream, self._seqs = secrets.token_bytes(STREAM_ID_BYTES), itertools.count()  # for bare packets
@@ -55,8 +64,9 @@ class ArrivalReader:
             return Arrival(SENSOR_PREFIX + name, name, records, wanted, feed, model, version, receipts, wants)
         # An uplink names its own device, so it is not taken on a topic that an ACL may have given to one sensor.
         if not topic.startswith(self._base) and (uplink := read_uplink(payload)):
-            record = Record(uplink.stream, uplink.counter, None, uplink.received_at or time.time(), None, uplink.packet)
-            return Arrival(SENSOR_PREFIX + uplink.device, uplink.name, [record]) if uplink.packet else None
+            record = Record(uplink.stream, uplink.counter, None, uplink.received_at, None, uplink.packet)
+            ours = uplink.packet and (uplink.port in self._ports or not self._ports)
+            return Arrival(SENSOR_PREFIX + uplink.device, uplink.name, [record] if ours else [], uplink=uplink)
         name = checks.text(unquote(topic.removeprefix(self._base)))
         record = Record(self._stream, self._seq_of(delivery), None, time.time(), None, payload)
         return Arrival(SENSOR_PREFIX + name, name, [record])

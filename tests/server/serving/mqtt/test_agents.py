@@ -146,14 +146,16 @@ def test_a_bundle_with_rounds_is_refused(toy_bundle, broker, results):
             pass
 
 
-def test_a_reload_cannot_change_the_policy_that_sensors_hold(net, other, broker, tmp_path, results, caplog):
+def test_a_reload_strands_no_agent(net, other, broker, tmp_path, results):
     bundle = shutil.copy(net.bundle, tmp_path)
     with serving(bundle, "--mqtt", broker.url, "--results", results) as live:
         shutil.copy(other.bundle, bundle)
         live.server.reload()
-        eventually(lambda: "serve it as another model" in caplog.text, 20)
-        with Agent(broker.url, policy=net.policy) as agent:
-            assert agent.classify(FRAMES[0]).certified
+        eventually(lambda: live.guarantee.base.goal.eta == 0.3, 20)
+        for policy, name in ((net.policy, "left right"), (other.policy, "0 1")):
+            with Agent(broker.url, policy=policy) as agent:
+                result = agent.classify(FRAMES[0])
+            assert (result.certified, result.class_name) == (True, name.split()[result.label])
 
 
 def test_mutated_receipts_close_no_frame_of_another_stream_and_stop_nothing(net, broker, results, caplog):
