@@ -33,7 +33,7 @@ class KeptPackets:
         for record in records:
             if len(record.packet) >= HEADER_BYTES:
                 fields = [arrival.sensor, arrival.sensor_name, arrival.feed, arrival.model, *record]
-                self._changes[_identity(arrival, record)] = msgpack.packb(fields)
+                self._changes.setdefault(_identity(arrival, record), msgpack.packb(fields))
 
     def forget(self, arrival: Arrival) -> None:
         self._changes |= dict.fromkeys(_identity(arrival, record) for record in arrival.records)

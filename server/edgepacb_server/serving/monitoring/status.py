@@ -23,13 +23,10 @@ def snapshot(server: Server) -> dict[str, Any]:
     payload_bytes, audit_bytes = (sum(each[field] for each in feeds) for field in ("payload_bytes", "audit_bytes"))
     for_packets = next((each.without_ledger(each.base) for each in guarantees.values() if each.base.for_packets), None)
     lost = ["The state was lost or set back, so the earlier promise ended, and a new one began."] * server.accounts.lost
+    of_nodes = server.intake.fleet.warnings if server.intake else []
     return models[0] | {
         "trouble": server.trouble,
-        "warnings": [
-            *lost,
-            *(server.intake.fleet.warnings if server.intake else ()),
-            *(warning for each in models for warning in each["warnings"]),
-        ],
+        "warnings": [*lost, *of_nodes, *(warning for each in models for warning in each["warnings"])],
         "models": models,
         "feeds": feeds,
         "sensors": _sensors(known, keys.allowed.names if keys else {}),

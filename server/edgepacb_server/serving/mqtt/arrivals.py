@@ -42,7 +42,7 @@ class Arrival(NamedTuple):
 class ArrivalReader:
     """Tells the kinds of message apart. A sensor is named by the topic, which is what a broker's ACL can guard."""
 
-    def __init__(self, topics: Topics, ports: Collection[int]) -> None:
+    def __init__(self, topics: Topics, ports: Collection[int] = ()) -> None:
         """`ports` are those of our uplinks. With none, all are ours."""
         self._ports = ports
         self._wide = "+" in topics.base or "#" in topics.base

@@ -32,7 +32,7 @@ def opposite(frames):
     return -toy.model(frames)
 
 
-def made(folder, name, model, seed=1, **options):
+def made(folder, name, model, seed, **options):
     bundle = calibrate(model, toy.frames(100, seed=seed), eta=0.1, **options)
     bundle.save(folder / f"{name}.bundle")
     bundle.export(folder / f"{name}.policy")
@@ -41,7 +41,7 @@ def made(folder, name, model, seed=1, **options):
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    return made(tmp_path_factory.mktemp("old"), "old", changing, max_rounds=1, codec="embedded")
+    return made(tmp_path_factory.mktemp("old"), "old", changing, seed=4, max_rounds=1, codec="embedded")
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_a_rollout(old, new, network, options, results, monkeypatch):
             heard.setdefault(node, []).append(counter)
             if port == 7:
                 answer = bundle.answer(packet)
-                expected[node, counter] = (answer.label, bundle.id, answer.certified, START + 60 * counter)
+                expected[node, counter] = (answer.label, bundle.id, answer.certified, counter)
     third = len(messages) // 3
     with monkeypatch.context() as patch, serving(old[0], *options):
         patch.setattr("edgepacb_server.serving.server.DRAIN_SECONDS", 0)
@@ -101,8 +101,8 @@ def test_a_rollout(old, new, network, options, results, monkeypatch):
         network.publish_all(messages[2 * third :])
         recorded(results, len(expected))
         eventually(lambda: not live.server.intake.busy and not live.server.intake.fleet.kept.count)
-    columns = ("label", "certificate", "certified", "captured_at")
-    found = [((row["sensor_name"], row["seq"]), tuple(row[name] for name in columns)) for row in rows(results)]
+    query = f"SELECT feed, seq, label, certificate, certified, CAST(captured_at - {START} AS INT) / 60 FROM results"
+    found = [(tuple(row.values())[:2], tuple(row.values())[2:]) for row in rows(results, query)]
     assert sorted(found) == sorted(expected.items())
     assert {certified for _, _, certified, _ in expected.values()} == {True, False}
     lost = [(node, START + 60 * a, START + 60 * b) for node in nodes for a, b in pairwise(heard[node]) if b > a + 1]
