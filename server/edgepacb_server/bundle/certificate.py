@@ -208,9 +208,10 @@ class Certificate:
         if cap.certified:
             verdict = "within the estimate" if self.estimate else "certified"
             return f"Cap of {cap.max_bytes:,} bytes: {verdict}, with packets of {cap.packet_bytes:,}."
+        surely = "" if self.estimate else " with that confidence"
         return (
-            f"Cap of {cap.max_bytes:,} bytes: cannot keep η with that confidence ({cap.flips:,} of {self.frames:,} "
-            "flipped). Answers under it say certified: false."
+            f"Cap of {cap.max_bytes:,} bytes: cannot keep η{surely} ({cap.flips:,} of {self.frames:,} flipped). "
+            "Answers under it say certified: false."
         )
 
     def _by_class(self) -> Iterator[tuple[str, Protection, str]]:

@@ -40,7 +40,8 @@ class DriftSigns:
                 "`edgepacb evaluate` some of its original frames."
             )
             logger.warning("%s", printable(self.warnings[name]))
-        elif count <= _CLEARED_AT and self.warnings.pop(name, None):
+        elif count <= _CLEARED_AT and name in self.warnings:
+            del self.warnings[name]
             logger.info("%s", printable(f"the packets of {name} are like calibration's again"))
 
 
