@@ -11,6 +11,8 @@ from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.frames import Frame
 
 _MOST_DIMNESS = 32.0
+_GAIN_CELLS = 7  # a change of light is measured on one cell in so many
+_WHITE = 250 * CELL**2
 _NOISE_ROWS = 8  # noise is measured on one pair of rows in so many
 
 
@@ -22,12 +24,19 @@ class Scene:
         self.cells = np.empty(padded.size // CELL**2, np.uint16)
         kernels.sum_cells(padded, channels, np.empty(layout.width * channels, np.uint16), self.cells)
 
-    def changes(self, other: Self) -> Frame:
-        """For each tile, the mean squared difference of its cells' means."""
+    def changes(self, other: Self, gain: float = 1.0) -> Frame:
+        """For each tile, the mean squared difference of its cells' means, with the other's light times `gain`."""
+        cells = other.cells if gain == 1 else (other.cells * np.float32(gain) + np.float32(0.5)).astype(np.uint16)
         layout, channels = self._layout, self._layout.spec.channels
         sums = np.empty(layout.area // TILE**2, np.int64)
-        kernels.tile_changes(self.cells, other.cells, layout.width * channels // CELL, channels, sums)
+        kernels.tile_changes(self.cells, cells, layout.width * channels // CELL, channels, sums)
         return sums / (channels * (TILE * CELL) ** 2)  # a tile has (TILE / CELL)² sums of CELL² samples
+
+    def gain_over(self, other: Self) -> float:
+        """How much brighter it is, as the median cell has it that has changed, and was neither black nor white."""
+        now, before = self.cells[::_GAIN_CELLS], other.cells[::_GAIN_CELLS]
+        lit = (before > 0) & (before < _WHITE) & (now != before)
+        return float(np.median(now[lit] / before[lit])) if lit.any() else 1.0
 
     @cached_property
     def contrast(self) -> float:

@@ -8,6 +8,7 @@ from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.frames import Frame, FrameSpec
 
 _LEVEL = 15.0
+_LIGHT = 1.15  # clouds and the sun would otherwise make an empty scene change all day
 
 
 class Motion(NamedTuple):
@@ -22,7 +23,7 @@ class Stillness:
 
     def __init__(self, spec: FrameSpec) -> None:
         self._layout = PictureLayout.of(spec, "444")
-        self._gate = Gate(self._layout, _LEVEL, DAYLIGHT)
+        self._gate = Gate(self._layout, _LEVEL, DAYLIGHT, _LIGHT)
         self._second: int | None = None
 
     def see(self, frame: Frame, captured_ms: int) -> Motion:

@@ -72,3 +72,11 @@ def test_a_change_is_not_still_until_a_tick_has_seen_it():
     motions = [stillness.see(frame, 400 * at) for at, frame in enumerate(frames[:1] + frames)]
     assert [at for at, motion in enumerate(motions) if motion.tick] == [0, 3, 5, 8, 10]
     assert [at for at, motion in enumerate(motions) if not motion.still] == [0, 4, 5, 9]
+
+
+def test_a_little_more_light_is_no_change_but_an_intruder_or_much_more_light_is():
+    def still(last, light):
+        frames, stillness = [*lit([ROOM], 0.7, 2), *lit([last], 0.7 * light, 2)], Stillness(SPEC)
+        return [stillness.see(frame, 0).still for frame in frames][1]
+
+    assert [still(ROOM, 1.12), still(ROOM, 0.9), still(entered(), 1.12), still(ROOM, 1.3)] == [True, True, False, False]
