@@ -40,6 +40,8 @@ class Session:
         self.end = ServerEnd(hello, self.terms.policy, self.window)
         self._receiver = Receiver(self.terms.policy)
         self._frames: dict[int, IncomingFrame] = {}
+        self._withheld: list[IncomingFrame] = []  # whose replies wait for those of the rest of their message
+        self._message_ends: set[IncomingFrame] = set()
 
     @property
     def window(self) -> int:
@@ -66,6 +68,7 @@ class Session:
                 )
             frames.append(incoming := self._frames[seq])
             incoming.piece, incoming.outcome = part, None
+        self._message_ends.add(frames[-1])
         return frames
 
     def review(self) -> None:
@@ -83,7 +86,14 @@ class Session:
         self.terms, self._receiver = self._offered, Receiver(self._offered.policy)
 
     def reply(self, frames: list[IncomingFrame]) -> None:
+        """A video's message gets one in return, however many batches it took: a message costs more than its answers."""
         self.review()
+        self._withheld += frames
+        whole = not self._message_ends.isdisjoint(frames)
+        self._message_ends.difference_update(frames)
+        if self.terms.policy.video and not whole and all(incoming.answered for incoming in frames):
+            return
+        frames, self._withheld = self._withheld, []
         judged = list(takewhile(lambda incoming: incoming.outcome is not None, frames))
         for bundle, alike in groupby(judged, lambda incoming: incoming.bundle):
             for replies in self.end.in_messages(incoming.reply for incoming in alike):
