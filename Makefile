@@ -15,7 +15,7 @@ demo: .venv/.product
 	$(BIN)/edgepacb demo
 
 test: .venv/.tools
-	tests/install-programs.sh g++ mosquitto openssl
+	tests/install-programs.sh g++ mosquitto openssl chromium chromedriver=chromium-driver
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.tools
@@ -57,6 +57,7 @@ bench-latency: .venv/.tools
 bench-field: .venv/.tools
 	$(ONE_THREAD) $(BIN)/python -m bench.field $(CASES)
 	$(ONE_THREAD) $(BIN)/python -m bench.ledger $(CASES)
+	$(ONE_THREAD) $(BIN)/python -m bench.page
 
 clean:
 	rm -rf .venv .venv-* .*_cache .hypothesis

@@ -26,6 +26,7 @@ class Live(NamedTuple):
     metrics: str
     publish: str
     results: str
+    page: str
     server: Server
 
     @property
@@ -55,7 +56,7 @@ def serving(*arguments):
 
 
 def rows(path, query="SELECT * FROM results ORDER BY seq"):
-    with closing(sqlite3.connect(path)) as database:
+    with closing(sqlite3.connect(path)) as database, database:
         database.row_factory = sqlite3.Row
         return [dict(row) for row in database.execute(query)]
 

@@ -117,7 +117,7 @@ def test_a_rejected_agent_says_why_and_fails(toy_bundle, source, keyring, capsys
         ("agent x.npz --server nowhere", 1, "x.npz"),
         ("agent - --server nowhere", 2, "HOST:PORT"),
         ("agent - --key a.key", 2, "both"),
-        ("agent - --keep fire", 2, "--keep-dir"),
+        ("agent - --keep-dir alarms", 2, "needs --keep"),
         ("agent - --spool-after 5", 2, "a spool"),
         ("serve missing.bundle", 1, "missing.bundle"),
         ("serve pyproject.toml", 1, "add --eta"),

@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--when-full", choices=("wait", "drop"), help="default: cameras drop their oldest frame, and the rest wait")
 
     add = parser.add_argument_group("keeping originals").add_argument
-    add("--keep", action="append", default=[], metavar="CLASS", help="keep this class's originals; may be repeated")
-    add("--keep-dir", type=Path, metavar="DIR", help="where to keep them")
+    add("--keep", action="append", default=[], metavar="CLASS", help="keep its originals, for `fetch`; may be repeated")
+    add("--keep-dir", type=Path, metavar="DIR", help="default: in the user's state folder")
     add("--keep-limit", type=values.size, default=1 << 30, metavar="SIZE", help="then the oldest go; default: 1GiB")
     process.add_threads_argument(parser)
     add_source_arguments(parser)

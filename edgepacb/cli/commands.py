@@ -19,6 +19,7 @@ COMMANDS = {
     "decode": "answer the packets in a file",
     "keygen": "make a key pair for a server or a sensor",
     "status": "show what a running server sees of each sensor",
+    "fetch": "bring an event's original from its sensor",
     "merge": "merge replicas' results into one row a frame",
     "compile": "compile the sensor's kernels ahead of their first use",
 }

@@ -12,17 +12,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from edgepacb.cli.feeds import FeedPlan
-from edgepacb.errors import FrameError, InputError, StorageError
+from edgepacb.errors import FrameError, InputError
 from edgepacb.net.billing import MONTH_SECONDS, in_words
 from edgepacb.result import Result, as_json, text_line
 from edgepacb.sensor.agent import Agent
 from edgepacb.sensor.entry import Entry
+from edgepacb.sensor.originals import Originals
 from edgepacb.sensor.queue import Outcome, failure
 from edgepacb.sources import Source
 from edgepacb.storage.archive import Archive
 from edgepacb.system import systemd
 from edgepacb.system.background import in_background
-from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,8 @@ def run_feeds(feeds: list[FeedPlan]) -> int:
             for run in ended:
                 if running and (error := run.exception()):
                     logger.error("%sthis feed has stopped: %s", runs[run].prefix, error)
+            for run in running:
+                runs[run].write_clips()
             if all(runs[run].has_turned() for run in running):
                 watchdog.feed()
     return max(run.result() for run in runs)
@@ -70,8 +72,7 @@ class FeedAgent(Agent):
         self._column = f"{printable(feed.name)}\t" if several else ""
         self._lines: list[str] = []
         self._answered = self._failed = self._kept = self._bytes = 0
-        self._archive = Archive(args.keep_dir, args.keep_limit, rotate=True) if args.keep else None
-        self._keeping = ThrottledLog(logger)
+        self._originals = Originals(Archive(args.keep_dir, args.keep_limit, rotate=True)) if args.keep else None
         self._output_error: OSError | None = None
         self._leave_at = 0.0
         # A daemon outlives a rejection, since its key may be admitted later. A one-off run says why, and ends.
@@ -81,6 +82,7 @@ class FeedAgent(Agent):
         self._budget_folder, self._began = args.budget_folder, time.monotonic()
         options = {name: getattr(args, name) for name in _SHARED + _OF_THE_LINK}
         super().__init__(args.server, feed=feed.name, timeout=args.timeout or None, **options)
+        self._sender.originals = self._originals
 
     def run(self) -> int:
         """The exit status: 1 if any frame failed or was dropped."""
@@ -97,6 +99,10 @@ class FeedAgent(Agent):
                 raise self._output_error
         return self._summarise()
 
+    def write_clips(self, *, closing: bool = False) -> None:
+        if self._originals:
+            self._originals.poll(closing=closing)
+
     def has_turned(self) -> bool:
         """Whether the sender's loop has gone round lately."""
         return time.monotonic() - self._sender.turned_at < DRAIN_SECONDS
@@ -110,6 +116,7 @@ class FeedAgent(Agent):
     def abandon(self) -> None:
         self.terminate()
         self._abandon()
+        self.write_clips(closing=True)
 
     def _read_source(self, source: Source) -> None:
         repeats, skipped, last_at = 0, 0, None
@@ -142,13 +149,10 @@ class FeedAgent(Agent):
         self._answered += 1
         self._bytes += outcome.code_length
         self._lines.append(self._line(outcome))
-        if self._archive and not _classes_of(outcome).isdisjoint(self._feed.options.keep):
-            self._kept += 1
-            try:
-                self._archive.add(entry.stream, entry.seq, entry.frame)
-            except StorageError as error:
-                self._failed += 1
-                self._keeping.warn(f"{self.prefix}an original was not kept: {error}")
+        if self._originals:
+            watched = not _classes_of(outcome).isdisjoint(self._feed.options.keep)
+            self._kept += watched
+            self._originals.hear(entry, watched=watched)
 
     def _line(self, result: Result) -> str:
         if self._feed.options.json:
@@ -186,6 +190,7 @@ class FeedAgent(Agent):
             missing = " or ".join(options.keep)
             self._say(f"no frame was labelled {missing}, so none was kept; check --keep", logging.WARNING)
         skipped = source.skipped if source else 0
+        self._failed += self._originals.failures if self._originals else 0
         dropped = self._queue.dropped + (spool.lost if spool.durable else self._queue.unsettled)
         if skipped or self._failed or dropped:
             self._say(f"{skipped} skipped by the source, {self._failed} failed, {dropped} dropped", logging.WARNING)

@@ -54,6 +54,8 @@ def plan_feeds(args: argparse.Namespace) -> list[FeedPlan]:
         options.spool = _spool(options.spool, name, source, shared=several and options.spool == args.spool)
         if several and options.keep_dir and options.keep_dir == args.keep_dir:
             options.keep_dir /= _folder_name(name)
+        if options.keep and not options.keep_dir:
+            options.keep_dir = state_folder() / "kept" / _folder_name(name)
         if options.spool_after is None:
             options.spool_after = _LIVE_SPOOL_AFTER if source.live and options.spool else 0.0
         options.when_full = options.when_full or ("drop" if source.live else "wait")
@@ -68,8 +70,8 @@ def plan_feeds(args: argparse.Namespace) -> list[FeedPlan]:
 
 
 def _check(options: argparse.Namespace) -> None:
-    if bool(options.keep) != bool(options.keep_dir):
-        raise UsageError("--keep and --keep-dir go together; name the classes and the folder")
+    if options.keep_dir and not options.keep:
+        raise UsageError("--keep-dir needs --keep; name the classes whose originals to keep")
     if options.keep and options.one_way:
         raise UsageError("with --one-way the agent hears no labels, so it cannot --keep a class; drop one of the two")
 

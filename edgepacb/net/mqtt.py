@@ -131,10 +131,10 @@ class BrokerConnection:
             raise BrokerError(f"cannot reach the broker ({error}); check the address, and that it runs") from None
         self._ready_by = time.monotonic() + _CONNECT_SECONDS
 
-    def publish(self, topic: str, payload: bytes) -> int:
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
         """At QoS 1. Returns the ticket of its confirmation."""
         self._meter.read(self._socket, sending=len(topic) + len(payload))
-        return self._client.publish(topic, payload, qos=1).mid
+        return self._client.publish(topic, payload, qos=1, retain=retain).mid
 
     def acknowledge(self, delivery: Delivery) -> None:
         """Under an earlier connection's ticket, this one might acknowledge another message."""

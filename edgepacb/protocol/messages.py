@@ -17,6 +17,8 @@ MAX_TIME_MS = 10**15
 MAX_RUN, MAX_RUN_MS = 1024, 30_000  # the frames of a run, and the time from its first to its last
 MAX_GAPS = 16  # in a ping
 BATCH_BYTES = 32 << 10  # a sensor adds no piece to a message that is this long already
+CLIP_PART_BYTES = 32 << 10  # so that live frames never wait long behind one
+MAX_CLIP_BYTES = 256 << 20
 MAX_SERVER_MESSAGE = 4 << 20
 TYPICAL_WELCOME_BYTES = 32 << 10  # with a policy and its learned priors
 
@@ -184,6 +186,29 @@ class Fetched(NamedTuple):
     part: WirePiece | None  # None if the sensor no longer has the frame
 
 
+class AskClip(NamedTuple):
+    """A request for part of an event's original. With a length of 0, it asks only for the size."""
+
+    ticket: int
+    since_ms: int
+    until_ms: int
+    stream: bytes  # with `seq`, the event's best frame
+    seq: int
+    offset: int
+    length: int
+
+
+class ClipPart(NamedTuple):
+    """The reply to an `AskClip`. If it has a reason, it has nothing else."""
+
+    ticket: int
+    size: int = 0  # of the whole file
+    suffix: str = ""
+    content: bytes = b""
+    reason: str = ""
+    later: bool = False  # the reason will pass
+
+
 class Again(NamedTuple):
     """The end of a session, whose open frames are dropped. The sensor says hello, and sends them anew."""
 
@@ -210,5 +235,5 @@ class Refusal(NamedTuple):
     lasting: bool  # trying again will not help until someone acts
 
 
-SensorMessage: TypeAlias = Hello | Pieces | Adopted | Fetched | Ping
-ServerMessage: TypeAlias = Welcome | Change | Answers | Fetch | Again | Probe | Drain | Notice | Refusal
+SensorMessage: TypeAlias = Hello | Pieces | Adopted | Fetched | ClipPart | Ping
+ServerMessage: TypeAlias = Welcome | Change | Answers | Fetch | AskClip | Again | Probe | Drain | Notice | Refusal

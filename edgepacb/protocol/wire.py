@@ -30,8 +30,8 @@ class _Type:
     A hello's first two items and a refusal are the same in every version, so that the older end can be told to upgrade.
     """
 
-    HELLO, PIECES, ADOPTED, PING, FETCHED = range(5)
-    WELCOME, ANSWERS, CHANGE, DRAIN, NOTICE, REFUSAL, PROBE, FETCH, AGAIN = range(16, 25)
+    HELLO, PIECES, ADOPTED, PING, FETCHED, CLIP_PART = range(6)
+    WELCOME, ANSWERS, CHANGE, DRAIN, NOTICE, REFUSAL, PROBE, FETCH, AGAIN, ASK_CLIP = range(16, 26)
 
 
 def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
@@ -55,6 +55,10 @@ def encode(message: m.SensorMessage | m.ServerMessage) -> bytes:
             fields = [_Type.FETCH, *message]
         case m.Fetched(ticket, part):
             fields = [_Type.FETCHED, ticket, *(_pack_parts([part]) if part else ())]
+        case m.AskClip():
+            fields = [_Type.ASK_CLIP, *message]
+        case m.ClipPart():
+            fields = [_Type.CLIP_PART, *message]
         case m.Again():
             fields = [_Type.AGAIN]
         case m.Probe():
@@ -86,6 +90,9 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
             return m.Fetched(checks.count(ticket), None)
         case [_Type.FETCHED, ticket, [length], bytes(code), bytes(payload)]:
             return m.Fetched(checks.count(ticket), *_unpack_parts([length], code, payload))
+        case [_Type.CLIP_PART, ticket, size, "" | ".mkv" | ".png" | ".npy" as suffix, bytes(part), why, bool(later)]:
+            if checks.count(size) <= m.MAX_CLIP_BYTES:
+                return m.ClipPart(checks.count(ticket), size, suffix, part, checks.text(why), later)
         case [_Type.PING, backlog, dropped, 0 | 1 | 2 | 3 as saving, bool(down), list(gaps)]:
             counts = checks.count(backlog), checks.count(dropped)
             return m.Ping(*counts, m.Saving(saving), down, tuple(map(_unpack_gap, gaps)))
@@ -102,6 +109,9 @@ def decode_server_message(data: bytes) -> m.ServerMessage:
             return m.Change(window, _unpack_policy(policy))
         case [_Type.FETCH, ticket, "look" | "exact" as what, bytes(stream), seq]:
             return m.Fetch(checks.count(ticket), what, stream, checks.count(seq))
+        case [_Type.ASK_CLIP, ticket, int(since), int(until), bytes(stream), seq, offset, length]:
+            if checks.count(length) <= m.CLIP_PART_BYTES:
+                return m.AskClip(checks.count(ticket), since, until, stream, *map(checks.count, (seq, offset, length)))
         case [_Type.AGAIN]:
             return m.Again()
         case [_Type.PROBE]:

@@ -14,6 +14,7 @@ from edgepacb.policy import Policy
 from edgepacb.protocol.messages import Wants
 from edgepacb.protocol.sensor import EncodingError, Receipt
 from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.originals import Originals
 from edgepacb.sensor.purse import Purse
 from edgepacb.system.doorbell import Doorbell
 from edgepacb.system.workers import Workers
@@ -45,6 +46,7 @@ class Sender(threading.Thread, ABC):
         self.thins = True  # a budget may hold back the pictures of a video's fresh frames; else they wait for it
         self.wants = Wants.BRIEF
         self._lane, self._queue, self._url = lane, lane.queue, url
+        self.originals: Originals | None = None  # which the server may ask for
         self._stopping = threading.Event()
         self._backoff = Backoff()
         self._suspects: set[int] = set()  # frames whose encoder has raised once, perhaps for want of memory

@@ -47,7 +47,7 @@ class ZmqSender(Sender):
         self._welcomed = False  # until then the cached policy may be stale, and a whole one may be on its way
         self._opened_at = 0.0
         self._again = False  # the server has dropped the open frames
-        self._fetches: deque[m.Fetch] = deque()
+        self._fetches: deque[m.Fetch | m.AskClip] = deque()
         self._waiting_since: float | None = None  # of the oldest unsent frame
         self._hurrying = 0  # callers that are blocked until answers come
         self._gaps_reported = 0, 0.0  # how many had begun at the last report, and when that was
@@ -96,7 +96,8 @@ class ZmqSender(Sender):
                 self._lane.rewind()
                 end = self._greet(link, liveness)
             while self._fetches:
-                self._send(link, liveness, self._fetch(self._fetches.popleft()))
+                asked = self._fetches.popleft()
+                self._send(link, liveness, self._fetch(asked) if isinstance(asked, m.Fetch) else self._clip_part(asked))
             wait = self._open_frames(end)
             if end.policy and not end.open_frames and (end.draining or self._next_stream(end) != end.hello.stream):
                 end = self._greet(link, liveness)
@@ -170,7 +171,7 @@ class ZmqSender(Sender):
                 raise (RejectedError if lasting else LinkError)(f"the server says: {reason}")
             case m.Notice():
                 self._take_notice(message)
-            case m.Fetch():
+            case m.Fetch() | m.AskClip():
                 self._fetches.append(message)
             case m.Again():
                 self._again = end.policy is not None  # else it crossed our hello
@@ -204,6 +205,15 @@ class ZmqSender(Sender):
         found = (each.fetch(request) for each in self.ticks if self.purse.can_spare(LOOK_BYTES))
         fetched = next((each for each in found if each.part and self.purse.can_spare(len(each.part.payload))), None)
         return fetched or m.Fetched(request.ticket, None)
+
+    def _clip_part(self, ask: m.AskClip) -> m.ClipPart:
+        """As long a part as live frames leave room for."""
+        if self.originals is None:
+            return m.ClipPart(ask.ticket, reason="its sensor keeps no originals; run the agent with --keep CLASS")
+        length = next((each for each in (ask.length, ask.length // 8) if not each or self.purse.can_spare(each)), None)
+        if length is None:
+            return m.ClipPart(ask.ticket, reason="the budget has nothing to spare just now", later=True)
+        return self.originals.part(ask._replace(length=length))
 
     def _may_open(self, end: SensorEnd) -> int:
         """How many frames to take from the lane now."""

@@ -13,7 +13,7 @@ from edgepacb.frames import Frame, FrameSpec
 from edgepacb.storage.files import private_folder, write_atomically
 
 _BLOCK = 4096  # the least that a file takes on disk
-_OURS = re.compile(r"[0-9a-f]{16}-\d+\.(png|npy)")  # nothing else in the folder is ever deleted
+_OURS = re.compile(r"[0-9a-f]{16}-\d+(\.png|\.npy|-\d+-\d+\.mkv)")  # nothing else in the folder is ever deleted
 
 
 class Archive:
@@ -33,8 +33,14 @@ class Archive:
         self._sizes = OrderedDict((name, _on_disk(stat.st_size)) for stat, name in found)
         self._size = sum(self._sizes.values())
 
+    def names(self) -> list[str]:
+        return list(self._sizes)
+
     def add(self, stream: bytes, seq: int, frame: Frame) -> None:
-        suffix, content = _serialise(frame)
+        self.put(stream, seq, *_serialise(frame))
+
+    def put(self, stream: bytes, seq: int, suffix: str, content: bytes) -> None:
+        """A file that begins at this frame, such as a clip."""
         name, size = f"{stream.hex()}-{seq}{suffix}", _on_disk(len(content))
         if name in self._sizes:
             return

@@ -56,7 +56,7 @@ def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) ->
         logger.info("packets get no audits and no ledger, so drift in them goes unseen")
     if addresses.results:
         logger.info("answers are kept in %s", addresses.results)
-    status = f"; its status is at http://{addresses.metrics}/status" if addresses.metrics else ""
+    status = f"; its page is at {addresses.page}" if addresses.page else ""
     logger.info("listening on %s%s", addresses.bind, status)
     if args.json:
         print(

@@ -20,14 +20,19 @@ from edgepacb.storage.archive import Archive
 from edgepacb_server.bundle import BUNDLE_FILE, Bundle
 from edgepacb_server.commands.options import cold_start
 from edgepacb_server.commands.serve_options import ModelChoice, check, model_choices
+from edgepacb_server.serving.events.keeper import EventKeeper
+from edgepacb_server.serving.events.receivers import HomeBroker, Recipient, Webhook
+from edgepacb_server.serving.events.timeline import Timeline
 from edgepacb_server.serving.feeds import Feeds
 from edgepacb_server.serving.fleet.fleet import Fleet
 from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.auditor import Auditor
 from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOptions
-from edgepacb_server.serving.monitoring.routes import MonitorServer
 from edgepacb_server.serving.mqtt.intake import Intake
 from edgepacb_server.serving.mqtt.link import BrokerLink, subscription
+from edgepacb_server.serving.page.access import read_token
+from edgepacb_server.serving.page.latest import LatestScenes
+from edgepacb_server.serving.page.web import WebServer
 from edgepacb_server.serving.pipeline import Pipeline
 from edgepacb_server.serving.reloading import Reloader, warmed_up
 from edgepacb_server.serving.results.outputs import KeptFrames, Output, Outputs
@@ -53,6 +58,7 @@ class Addresses(NamedTuple):
     metrics: str | None
     publish: str | None
     results: str | None
+    page: str | None
 
 
 @contextmanager
@@ -62,6 +68,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
     choices = model_choices(args)
     server_keys = ServerKeys(keys.read_pair(args.key), AllowList(args.allow)) if args.key else None
     broker = _broker(args, choices)
+    recipients = _recipients(args, broker)
     reloaders = {each.name: Reloader(Path(each.source)) for each in choices if not each.cold}
     bundles = [warmed_up(_bundle(each)) for each in choices]
     if broker and not any(bundle.for_packets for bundle in bundles):
@@ -85,13 +92,19 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         }
         link = _subscribed(broker, longest, stack) if broker else None
         publisher = _publisher(args.publish, context, stack) if args.publish else None
-        outputs = Outputs(results, _other_outputs(args, publisher, link))
+        latest = LatestScenes()
+        events = stack.enter_context(closing(EventKeeper(results, recipients, latest.by_feed))) if results else None
+        outputs = Outputs(results, [latest, *_other_outputs(args, publisher, link)], events.tracker if events else None)
         pipeline = stack.enter_context(closing(Pipeline(guarantees, Feeds(state), outputs)))
-        sessions = Sessions(listener, pipeline, args.max_open_frames, args.video_memory)
+        sessions = Sessions(listener, pipeline, args.max_open_frames, args.video_memory, state.folder / "clips")
         intake = Intake(link, pipeline, Fleet(state, pipeline), longest, args.fport or ()) if link else None
-        server = Server(pipeline, accounts, sessions, intake, reloaders)
-        monitor = _monitor(args, server, stack)
-        places = monitor and monitor.address, publisher and publisher.url, results_path
+        server = Server(pipeline, accounts, sessions, intake, events, reloaders)
+        timeline = Timeline(results_path) if results_path else None
+        web = _web(args, stack, server, latest, read_token(state.folder / "page.token"), timeline)
+        if events:
+            pipeline.on_late_visit.append(events.take_late)
+            events.picture_of = web.access.picture_url if web else events.picture_of
+        places = web and web.address, publisher and publisher.url, results_path, web and web.access.page_url
         yield server, Addresses(listener.address.url, *(str(each) if each else None for each in places))
 
 
@@ -158,11 +171,26 @@ def _other_outputs(
     return outputs
 
 
-def _monitor(args: argparse.Namespace, server: Server, stack: ExitStack) -> MonitorServer | None:
+def _recipients(args: argparse.Namespace, broker: Broker | None) -> list[Recipient]:
+    """Events go to the broker that results go to."""
+    broker = Broker.parse(args.publish) if args.publish and is_broker(args.publish) else broker
+    recipients: list[Recipient] = [Webhook(args.webhook)] if args.webhook else []
+    return [*recipients, HomeBroker(broker)] if broker and not broker.has_wildcards else recipients
+
+
+def _web(
+    args: argparse.Namespace,
+    stack: ExitStack,
+    server: Server,
+    latest: LatestScenes,
+    token: str,
+    timeline: Timeline | None,
+) -> WebServer | None:
     try:
-        return stack.enter_context(closing(MonitorServer(Endpoint.parse(args.metrics or DEFAULT_METRICS), server)))
+        web = WebServer(Endpoint.parse(args.metrics or DEFAULT_METRICS), server, latest, token, timeline)
     except InputError as error:
         if args.metrics:
             raise
         logger.warning("%s", error)
         return None
+    return stack.enter_context(closing(web))

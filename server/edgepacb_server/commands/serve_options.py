@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allow", type=Path, metavar="DIR", help="a folder with the .pub file of each sensor that may connect")
     add("--mqtt", metavar="mqtt://HOST:PORT/TOPIC", help="also answer the packets that are published there")
     add("--fport", type=_port, action="append", metavar="N", help="LoRaWAN: take uplinks on this port; may be repeated")
-    add("--metrics", metavar="HOST:PORT", help=f"/metrics, /health and /status; default: {DEFAULT_METRICS}, if free")
+    add("--metrics", metavar="HOST:PORT", help=f"of the page and the metrics; default: {DEFAULT_METRICS}, if free")
+    add("--webhook", metavar="URL", help="post each event's start and end there")
 
     add = parser.add_argument_group("what is kept").add_argument
     add("--state", type=Path, metavar="DIR", help="what must outlast a restart; default: RESULTS.state or BUNDLE.state")
@@ -80,6 +81,8 @@ def check(args: argparse.Namespace) -> None:
         raise UsageError("only rotated files are pruned; add --rotate-size or --rotate-age")
     if (args.rotate_size or args.rotate_age) and args.results == "off":
         raise UsageError("there is nothing to rotate; leave out --results off")
+    if args.webhook and args.results == "off":
+        raise UsageError("alerts wait in the results until they have arrived; leave out --results off")
     if args.max_open_frames is not None and not 1 <= args.max_open_frames <= MAX_WINDOW:
         raise UsageError(f"--max-open-frames is {args.max_open_frames}; give 1 to {MAX_WINDOW}")
 

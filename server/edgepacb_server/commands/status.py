@@ -1,18 +1,16 @@
 """Show a running server's guarantees, and each feed's frames, bytes, backlog and audited flip rate."""
 
 import argparse
-import http.client
 import json
 import textwrap
 import time
-from contextlib import closing
 from typing import Any
 
-from edgepacb.errors import EdgepacbError
 from edgepacb.net.billing import in_words
-from edgepacb.net.endpoints import DEFAULT_METRICS, Endpoint
+from edgepacb.net.endpoints import Endpoint
 from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb.text import printable
+from edgepacb_server.commands.client import add_address_argument, request_json
 
 _PHASES = {
     "certified": "its guarantee holds",
@@ -25,9 +23,7 @@ _HEADINGS = ("FEED", "LINK", "FRAMES", "BILLED", "A FRAME", "AUDIT BYTES", "BACK
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--metrics", default=DEFAULT_METRICS, metavar="HOST:PORT", help="as given to `serve`; default: %(default)s"
-    )
+    add_address_argument(parser)
     parser.add_argument("--json", action="store_true", help="print it all as one JSON object")
 
 
@@ -42,17 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def fetch(endpoint: Endpoint) -> dict[str, Any]:
-    try:
-        with closing(http.client.HTTPConnection(*endpoint, timeout=10)) as connection:
-            connection.request("GET", "/status")
-            status: dict[str, Any] = json.load(connection.getresponse())
-        if not isinstance(status, dict) or "feeds" not in status:
-            raise ValueError("it is some other server, or an earlier edgepacb")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise EdgepacbError(
-            f"no edgepacb status at {endpoint} ({printable(str(error))}); give the server's --metrics address"
-        ) from None
-    return status
+    return dict(request_json(endpoint, "GET", "/status"))
 
 
 def _guarantee(status: dict[str, Any]) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from edgepacb.errors import DecodeError
+from edgepacb.frames import Frame
 from edgepacb.policy import Policy
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.answers import Answer
@@ -80,6 +81,7 @@ class IncomingFrame:
     damaged: bool = False  # the reason is that a piece could not be decoded
     audit: Audit | None = None
     octaves: int = 0  # those of its terms
+    withheld: Frame | None = None  # as the model saw it before its audit
     errand: Errand | None = None  # if this is more of a frame that has had its answer
     backlog: bool = False  # it is older than its feed's live frames
     cover: Cover = Cover("none", False)  # noqa: RUF009

@@ -42,7 +42,7 @@ def _decode(incoming: IncomingFrame) -> None:
         if incoming.audit is None:
             incoming.frame.receive(*piece)
         elif piece.exact:
-            incoming.audit.length = len(piece.payload)
+            incoming.audit.length, incoming.withheld = len(piece.payload), incoming.frame.frame
             incoming.frame.receive_original(piece.payload)
         else:
             raise DecodeError("its audit was not answered with the exact frame")

@@ -11,6 +11,7 @@ from edgepacb.system.logs import ThrottledLog
 from edgepacb.system.systemd import Watchdog
 from edgepacb.text import printable
 from edgepacb_server.bundle import Bundle
+from edgepacb_server.serving.events.keeper import EventKeeper
 from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.guarantee import Guarantee
 from edgepacb_server.serving.mqtt.intake import Intake
@@ -39,10 +40,11 @@ class Server:
         accounts: Accounts,
         sessions: Sessions,
         intake: Intake | None,
+        events: EventKeeper | None,
         reloaders: Mapping[str, Reloader],
     ) -> None:
         self.pipeline, self.accounts, self.sessions, self.intake = pipeline, accounts, sessions, intake
-        self._reloaders = reloaders
+        self.events, self._reloaders = events, reloaders
         self._looped_at = self._periodic_at = self._billed_at = time.monotonic()
         self._drain_until: float | None = None
         self._errors = ThrottledLog(logger)
@@ -124,6 +126,8 @@ class Server:
         except StorageError as error:  # the stakes stay held, and frames wait if their decisions cannot be saved
             self._errors.warn(f"the ledger's upkeep waits: {error}")
         self.pipeline.outputs.poll(now)
+        if self.events:
+            self.events.poll(now)
         for name, guarantee, _ in self.pipeline.models.values():
             guarantee.poll()
             try:

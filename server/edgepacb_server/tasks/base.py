@@ -88,6 +88,10 @@ class Task(ABC):
         """Whether a frame in that class's group counts against the class's own η."""
         return self.flipped(served, original)
 
+    def sightings(self, served: Any, protected: Collection[int]) -> dict[int, float]:
+        """The watched classes in an answer that users get, each with how well it was seen. They make events."""
+        return {column: 1.0 for column in served.classes if column in protected or column in self.required}
+
     def is_empty(self, answer: Any) -> bool:
         """Whether the answer reports nothing. Only a task that can say so overrides this."""
         return False

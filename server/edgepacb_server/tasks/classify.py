@@ -52,6 +52,9 @@ class Classify(Task):
     def flipped(self, served: OneLabel, original: OneLabel) -> bool:
         return served.column != original.column
 
+    def sightings(self, served: OneLabel, protected: Collection[int]) -> dict[int, float]:
+        return dict.fromkeys(super().sightings(served, protected), served.score)
+
     def describe(self, classes: Classes) -> str:
         firing = "".join(f"{classes(column).name} from {p:g}, " for column, p in self.thresholds.items())
         return f"The label is {firing + 'else ' if firing else ''}the top score, and a frame flips when it differs."

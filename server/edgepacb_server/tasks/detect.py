@@ -138,6 +138,9 @@ class Detect(Task):
         doubt = math.exp(self.band / SCORE_SPREAD) / math.expm1(min(max(margin / SCORE_SPREAD, 1e-6), 100))
         return max(0.0, doubt - math.exp((self._floor - self.min_score) / SCORE_SPREAD))
 
+    def sightings(self, served: Boxes, protected: Collection[int]) -> dict[int, float]:
+        return {box.column: box.score for box in reversed(served.boxes)}
+
     def is_empty(self, answer: Boxes) -> bool:
         return not _from(answer, self.min_score)
 

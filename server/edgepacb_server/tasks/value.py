@@ -75,6 +75,9 @@ class Value(Task):
             return abs(float(self._relative(answer.value) - self._relative(earlier.value)))
         return _distance(answer, earlier) / (self.tolerance or 1.0)
 
+    def sightings(self, served: Measurement, protected: Collection[int]) -> dict[int, float]:
+        return {1: _distance(served, Measurement(self.level))} if served.alarm else {}
+
     def is_empty(self, answer: Measurement) -> bool:
         return answer.alarm == 0
 

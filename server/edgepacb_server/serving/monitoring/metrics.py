@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from edgepacb_server.serving.guarantee.guarantee import Phase
 from edgepacb_server.serving.incoming import InForce
+from edgepacb_server.serving.monitoring.status import snapshot
+from edgepacb_server.serving.server import Server
 
 _FEED_COUNTERS = {
     "frames": "Frames answered",
@@ -40,6 +44,23 @@ _LEDGER_GAUGES = {
     "audits": "Audits settled",
     "flips": "Audits that found a flip, or never came back",
 }
+
+
+class _Collector(Collector):
+    """A snapshot at each scrape."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def collect(self) -> Iterator[Metric]:
+        return metrics(snapshot(self._server))
+
+
+def registry(server: Server) -> CollectorRegistry:
+    collectors = CollectorRegistry()
+    collectors.register(_Collector(server))
+    ProcessCollector(registry=collectors)
+    return collectors
 
 
 def metrics(status: dict[str, Any]) -> Iterator[Metric]:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from dataclasses import asdict
 from typing import Any
 
 from edgepacb_server.serving.feeds import Counters, Feed
@@ -22,11 +21,12 @@ def snapshot(server: Server) -> dict[str, Any]:
     ledgers = {account: _ledger(account, feed) for feed, account in accounts.items() if account}
     payload_bytes, audit_bytes = (sum(each[field] for each in feeds) for field in ("payload_bytes", "audit_bytes"))
     for_packets = next((each.without_ledger(each.base) for each in guarantees.values() if each.base.for_packets), None)
+    waiting = [each.trouble for each in server.events.couriers if each.trouble] if server.events else []
     lost = ["The state was lost or set back, so the earlier promise ended, and a new one began."] * server.accounts.lost
     of_nodes = server.intake.fleet.warnings if server.intake else []
     return models[0] | {
         "trouble": server.trouble,
-        "warnings": [*lost, *of_nodes, *(warning for each in models for warning in each["warnings"])],
+        "warnings": [*lost, *waiting, *of_nodes, *(warning for each in models for warning in each["warnings"])],
         "models": models,
         "feeds": feeds,
         "sensors": _sensors(known, keys.allowed.names if keys else {}),
@@ -59,7 +59,12 @@ def _feed(feed: Feed, account: Account | None, guarantee: Guarantee | None) -> d
     proved = {"proved": account.ledger.proved if account and feed.stream else None}
     video = bool(guarantee and guarantee.base.policy.video)
     link = feed.bill.shown(time.time(), feed.saving, video=video) | {"up_since": feed.up_since}
-    return names | asdict(feed.counters) | proved | link | (statement(guarantee, feed) if guarantee else {})
+    return names | _counted(feed.counters) | proved | link | (statement(guarantee, feed) if guarantee else {})
+
+
+def _counted(counters: Counters) -> dict[str, Any]:
+    """`asdict` would copy each number deeply, and an open page asks every two seconds."""
+    return {name: getattr(counters, name) for name in Counters.__dataclass_fields__}
 
 
 def _ledger(account: Account, feed: Feed) -> dict[str, Any]:
@@ -76,10 +81,10 @@ def _ledger(account: Account, feed: Feed) -> dict[str, Any]:
 def _sensors(feeds: list[Feed], allowed: dict[str, str]) -> list[dict[str, Any]]:
     """The sums of each one's feeds. An allowed sensor that has none is listed too, so that it is seen to be missing."""
     names = allowed | {feed.claim.sensor: feed.claim.sensor_name for feed in feeds}
-    totals: dict[str, Any] = {sensor: Counter(asdict(Counters())) for sensor in names}
+    totals: dict[str, Any] = {sensor: Counter(_counted(Counters())) for sensor in names}
     for feed in feeds:
         total = totals[feed.claim.sensor]
         last_heard = max(total["last_heard"], feed.counters.last_heard)
-        total.update(asdict(feed.counters))
+        total.update(_counted(feed.counters))
         total["last_heard"] = last_heard
     return [{"sensor": sensor, "name": name, **totals[sensor]} for sensor, name in names.items()]

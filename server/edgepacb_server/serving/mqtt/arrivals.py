@@ -17,7 +17,9 @@ from edgepacb_server.serving.feeds import Claim
 from edgepacb_server.serving.mqtt.uplinks import Uplink, read_uplink
 
 _FRAMES = re.compile(r"(.+)/frames/([^/]*)")
-_OUR_OWN = re.compile(r".+/((results|receipts)/[^/]*|server/ready)")  # which a wildcard may bring back
+_OUR_OWN = re.compile(
+    r".+/((results|receipts|events|present/[^/]*)/[^/]*|server/ready|edgepacb_[0-9a-f]{16}/config)"
+)  # which a wildcard may bring back
 
 
 class Arrival(NamedTuple):

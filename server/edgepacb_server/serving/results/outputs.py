@@ -1,18 +1,21 @@
 """Where answered frames go: first the results file, and then, if they are new, every other output."""
 
 import logging
+import sqlite3
 from collections.abc import Sequence
+from itertools import compress
 from typing import Protocol
 
 from edgepacb.errors import StorageError
 from edgepacb.protocol.messages import FeedGap
 from edgepacb.storage.archive import Archive
 from edgepacb.system.logs import ThrottledLog
+from edgepacb_server.serving.events.tracker import Tracker
 from edgepacb_server.serving.feeds import Feed
 from edgepacb_server.serving.incoming import IncomingFrame
 from edgepacb_server.serving.results.recorder import Recorder
 from edgepacb_server.serving.results.rows import ResultRow, row_of, rows_of_run
-from edgepacb_server.serving.results.store import ResultStore
+from edgepacb_server.serving.results.store import ResultStore, Runs
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +33,11 @@ class Output(Protocol):
 class Outputs:
     """The places that an answered frame goes to. Only the results file can hold its answer back."""
 
-    def __init__(self, results: Recorder | ResultStore | None, others: Sequence[Output] = ()) -> None:
-        self._results, self._others = results, others
+    def __init__(
+        self, results: Recorder | ResultStore | None, others: Sequence[Output] = (), tracker: Tracker | None = None
+    ) -> None:
+        """The `tracker` makes events of the new frames, in the results' own transaction."""
+        self._results, self._others, self._tracker = results, others, tracker
 
     def take(self, frames: Sequence[IncomingFrame]) -> None:
         """Raises StorageError if the frames could not be committed. They may then be offered again."""
@@ -40,7 +46,12 @@ class Outputs:
         runs = [
             rows_of_run(row_of(each), each.opening.steps) if each.opening.steps else [row_of(each)] for each in frames
         ]
-        new = self._results.record(runs, {each.bundle for each in frames}) if self._results else runs
+
+        def track(sql: sqlite3.Connection, new: Runs) -> None:
+            if self._tracker:
+                self._tracker.take(sql, list(compress(frames, new)))
+
+        new = self._results.record(runs, {each.bundle for each in frames}, track) if self._results else runs
         for output in self._others:
             for rows, incoming in zip(new, frames, strict=True):
                 for row in rows:

@@ -1,8 +1,10 @@
 """The results file as a running server keeps it."""
 
 import logging
+import sqlite3
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from edgepacb.errors import StorageError
@@ -13,8 +15,7 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.results import rescue, rotation
 from edgepacb_server.serving.results.clock import ClockWatch
 from edgepacb_server.serving.results.rotation import Limit
-from edgepacb_server.serving.results.rows import ResultRow
-from edgepacb_server.serving.results.store import ResultStore
+from edgepacb_server.serving.results.store import Along, ResultStore, Runs
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +35,11 @@ class Recorder:
         self._warnings = ThrottledLog(logger)
         self._store: ResultStore | None = self._open(just_closed=False)
 
-    def record(self, runs: Sequence[list[ResultRow]], bundles: Iterable[Bundle]) -> list[list[ResultRow]]:
-        return self._current().record(runs, bundles)
+    def record(self, runs: Runs, bundles: Iterable[Bundle], along: Along | None = None) -> Runs:
+        return self._current().record(runs, bundles, along)
+
+    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self._current().database.transaction()
 
     def note_gaps(self, feed: str, sensor: str, gaps: Sequence[FeedGap]) -> None:
         self._current().note_gaps(feed, sensor, gaps)

@@ -18,6 +18,8 @@ from edgepacb_server.serving.results.schema import SCHEMA
 
 _RECENT_SECONDS = 60.0
 _DELETE_ROWS = 2000  # in one transaction, during which the serving loop cannot commit
+_DELETE_EVENTS = 200
+_OWED_SECONDS = 7 * 86_400.0
 _DELETE_PAUSE = 0.02
 
 
@@ -30,6 +32,11 @@ class Limit(NamedTuple):
 
 def rotated_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z{path.suffix}")
+
+
+def rotated_files(path: Path) -> list[Path]:
+    ours = re.compile(rf"{re.escape(path.stem)}-\d{{8}}T\d{{6}}\.\d{{6}}Z{re.escape(path.suffix)}")
+    return [each for each in path.parent.iterdir() if ours.fullmatch(each.name)]
 
 
 def is_due(database: Database, limit: Limit) -> bool:
@@ -50,12 +57,17 @@ def rotate(path: Path) -> None:
     try:
         Database(partial, SCHEMA).close()
         with closing(Database(path, SCHEMA, create=False)) as database:
-            copied = _copy_old_rows(database, partial)
+            copied, events = _copy_old_rows(database, partial)
             partial.rename(rotated_path(path))
             sync_folder(path.parent)
             for start in copied[::_DELETE_ROWS]:  # upwards, since SQLite gives the highest rowid again once it is free
                 with database.transaction() as sql:
                     sql.execute("DELETE FROM frames WHERE rowid < ?", (min(start + _DELETE_ROWS, copied.stop),))
+                time.sleep(_DELETE_PAUSE)
+            for start in range(0, len(events), _DELETE_EVENTS):  # one that has changed meanwhile stays
+                with database.transaction() as sql:
+                    unchanged = "id = ? AND started_at = ? AND ended_at = ? AND score = ?"
+                    sql.executemany(f"DELETE FROM events WHERE {unchanged}", events[start : start + _DELETE_EVENTS])
                 time.sleep(_DELETE_PAUSE)
     finally:
         _remove(partial)
@@ -67,8 +79,7 @@ def prune(path: Path, limit: Limit, read_at: float, step: float = 0.0) -> None:
     A file's age is told by its time of modification, which first moves along with the `step` that the clock had
     made when it was last read.
     """
-    ours = re.compile(rf"{re.escape(path.stem)}-\d{{8}}T\d{{6}}\.\d{{6}}Z{re.escape(path.suffix)}")
-    files = {each: each.stat() for each in path.parent.iterdir() if ours.fullmatch(each.name)}
+    files = {each: each.stat() for each in rotated_files(path)}
     total = 0
     for each, status in sorted(files.items(), key=lambda pair: pair[1].st_mtime, reverse=True):
         total += status.st_size
@@ -78,8 +89,11 @@ def prune(path: Path, limit: Limit, read_at: float, step: float = 0.0) -> None:
             _remove(each)
 
 
-def _copy_old_rows(database: Database, target: Path) -> range:
-    """Gives the rowids that were copied. The last minute's rows stay, up to a tenth of all, as retries may come."""
+def _copy_old_rows(database: Database, target: Path) -> tuple[range, list[tuple[object, ...]]]:
+    """Gives the rowids and the events that were copied.
+
+    The last minute's rows stay, up to a tenth of all, as retries may come. So do events that last, or owe an alert.
+    """
     with database.transaction() as sql:
         sql.execute("ATTACH ? AS rotated", (str(target),))
         first, last = sql.execute(
@@ -88,11 +102,17 @@ def _copy_old_rows(database: Database, target: Path) -> range:
             (time.time() - _RECENT_SECONDS,),
         ).fetchone()
         sql.execute("INSERT INTO rotated.frames SELECT * FROM main.frames WHERE rowid <= ?", (last,))
+        sql.execute(
+            """INSERT INTO rotated.events SELECT * FROM main.events
+            WHERE ended_at NOT NULL AND (NOT owed OR recorded_at < ?)""",
+            (time.time() - _OWED_SECONDS,),
+        )
+        events = sql.execute("SELECT id, started_at, ended_at, score FROM rotated.events").fetchall()
         sql.execute("INSERT INTO rotated.certificates SELECT * FROM main.certificates")
     with database.transaction() as sql:
         sql.execute("PRAGMA rotated.wal_checkpoint")  # detaching does this too, but is silent if the disk is full
         sql.execute("DETACH rotated")
-    return range(first, last + 1) if last else range(0)
+    return range(first, last + 1) if last else range(0), events
 
 
 def _remove(path: Path) -> None:

@@ -8,6 +8,7 @@ import sqlite3
 
 from edgepacb.protocol.messages import MAX_RUN
 from edgepacb.storage.database import Schema, run_script
+from edgepacb_server.serving.events.table import EVENTS
 
 _VIEWS = """
     CREATE VIEW detections AS SELECT
@@ -63,6 +64,7 @@ _SINCE_3 = f"""
     CREATE TRIGGER delete_results INSTEAD OF DELETE ON results BEGIN -- a run goes with its last frame
         DELETE FROM frames WHERE rowid = old.rowid AND seq + ifnull(length(times), 1) - 1 = old.seq;
     END;
+    {EVENTS};
     {_VIEWS}
 """
 

@@ -4,11 +4,12 @@ import io
 import json
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from edgepacb_server.bundle import Bundle
 from edgepacb_server.serving.results.rows import ResultRow, rows_of_run
 from edgepacb_server.serving.results.schema import SCHEMA
 
+Runs: TypeAlias = Sequence[list[ResultRow]]
+Along: TypeAlias = Callable[[sqlite3.Connection, Runs], None]  # more to commit, given the rows that are new
+
 _COLUMNS = ", ".join(ResultRow._fields)
 _MARKS = ", ".join(f"?{number + 1}" for number in range(len(ResultRow._fields)))
 _IN_NO_RUN = f"""NOT EXISTS (
@@ -28,6 +32,8 @@ _IN_NO_RUN = f"""NOT EXISTS (
 _INSERT = f"INSERT OR IGNORE INTO frames ({_COLUMNS}) SELECT {_MARKS} WHERE {_IN_NO_RUN.format('?1', '?2', '?3')}"
 _INSERT_RUN = f"INSERT INTO main.frames ({_COLUMNS}, step, times) VALUES ({_MARKS}, ?, ?)"
 _NOTE_GAP = "ON CONFLICT DO UPDATE SET ended_at = max(ended_at, excluded.ended_at)"
+_LONGER_EVENT = """ON CONFLICT DO UPDATE SET (ended_at, last_seen_at) = (excluded.ended_at, excluded.last_seen_at)
+    WHERE ended_at IS NULL OR excluded.last_seen_at > last_seen_at"""
 _FIRST_CHARACTER = ord("0")
 _KEEP_EARLIER = ", ".join(
     f"{name} = ifnull({name}, excluded.{name})"
@@ -45,7 +51,7 @@ class ResultStore:
         self.database = Database(path, SCHEMA)
         self._described: set[str] = set()
 
-    def record(self, runs: Sequence[list[ResultRow]], bundles: Iterable[Bundle]) -> list[list[ResultRow]]:
+    def record(self, runs: Runs, bundles: Iterable[Bundle], along: Along | None = None) -> Runs:
         """Commit each lone row or run, and the bundles' certificates. Gives the new rows: first answers stand."""
         unseen = {bundle.id: bundle.certificate for bundle in bundles if bundle.id not in self._described}
         with self.database.transaction() as sql:
@@ -53,6 +59,8 @@ class ResultStore:
                 packed = certificate.pack() if certificate else {"method": "exact", "bound": 0.0}
                 sql.execute("INSERT OR IGNORE INTO certificates VALUES (?, ?)", (key, json.dumps(packed)))
             new = [_insert(sql, rows) for rows in runs]
+            if along:
+                along(sql, new)
         self._described.update(unseen)
         return new
 
@@ -90,6 +98,7 @@ class ResultStore:
                 ):
                     _insert(sql, rows_of_run(ResultRow(*fields), _steps(step, times)))
                 sql.execute(f"INSERT INTO main.gaps SELECT * FROM other.gaps WHERE true {_NOTE_GAP}")
+                sql.execute(f"INSERT INTO main.events SELECT * FROM other.events WHERE true {_LONGER_EVENT}")
             with self.database.transaction() as sql:
                 sql.execute("DETACH other")
 

@@ -47,6 +47,9 @@ class Session:
     def window(self) -> int:
         return self._window or min(default_window(self._offered.policy), self.model.guarantee.most_open(self.feed))
 
+    def send(self, message: m.ServerMessage) -> None:
+        self._send(self, message)
+
     def receive(self, pieces: m.Pieces) -> list[IncomingFrame]:
         """The frames that have a new piece."""
         frames = []

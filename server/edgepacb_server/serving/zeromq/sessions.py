@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from edgepacb.errors import ProtocolError, RejectedError, StorageError
@@ -13,6 +14,7 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol import wire
 from edgepacb.protocol.liveness import KEEPALIVE, SLOWEST_LINK
 from edgepacb.system.logs import ThrottledLog
+from edgepacb_server.serving.events.clips import ClipFetcher
 from edgepacb_server.serving.feeds import Claim, Feed
 from edgepacb_server.serving.pipeline import Pipeline
 from edgepacb_server.serving.zeromq.listener import Disconnected, Listener, Peer, Received
@@ -40,8 +42,10 @@ class _Greeting(NamedTuple):
 class Sessions:
     """The ZeroMQ transport: all live sessions, which feed the pipeline."""
 
-    def __init__(self, listener: Listener, pipeline: Pipeline, window: int | None, video_memory: int) -> None:
-        self.listener = listener
+    def __init__(
+        self, listener: Listener, pipeline: Pipeline, window: int | None, video_memory: int, clips: Path
+    ) -> None:
+        self.listener, self.clips = listener, ClipFetcher(clips, self._session_of)
         self.by_route: dict[bytes, Session] = {}
         self.refusals = Counter(dict.fromkeys(REFUSALS, 0))
         self.draining = False
@@ -89,6 +93,7 @@ class Sessions:
                 session.review()
         for greeting in list(self._greetings.values()):
             self._seat(greeting, now)
+        self.clips.poll(now)
 
     def _receive(self, received: Received, now: float) -> None:
         peer, data = received
@@ -120,7 +125,7 @@ class Sessions:
             )
 
     def _dispatch(
-        self, session: Session, message: m.Pieces | m.Adopted | m.Fetched | m.Ping, size: int, now: float
+        self, session: Session, message: m.Pieces | m.Adopted | m.Fetched | m.ClipPart | m.Ping, size: int, now: float
     ) -> None:
         counters = session.feed.counters
         session.heard_at, counters.last_heard = now, time.time()
@@ -129,6 +134,8 @@ class Sessions:
         if isinstance(message, m.Fetched):
             if fetched := session.errands.receive(message):
                 self._pipeline.add(fetched)
+        elif isinstance(message, m.ClipPart):
+            self.clips.receive(session, message, now)
         elif session.withdrawn:
             return
         elif isinstance(message, m.Pieces):
@@ -242,6 +249,10 @@ class Sessions:
             refusal = m.Refusal(f"a key may have {SESSIONS_PER_KEY} feeds; give each sensor its own", lasting=False)
             self._refuse(min(own, key=lambda each: each.heard_at).peer.route, "crowded", refusal)
         return ""
+
+    def _session_of(self, name: str) -> Session | None:
+        feed = self._pipeline.feeds.by_name.get(name)
+        return self._by_feed.get(feed) if feed else None
 
     def _allowed(self, key: str) -> bool:
         return self.listener.keys is None or key in self.listener.keys.allowed.names

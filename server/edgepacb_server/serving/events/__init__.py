@@ -1,0 +1,1 @@
+"""Events: runs of frames with a watched class, their pictures, their alerts and their clips."""
