@@ -22,7 +22,7 @@ from edgepacb_server.commands.options import cold_start
 from edgepacb_server.commands.serve_options import ModelChoice, check, model_choices
 from edgepacb_server.serving.events.keeper import EventKeeper
 from edgepacb_server.serving.events.receivers import HomeBroker, Recipient, Webhook
-from edgepacb_server.serving.events.timeline import Timeline
+from edgepacb_server.serving.events.timeline import EventLog
 from edgepacb_server.serving.feeds import Feeds
 from edgepacb_server.serving.fleet.fleet import Fleet
 from edgepacb_server.serving.guarantee.accounts import Accounts
@@ -99,7 +99,7 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         sessions = Sessions(listener, pipeline, args.max_open_frames, args.video_memory, state.folder / "clips")
         intake = Intake(link, pipeline, Fleet(state, pipeline), longest, args.fport or ()) if link else None
         server = Server(pipeline, accounts, sessions, intake, events, reloaders)
-        timeline = Timeline(results_path) if results_path else None
+        timeline = EventLog(results_path) if results_path else None
         web = _web(args, stack, server, latest, read_token(state.folder / "page.token"), timeline)
         if events:
             pipeline.on_late_visit.append(events.take_late)
@@ -184,7 +184,7 @@ def _web(
     server: Server,
     latest: LatestScenes,
     token: str,
-    timeline: Timeline | None,
+    timeline: EventLog | None,
 ) -> WebServer | None:
     try:
         web = WebServer(Endpoint.parse(args.metrics or DEFAULT_METRICS), server, latest, token, timeline)

@@ -10,7 +10,7 @@ from edgepacb.errors import StorageError
 from edgepacb.system.logs import ThrottledLog
 from edgepacb_server.serving.events.alerts import Courier
 from edgepacb_server.serving.events.receivers import Recipient
-from edgepacb_server.serving.events.sightings import Scene, Sighting
+from edgepacb_server.serving.events.sightings import Glimpse, Sighting
 from edgepacb_server.serving.events.table import Owed
 from edgepacb_server.serving.events.tracker import Tracker
 from edgepacb_server.serving.guarantee.cameras import LateVisit
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class EventKeeper:
     """The tracker and the couriers of one results file. It belongs to the loop's thread."""
 
-    def __init__(self, results: Recorder, recipients: Sequence[Recipient], latest: Mapping[str, Scene]) -> None:
+    def __init__(self, results: Recorder, recipients: Sequence[Recipient], latest: Mapping[str, Glimpse]) -> None:
         self.tracker = Tracker(reduce(or_, (each.owed for each in recipients), Owed(0)))
         self.couriers = list(map(Courier, recipients))
         self.picture_of: Callable[[str], str | None] = lambda _: None  # an event's address, once there is a page
@@ -34,7 +34,7 @@ class EventKeeper:
         """Raises StorageError if it could not be kept."""
         size = latest.size if (latest := self._latest.get(visit.feed.name)) else None  # an audit does not say
         answer = visit.bundle.predictor.served(visit.answer, size)
-        scene = Scene(visit.feed, visit.identity, visit.bundle, visit.captured_at, visit.frame, answer, size)
+        scene = Glimpse(visit.feed, visit.identity, visit.bundle, visit.captured_at, visit.frame, answer, size)
         scores = visit.bundle.predictor.task.sightings(visit.answer, visit.bundle.goal.protect)
         if (score := scores.get(visit.visitor.column)) is not None:
             with self._results.transaction() as sql:

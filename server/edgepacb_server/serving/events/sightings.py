@@ -12,7 +12,7 @@ from edgepacb_server.serving.incoming import Identity, IncomingFrame
 from edgepacb_server.serving.views import View
 
 
-class Scene(NamedTuple):
+class Glimpse(NamedTuple):
     """An answered frame."""
 
     feed: Feed
@@ -24,7 +24,7 @@ class Scene(NamedTuple):
     size: Size | None
 
     @classmethod
-    def of(cls, incoming: IncomingFrame) -> "Scene":
+    def of(cls, incoming: IncomingFrame) -> "Glimpse":
         opening = incoming.opening
         at, frame = opening.captured_ms / 1000, incoming.frame.frame
         return cls(incoming.feed, incoming.identity, incoming.bundle, at, frame, incoming.served, opening.size)
@@ -53,7 +53,7 @@ class Sighting(NamedTuple):
 
     class_name: str
     score: float
-    scene: Scene
+    scene: Glimpse
     lane: object = None  # the session that brought it, whose later frames can show that it is over
     late: bool = False
 
@@ -61,7 +61,7 @@ class Sighting(NamedTuple):
 def sightings_in(incoming: IncomingFrame) -> Iterator[Sighting]:
     predictor = incoming.bundle.predictor
     for column, score in predictor.task.sightings(incoming.served, incoming.bundle.goal.protect).items():
-        yield Sighting(predictor.classes(column).name, score, Scene.of(incoming), lane_of(incoming))
+        yield Sighting(predictor.classes(column).name, score, Glimpse.of(incoming), lane_of(incoming))
 
 
 def lane_of(incoming: IncomingFrame) -> object:

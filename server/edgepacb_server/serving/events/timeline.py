@@ -15,7 +15,7 @@ MAX_LISTED = 1000
 _REMEMBERED = 4 * MAX_LISTED
 
 
-class Filter(NamedTuple):
+class EventQuery(NamedTuple):
     """Which events or gaps to list. The newest come first."""
 
     feed: str | None = None
@@ -26,14 +26,14 @@ class Filter(NamedTuple):
     limit: int = 100
 
 
-class Timeline:
+class EventLog:
     """The events and gaps that the results still hold."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
         self._homes: dict[str, Path] = {}  # the files in which events were last listed
 
-    def events(self, wanted: Filter) -> list[Event]:
+    def events(self, wanted: EventQuery) -> list[Event]:
         query = f"""{SELECT} INDEXED BY events_by_time
             WHERE started_at >= :since AND (started_at, id) < (:until, :before_id)
             AND feed = ifnull(:feed, feed) AND class_name = ifnull(:class_name, class_name)
@@ -52,7 +52,7 @@ class Timeline:
         self._homes = homes
         return list(found.values())
 
-    def gaps(self, wanted: Filter) -> list[dict[str, Any]]:
+    def gaps(self, wanted: EventQuery) -> list[dict[str, Any]]:
         query = """SELECT feed, started_at, ended_at, reason FROM gaps WHERE ifnull(ended_at, :since) >= :since
             AND started_at < :until AND feed = ifnull(:feed, feed) ORDER BY started_at DESC LIMIT :limit"""
         rows = {row for file in self._files() for row in _rows(file, query, wanted._asdict(), live=file == self._path)}

@@ -11,12 +11,12 @@ from werkzeug.exceptions import HTTPException
 
 from edgepacb.net.topics import SENSOR_PREFIX
 from edgepacb_server.serving.events.table import Event
-from edgepacb_server.serving.events.timeline import MAX_LISTED, Filter, Timeline
+from edgepacb_server.serving.events.timeline import MAX_LISTED, EventLog, EventQuery
 from edgepacb_server.serving.feeds import Feed
 from edgepacb_server.serving.monitoring.metrics import registry
 from edgepacb_server.serving.monitoring.status import snapshot
 from edgepacb_server.serving.page.access import Access
-from edgepacb_server.serving.page.history import History
+from edgepacb_server.serving.page.history import Trends
 from edgepacb_server.serving.page.latest import LatestScenes
 from edgepacb_server.serving.server import Server
 from edgepacb_server.serving.views import View
@@ -29,9 +29,7 @@ _HEADERS = {
 }
 
 
-def make_app(
-    server: Server, latest: LatestScenes, access: Access, timeline: Timeline | None, history: History
-) -> Flask:
+def make_app(server: Server, latest: LatestScenes, access: Access, timeline: EventLog | None, history: Trends) -> Flask:
     app = Flask(__name__)
     app.before_request(lambda: access.check(request))
     app.register_error_handler(HTTPException, lambda error: _text(error.description, error.code))
@@ -64,7 +62,7 @@ def _add_monitoring(app: Flask, server: Server) -> None:
         return jsonify(snapshot(server))
 
 
-def _add_feeds(app: Flask, server: Server, latest: LatestScenes, history: History) -> None:
+def _add_feeds(app: Flask, server: Server, latest: LatestScenes, history: Trends) -> None:
     """A feed's name may be any text, so it is a parameter and never part of a path."""
 
     def named_feed() -> Feed:
@@ -103,8 +101,8 @@ def _add_feeds(app: Flask, server: Server, latest: LatestScenes, history: Histor
         return _jpeg(View(pair[1] if which == "seen" else pair[2], scene.view.spec, scene.size).jpeg())
 
 
-def _add_events(app: Flask, server: Server, access: Access, timeline: Timeline | None) -> None:
-    def kept() -> Timeline:
+def _add_events(app: Flask, server: Server, access: Access, timeline: EventLog | None) -> None:
+    def kept() -> EventLog:
         return timeline or abort(404, "With --results off, no events are kept.")
 
     def found(key: str) -> Event:
@@ -141,17 +139,17 @@ def _add_events(app: Flask, server: Server, access: Access, timeline: Timeline |
         return send_file(path.absolute(), as_attachment=True)
 
 
-def _filter() -> Filter:
+def _filter() -> EventQuery:
     args = request.args
     try:
         since, until = float(args.get("since") or "-inf"), float(args.get("until") or "inf")
-        limit = int(args.get("limit") or Filter().limit)
+        limit = int(args.get("limit") or EventQuery().limit)
     except ValueError:
         since = until = limit = 0
     if not 1 <= limit <= MAX_LISTED or math.isnan(since) or math.isnan(until):
         abort(400, f"Give since and until in Unix seconds, and a limit from 1 to {MAX_LISTED}.")
     class_name = args.get("class") or args.get("class_name") or None
-    return Filter(args.get("feed") or None, class_name, since, until, args.get("before", ""), limit)
+    return EventQuery(args.get("feed") or None, class_name, since, until, args.get("before", ""), limit)
 
 
 def _text(words: str | None, status: int | None = 200) -> Response:

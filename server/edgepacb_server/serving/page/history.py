@@ -8,7 +8,7 @@ _POINTS = 240
 _FIRST_STEP = 5.0  # seconds
 
 
-class History:
+class Trends:
     """Samples that cover the whole run in a fixed room: whenever that is full, every other one goes."""
 
     def __init__(self) -> None:

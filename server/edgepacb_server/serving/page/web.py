@@ -11,11 +11,11 @@ from waitress.server import create_server
 
 from edgepacb.errors import InputError
 from edgepacb.net.endpoints import Endpoint
-from edgepacb_server.serving.events.timeline import Timeline
+from edgepacb_server.serving.events.timeline import EventLog
 from edgepacb_server.serving.monitoring.status import snapshot
 from edgepacb_server.serving.page.access import Access
 from edgepacb_server.serving.page.app import make_app
-from edgepacb_server.serving.page.history import History
+from edgepacb_server.serving.page.history import Trends
 from edgepacb_server.serving.page.latest import LatestScenes
 from edgepacb_server.serving.server import Server
 
@@ -26,14 +26,14 @@ class WebServer:
     """The page and its neighbours, served by waitress. It only reads what the loop keeps, but for asking for clips."""
 
     def __init__(
-        self, endpoint: Endpoint, server: Server, latest: LatestScenes, token: str, timeline: Timeline | None
+        self, endpoint: Endpoint, server: Server, latest: LatestScenes, token: str, timeline: EventLog | None
     ) -> None:
         try:
             listening = socket.create_server(endpoint, family=socket.AF_INET6 if endpoint.ipv6 else socket.AF_INET)
         except OSError as error:
             raise InputError(f"cannot serve the page on {endpoint}: {error.strerror}. Give --metrics another") from None
         self.address = Endpoint(endpoint.host, listening.getsockname()[1])
-        self.access, history = Access(self.address, token), History()
+        self.access, history = Access(self.address, token), Trends()
         self._sockets: dict[int, Any] = {}
         self._closing = threading.Event()
         logging.getLogger("waitress").setLevel(logging.ERROR)  # a page's burst of pictures is not news
@@ -55,6 +55,6 @@ class WebServer:
         self._web.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
         self._thread.join(1.0)
 
-    def _sample(self, server: Server, history: History) -> None:
+    def _sample(self, server: Server, history: Trends) -> None:
         while not self._closing.wait(history.step):
             history.add(time.time(), snapshot(server)["feeds"])

@@ -12,7 +12,7 @@ from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.protocol.answers import Box, Boxes
 from edgepacb_server.serving.events import tracker
-from edgepacb_server.serving.events.timeline import Filter, Timeline
+from edgepacb_server.serving.events.timeline import EventLog, EventQuery
 from edgepacb_server.serving.guarantee.cameras import LateVisit
 from edgepacb_server.serving.incoming import Identity
 from edgepacb_server.serving.results import rotation
@@ -144,7 +144,7 @@ def test_no_filter_reads_the_pictures_of_events_that_it_leaves_out(tmp_path, mon
             return []
 
         monkeypatch.setattr("edgepacb_server.serving.events.timeline._rows", explain)
-        Timeline(tmp_path / "state" / "results.db").events(Filter("gate", "car"))
+        EventLog(tmp_path / "state" / "results.db").events(EventQuery("gate", "car"))
     assert len(plans) == 1 and "USING INDEX events_by_time" in plans[0]
 
 
