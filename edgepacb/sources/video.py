@@ -101,7 +101,7 @@ def pictures(
             yield None, False, None
 
 
-class _Survey(NamedTuple):
+class _Extent(NamedTuple):
     """What the packets of one recording show, since its header may lie about the length."""
 
     rate: Fraction
@@ -156,7 +156,7 @@ class VideoFile(Source):
                     yield index, moment, upright(picture), shot
                 was_whole = whole
 
-    def _survey(self, part: Part, history: History) -> _Survey:
+    def _survey(self, part: Part, history: History) -> _Extent:
         """Adds the packets to `history`."""
         with self._open(part) as (container, stream):
             unit, stamps, length, timed = stream.time_base or Fraction(0), list[int | None](), 0, _states_rate(stream)
@@ -174,9 +174,9 @@ class VideoFile(Source):
             first = float((stream.start_time or 0) * unit)
             if container.format.name not in _DURATION_GUESSED and seconds < _stated_length(stream) - first - _SLACK:
                 logger.warning("%s ends before its header says, and is read as far as it goes", self.title)
-            return _Survey(rate, seconds, first, list(dating.in_tags(stream.metadata | container.metadata, seconds)))
+            return _Extent(rate, seconds, first, list(dating.in_tags(stream.metadata | container.metadata, seconds)))
 
-    def _began(self, survey: _Survey, left: float) -> float:
+    def _began(self, survey: _Extent, left: float) -> float:
         """When a recording began, of which the file holds `left` seconds from there to its end."""
         began, by_file = dating.began(self._path, survey.stated, left), self._path.stat().st_mtime - left
         # Each segment of a recording may carry the start of the whole, with a clock that runs on from there.
