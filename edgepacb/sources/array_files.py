@@ -1,16 +1,16 @@
 """NumPy's .npy and .npz, and IDX as MNIST is published. None is loaded whole, and none may hold a pickle."""
 
+import io
 import math
 import re
 import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 
@@ -31,28 +31,65 @@ _DAMAGE = (ValueError, EOFError, OSError, RuntimeError, SyntaxError, TypeError, 
 _LIBRARY_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError)
 
 
-class _ArrayHeader(NamedTuple):
-    """What a file says of the array that follows."""
+class _ArrayFile:
+    """The array in an .npy, in an IDX file, or in one `member` of an .npz."""
 
-    shape: tuple[int, ...]
-    fortran_order: bool
-    dtype: np.dtype[Any]
+    def __init__(self, path: Path, member: str | None = None) -> None:
+        self._path, self._member = path, member
+        with self._open() as file:
+            self.shape, self._fortran_order, self._dtype = _header(file)
+            self._start = file.tell()
+        if self._dtype.hasobject:
+            raise InputError(
+                f"{f'{member} in ' if member else ''}{path} holds Python objects, which only pickle could load; save "
+                "it as numbers of one shape, or as text with .astype(str)"
+            )
 
+    def stack(self) -> Stack:
+        if self._fortran_order:
+            return Stack.of(self.loaded() if self._member else self.mapped())
+        return Stack(self.shape, self._dtype, self._blocks)
 
-_Opener: TypeAlias = Callable[[], AbstractContextManager[tuple[IO[bytes], _ArrayHeader]]]  # leaves the file at its data
+    def mapped(self) -> Frame:
+        with _reading(self._path):
+            return np.memmap(self._path, self._dtype, "r", self._start, self.shape, "F" if self._fortran_order else "C")
+
+    def loaded(self) -> Frame:
+        if math.prod(self.shape) * max(self._dtype.itemsize, 1) > MAX_LOADED_BYTES:
+            raise InputError(
+                f"{self._path} has an array of shape {self.shape} that would have to be loaded whole, and the limit "
+                f"for that is {MAX_LOADED_BYTES >> 20} MiB; split the file, or save frames with numpy.ascontiguousarray"
+            )
+        with self._open(self._start) as file:
+            values = _read(file, (math.prod(self.shape),), self._dtype)
+            return values.reshape(self.shape, order="F" if self._fortran_order else "C")
+
+    def _blocks(self, step: int) -> Iterator[Frame]:
+        frames, *shape = self.shape
+        with self._open(self._start) as file:
+            for at in range(0, frames, step):
+                yield _read(file, (min(step, frames - at), *shape), self._dtype)
+            file.read(1)  # gzip verifies its checksum only on reaching the end
+
+    @contextmanager
+    def _open(self, start: int = 0) -> Iterator[IO[bytes]]:
+        with _reading(self._path), ExitStack() as stack:
+            file = stack.enter_context(open_unzipped(self._path))
+            if self._member:
+                file = stack.enter_context(zipfile.ZipFile(file).open(f"{self._member}.npy"))
+            file.read(start)  # seeking would turn off a zip's checksum
+            yield file
 
 
 def read_npy(path: Path) -> tuple[Stack, None]:
     """Mapping shows at once that the file is whole. Then it is read, so that frames that have passed take no memory."""
-    with _open_npy(path) as (file, header):
-        mapped = np.memmap(file, header.dtype, "r", file.tell(), header.shape, "F" if header.fortran_order else "C")
-    return Stack.of(mapped) if header.fortran_order else _stream(partial(_open_npy, path), path), None
+    (file := _ArrayFile(path)).mapped()
+    return file.stack(), None
 
 
 def read_long_npy(path: Path, options: SourceOptions, history: History) -> Recording:
     """An array of (samples[, channels]). Unlike `read_npy`, it finds a file cut short only on getting there."""
-    with _open_npy(path) as (_, header):
-        stack = read_npy(path)[0] if header.fortran_order else _stream(partial(_open_npy, path), path)
+    stack = _ArrayFile(path).stack()
     if len(stack.shape) not in (1, 2) or min(stack.shape) < 1 or math.prod(stack.shape[1:]) > MAX_WINDOW_CHANNELS:
         raise InputError(
             f"{path} has shape {stack.shape}, and --window cuts (samples[, channels]) with at most "
@@ -78,8 +115,7 @@ def read_npz(path: Path) -> tuple[Stack, Frame | None]:
             f"{path} has no array named x, only {', '.join(names[:20]) or 'other files'}; save it with "
             "numpy.savez(path, x=frames, y=labels), where y may be left out"
         )
-    stack = _stream(partial(_open_member, path, frames), path)
-    return stack, _load(partial(_open_member, path, labels), path) if labels else None
+    return _ArrayFile(path, frames).stack(), _ArrayFile(path, labels).loaded() if labels else None
 
 
 def read_idx(path: Path) -> tuple[Stack, Frame | None]:
@@ -87,66 +123,19 @@ def read_idx(path: Path) -> tuple[Stack, Frame | None]:
     stem = re.sub(r"idx\d", "idx1", path.name.removesuffix(".gz").replace("images", "labels"))
     beside = [path.with_name(name) for name in (stem, f"{stem}.gz") if "images" in path.name]
     labels = next((each for each in beside if each.is_file() and format_of(each) == "idx"), None)
-    return _stream(partial(_open_idx, path), path), _load(partial(_open_idx, labels), labels) if labels else None
+    return _ArrayFile(path).stack(), _ArrayFile(labels).loaded() if labels else None
 
 
 READERS = {"npy": read_npy, "npz": read_npz, "idx": read_idx}
 
 
-@contextmanager
-def _open_npy(path: Path) -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
-    with _reading(path), path.open("rb") as file:
-        yield file, _npy_header(file, path)
-
-
-@contextmanager
-def _open_member(path: Path, name: str) -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
-    with _reading(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
-        yield file, _npy_header(file, f"{name} in {path}")
-
-
-@contextmanager
-def _open_idx(path: Path) -> Iterator[tuple[IO[bytes], _ArrayHeader]]:
-    with _reading(path), open_unzipped(path) as file:
-        code, axes = struct.unpack("2xBB", file.read(4))
-        yield file, _ArrayHeader(struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code]))
-
-
-def _npy_header(file: IO[bytes], title: object) -> _ArrayHeader:
-    major, _ = np.lib.format.read_magic(file)
-    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    header = _ArrayHeader(*read(file))
-    if header.dtype.hasobject:
-        raise InputError(
-            f"{title} holds Python objects, which only pickle could load; save it as numbers of one shape, or as "
-            "text with .astype(str)"
-        )
-    return header
-
-
-def _stream(opener: _Opener, path: Path) -> Stack:
-    with opener() as (_, header):
-        if header.fortran_order:
-            return Stack.of(_load(opener, path))
-
-    def blocks(step: int) -> Iterator[Frame]:
-        frames, *shape = header.shape
-        with opener() as (file, _):
-            for at in range(0, frames, step):
-                yield _read(file, (min(step, frames - at), *shape), header.dtype)
-            file.read(1)  # gzip verifies its checksum only on reaching the end
-
-    return Stack(header.shape, header.dtype, blocks)
-
-
-def _load(opener: _Opener, path: Path) -> Frame:
-    with opener() as (file, (shape, fortran_order, dtype)):
-        if math.prod(shape) * max(dtype.itemsize, 1) > MAX_LOADED_BYTES:
-            raise InputError(
-                f"{path} has an array of shape {shape} that would have to be loaded whole, and the limit for that is "
-                f"{MAX_LOADED_BYTES >> 20} MiB; split the file, or save frames with numpy.ascontiguousarray"
-            )
-        return _read(file, shape[::-1], dtype).T if fortran_order else _read(file, shape, dtype)
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """An array's shape, whether it is in Fortran's order, and its type."""
+    zeros, code, axes = struct.unpack("HBB", magic := file.read(4))
+    if not zeros and code in _IDX_TYPES:
+        return struct.unpack(f">{axes}I", file.read(4 * axes)), False, np.dtype(_IDX_TYPES[code])
+    major, _ = np.lib.format.read_magic(io.BytesIO(magic + file.read(4)))
+    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
 
 
 def _read(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Frame:

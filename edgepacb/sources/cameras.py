@@ -11,7 +11,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 from urllib.parse import quote
 
 import av
@@ -39,18 +39,9 @@ _USER = re.compile(r"(\w+://[^:/?#]+)(:.*)?@")
 _REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError, PermissionError)
 
 _Picture: TypeAlias = tuple[av.VideoFrame, Upright, Shot | None]
+_Capture: TypeAlias = tuple[_Picture, int, float]  # with its position and its time
 
 logger = logging.getLogger(__name__)
-
-
-class _Capture(NamedTuple):
-    """A decoded picture that waits to be taken."""
-
-    picture: av.VideoFrame
-    upright: Upright
-    shot: Shot | None
-    position: int
-    captured_at: float
 
 
 class Camera(Source):
@@ -84,7 +75,7 @@ class Camera(Source):
                     continue
                 if isinstance(capture, Exception):
                     raise capture
-                picture, upright, shot, position, captured_at = capture
+                (picture, upright, shot), position, captured_at = capture
                 yield Item(upright(picture), position, None, captured_at, shot=shot)
         finally:
             done.set()
@@ -105,7 +96,7 @@ class Camera(Source):
         try:
             for position, picture in enumerate(self._pictures(done, cap)):
                 if cap.admits(time.monotonic()):
-                    offer(_Capture(*picture, position, time.time()))
+                    offer((picture, position, time.time()))
         except Exception as error:  # raised again in the thread that iterates
             offer(error)
 

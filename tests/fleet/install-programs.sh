@@ -30,6 +30,6 @@ if [ ! "$root/.ready" -nt constraints.txt ]; then
   version=$(basename "$(readlink "$root/usr/bin/python3")")
   .venv/bin/pip install -q --target "$root/site" --only-binary :all: --python-version "${version#python}" \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
-    -c constraints.txt chardet imagecodecs msgpack numba numpy pillow pyzmq simplejpeg tifffile pytest
+    -c constraints.txt chardet imagecodecs msgpack numba numpy pillow python-dateutil pyzmq simplejpeg tifffile pytest
   touch "$root/.ready"
 fi

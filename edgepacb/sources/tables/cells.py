@@ -21,7 +21,8 @@ _DATE = (
     r"[A-Za-z]{3,9} \d\d?, \d{4}"
 )
 _ZONE = r"\D{0,9}(([-+]\d\d:?\d\d|(?<! )[-+]\d\d?)\D{0,30})?"  # and no other digits, which could be a reading
-_TIME = re.compile(rf"\[?(({_DATE})\]?|(({_DATE})[T ,_]+)?{CLOCK}([:.]\d+)?{_ZONE})")
+_CTIME = rf"[A-Za-z]{{3}} [A-Za-z]{{3}} +\d\d? {CLOCK}( [A-Z]{{3,4}})? \d{{4}}"  # as `date` prints it
+_TIME = re.compile(rf"\[?(({_DATE})\]?|(({_DATE})[T ,_]+)?{CLOCK}([:.]\d+)?{_ZONE})|{_CTIME}")
 _STAMP = re.compile(rf"\[?(?P<time>(({_DATE})[T ])?\d\d?:\d\d:\d\d(\.\d+)?)(\]| ?-?>|: ) *+(?![,;|\t])")
 _WORD = re.compile(r"[^\W_]+")
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import dateutil.parser
+
 from edgepacb.sources.tables import cells
 
 _SECOND = "s|se[ck]s?|seconds?|secondes?|sekunden?|seg|segundos?"
@@ -35,10 +37,10 @@ _LONGEST_NAME = 60  # characters
 
 _EXCEL_EPOCH = -25569  # 30 December 1899, in days from 1970
 _EXCEL_DAYS = (30_000, 60_000)  # the years 1982 to 2064
-_YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)[-/](\d\d?)[-/](\d{4})\b")
-_SHORT_YEAR = re.compile(r"^(\d\d?)[-/.](\d\d?)[-/.](\d\d)\b")
+_YEAR_LAST = re.compile(
+    r"(?<![\d:./-])(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)(?!\d)"
+)
 _RECENT = 2 * 86400  # seconds, which allows for any time zone
-_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
 class AmbiguousDate(ValueError):
@@ -87,7 +89,7 @@ class Times:
         if self._format:
             return _seconds(datetime.strptime(" ".join(parts), self._format))
         if not cells.is_number(first):
-            return _written(_year_first(" ".join(parts), self._order))
+            return _written(" ".join(parts), self._order)
         if self._in_days:
             days = sum(self._numbers.read(part) for part in parts if cells.is_number(part))
             return round((days + _EXCEL_EPOCH) * 86400, 3) + sum(_written(part) for part in clock if ":" in part)
@@ -101,17 +103,20 @@ class Times:
 
     def needs_order(self, cell: str) -> bool:
         date = None if self._format or self._order else _YEAR_LAST.search(cell)
-        return date is not None and int(date[1]) != int(date[2])
+        return date is not None and int(date["first"]) != int(date["second"])
 
     def settle_order(self, column: Iterable[str], written: float) -> None:
-        """Finds which number of 01/02/2024 is the day: by a day over 12, or by when the last date was `written`."""
+        """Finds which number of 01/02/2024 is the day: from any date, or from when the last was `written`."""
         last = ""
         for date in filter(None, map(_YEAR_LAST.search, column)):
-            if max(int(date[1]), int(date[2])) > 12:
-                self._order = "dmy" if int(date[1]) > 12 else "mdy"
+            if int(date["second"]) > 12:
+                self._order = "mdy"
+            elif len(date["year"]) == 4 and (int(date["first"]) > 12 or date["mark"] == "."):
+                self._order = "dmy"  # a short year could as well stand first
+            if self._order:
                 return
             last = date[0]
-        fitting = [order for order in ("dmy", "mdy") if _is_recent(_year_first(last, order), written)]
+        fitting = [order for order in ("dmy", "mdy") if _is_recent(last, order, written)]
         if len(fitting) != 1:
             raise AmbiguousDate
         (self._order,) = fitting
@@ -123,15 +128,9 @@ class Times:
         return 0
 
 
-def _year_first(text: str, order: str | None) -> str:
-    """A year of two digits could as well stand first, so it is read only where the order is known."""
-    text = _SHORT_YEAR.sub(r"\1/\2/20\3", text) if order else text
-    return _YEAR_LAST.sub(r"\3/\1/\2" if order == "mdy" else r"\3/\2/\1", text)
-
-
-def _is_recent(date: str, now: float) -> bool:
+def _is_recent(date: str, order: str, now: float) -> bool:
     with suppress(ValueError):
-        return abs(now - _midnight(date)) < _RECENT
+        return abs(now - _written(date, order)) < _RECENT
     return False
 
 
@@ -145,23 +144,31 @@ def _unit_in(name: str) -> float | None:
     return next((seconds for spelt, seconds in _UNITS.items() if re.search(rf"\b({spelt})\b", key)), None)
 
 
-def _written(text: str) -> float:
+def _written(text: str, order: str | None = None) -> float:
+    """A date, with or without its time; or a time alone, which may count beyond 24 hours."""
     with suppress(ValueError):
         return _seconds(datetime.fromisoformat(text))
-    clock = re.search(rf"(?:^|[T ,_]+){cells.CLOCK}(?: ?([AP])M)?(?: ?(?:UTC|GMT|Z))?$", text, re.IGNORECASE)
-    if clock is None:
-        return _midnight(text)
-    hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0")[:3])
-    if clock[4]:
-        hours = hours % 12 + 12 * (clock[4] in "Pp")
-    return (_midnight(text[: clock.start()]) if clock.start() else 0) + 3600 * hours + 60 * minutes + seconds
+    if clock := re.fullmatch(rf"{cells.CLOCK}(?: ?([AP])M)?(?: ?(?:UTC|GMT|Z))?", text, re.IGNORECASE):
+        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0")[:3])
+        return 3600 * (hours % 12 + 12 * (clock[4] in "Pp") if clock[4] else hours) + 60 * minutes + seconds
+    # dateutil would swap a day and a month that do not fit, and read GMT+1 as an hour behind.
+    text = _YEAR_LAST.sub(lambda date: _year_first(date, order), re.sub(r"(GMT|UTC)(?=[-+])|_", " ", text))
+    moment = dateutil.parser.parse(re.sub(r"(:\d\d:\d\d):(?=\d{3})", r"\1.", text), default=datetime.min, tzinfos=_zone)
+    if moment.year == datetime.min.year:
+        raise ValueError(text)
+    return _seconds(moment)
 
 
-def _midnight(date: str) -> float:
-    for form in _DATE_FORMATS:
-        with suppress(ValueError):
-            return _seconds(datetime.strptime(date, form))
-    raise ValueError(date)
+def _year_first(date: re.Match[str], order: str | None) -> str:
+    day, month = (date["second"], date["first"]) if order == "mdy" else (date["first"], date["second"])
+    year = int(date["year"]) + (2000 if len(date["year"]) == 2 else 0)
+    return f"{datetime(year, int(month), int(day)):%Y-%m-%d}"
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:  # such as CST, which several zones are called
+        raise ValueError(name)
+    return offset
 
 
 def _seconds(moment: datetime) -> float:

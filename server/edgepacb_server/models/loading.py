@@ -42,14 +42,15 @@ def load_model(
     that the model gives no class scores, so that a whole number is no label and a regressor is welcome.
     """
     traits = Traits(values=values)
-    if not isinstance(model, str | os.PathLike):
-        return _load_object(model, None, options, traits, sample)
-    text = os.fsdecode(model)
-    if "://" in text:
-        return RemoteModel.connect(text, options, traits)
-    if REFERENCE.fullmatch(text) and ".py:" not in text and not Path(text).exists():
-        return _load_object(import_object(text), text, options, traits, sample)
-    return _load_file(Path(text).expanduser(), options, traits)
+    reference = None
+    if isinstance(model, str | os.PathLike):
+        reference = os.fsdecode(model)
+        if "://" in reference:
+            return RemoteModel.connect(reference, options, traits)
+        if not REFERENCE.fullmatch(reference) or ".py:" in reference or Path(reference).exists():
+            return _load_file(Path(reference).expanduser(), options, traits)
+        model = import_object(reference)
+    return _wrap(model, reference, options, replace(traits, shifted_margins=cuts_margins(model)), sample)
 
 
 def unpack_model(packed: dict[str, Any]) -> Model:
@@ -60,11 +61,11 @@ def unpack_model(packed: dict[str, Any]) -> Model:
             from edgepacb_server.models.onnx.model import OnnxModel, OnnxSession
 
             session = OnnxSession(content, name, exact_int8=traits.exact_int8)
-            return OnnxModel(session, ModelOptions.unpack(options), traits)
+            return OnnxModel(session, ModelOptions(**options), traits)
         case {"type": "python", "reference": str(reference), "options": dict(options)}:
-            return _wrap(import_object(reference), reference, ModelOptions.unpack(options), traits, None)
+            return _wrap(import_object(reference), reference, ModelOptions(**options), traits, None)
         case {"type": "remote", "url": str(url), "signature": list(signature), "options": dict(options)}:
-            return RemoteModel.unpack(url, signature, ModelOptions.unpack(options), traits)
+            return RemoteModel.unpack(url, signature, ModelOptions(**options), traits)
         case {"type": "trained"}:
             from edgepacb_server.models.trained import TrainedModel
 
@@ -96,12 +97,6 @@ def _load_file(path: Path, options: ModelOptions, traits: Traits) -> Model:
     from edgepacb_server.models.onnx.file import load_onnx
 
     return load_onnx(path, options, traits)
-
-
-def _load_object(
-    target: object, reference: str | None, options: ModelOptions, traits: Traits, sample: FrameSpec | None
-) -> Model:
-    return _wrap(target, reference, options, replace(traits, shifted_margins=cuts_margins(target)), sample)
 
 
 def _wrap(

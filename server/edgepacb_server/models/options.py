@@ -4,10 +4,11 @@ import argparse
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 from edgepacb.errors import UsageError
 from edgepacb.frames import DTYPES
+from edgepacb.sources.options import flag
 from edgepacb_server.models.detectors.families import FAMILIES
 
 # n: batch, h and w: height and width, t: time, c: channels, f: the whole frame, flattened
@@ -45,7 +46,7 @@ class ModelOptions:
                 try:
                     object.__setattr__(self, name, convert(value))
                 except (TypeError, ValueError) as error:
-                    raise UsageError(f"{_flag(name)} cannot be {value!r}: {error}") from None
+                    raise UsageError(f"{flag(name)} cannot be {value!r}: {error}") from None
 
     @property
     def scales(self) -> bool:
@@ -54,23 +55,19 @@ class ModelOptions:
     @property
     def scaling_flags(self) -> str:
         given = {name: value for name, value in self.pack().items() if name in ("input_mean", "input_std")}
-        flags = [f"{_flag(name)} {','.join(map(str, value))}" for name, value in given.items()]
+        flags = [f"{flag(name)} {','.join(map(str, value))}" for name, value in given.items()]
         return " ".join([f"--input-divisor {self.input_divisor or 1:g}", *flags] + ["--input-bgr"] * self.input_bgr)
 
     def allow_only(self, names: tuple[str, ...], kind_of_model: str) -> None:
         """An option that a model would ignore is refused, since the user believes that it acts."""
         for field in fields(self):
             if field.name not in names and getattr(self, field.name) != field.default:
-                raise UsageError(f"{_flag(field.name)} does not apply to {kind_of_model}; leave it out")
+                raise UsageError(f"{flag(field.name)} does not apply to {kind_of_model}; leave it out")
 
     def pack(self) -> dict[str, Any]:
         """Only what is set, so that a later option leaves the identity of older bundles alone."""
         given = {name: value for name, value in asdict(self).items() if value is not None and value is not False}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
-
-    @classmethod
-    def unpack(cls, packed: dict[str, Any]) -> Self:
-        return cls(**packed)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,10 +91,6 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def model_options(args: argparse.Namespace) -> ModelOptions:
     return ModelOptions(**{field.name: getattr(args, field.name) for field in fields(ModelOptions)})
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _numbers(value: Any) -> tuple[float, ...]:

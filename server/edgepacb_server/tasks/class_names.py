@@ -57,7 +57,7 @@ def read_class_names(names: ClassNames | str | os.PathLike[str] | None) -> Class
             content = file.read(_MOST_BYTES + 1)
         if len(content) > _MOST_BYTES:
             raise InputError(f"it is over {_MOST_BYTES >> 20} MB")
-        lines = unicodedata.normalize("NFC", decode(content)).replace("\xa0", " ").splitlines()
+        lines = unicodedata.normalize("NFC", decode(content)).replace("\xa0", " ").replace("\0", "").splitlines()
         text = "\n".join(line for line in lines if not _REMARK.match(line))
         if found := _in_text(text, Path(names).suffix.lower()):
             return found
@@ -127,7 +127,8 @@ def _in_lines(text: str, *, headed: bool) -> ClassNames | None:
         del lines[0]  # labelme counts the first as −1
     if len(lines) == 1:
         row = next(csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True))
-        return [_unquoted(name.strip()) for name in row if name.strip()]
+        names = [_unquoted(name.strip()) for name in row if name.strip()]
+        return None if {*_NAME_HEADINGS, *_NUMBER_HEADINGS}.issuperset(names) and headed else names
     for titles in range(min(_MOST_TITLES + 1, len(lines) - 1)):
         if found := _in_table(lines[titles:]) or _in_numbered(lines[titles:], _NUMBERED, spaced=not titles):
             return found
@@ -176,8 +177,10 @@ def _by_number(pairs: Sequence[tuple[Any, Any]]) -> dict[int, str]:
         if not (_is_number(given) and isinstance(name, str | int)):
             raise InputError("a class has no name, or a number that is not a whole one under 100,000")
         number, name = int(float(given)), str(name).strip()
-        if names.setdefault(number, name) != name:
+        if name and names.setdefault(number, name) != name:
             raise InputError(f"it gives the number {number} to both {names[number]!r} and {name!r}")
+    if pairs and not names:
+        raise InputError("its names are all empty")
     return names
 
 

@@ -176,8 +176,25 @@ def test_a_date_in_doubt_is_settled_by_the_files_own_time_or_by_the_user(table):
     assert [item.captured_at for item in table("02/02/2024 10:00,1\n")] == [START + 2 * 86400]
 
 
+@pytest.mark.parametrize(
+    "moment",
+    [
+        *(
+            "01/31/24 10:00:00 AM",
+            "31/01/2024 11:00:00 +0100",
+            "2024.01.31 10:00",
+            "31-Jan-24 10:00",
+            "31.01.2024 10:00",
+        ),
+        *("Wed Jan 31 10:00:00 UTC 2024", "2024/01/31 11:00:00 GMT+1", "2024-01-31 10:00:00:000"),
+    ],
+)
+def test_times_are_read_as_loggers_write_them(table, moment):
+    assert [item.captured_at for item in table(f"time,a\n{moment},1\n")] == [START]
+
+
 def test_a_time_that_cannot_be_read_is_reported_and_costs_no_frame(table, caplog):
-    assert [item.captured_at for item in table("time,a\nnoon,1\nlater,2\n")] == [None, None]
+    assert [item.captured_at for item in table("time,a\nMay,1\n31 Jan 2024 10:00 CST,2\n")] == [None, None]
     assert caplog.text.count("--time-format") == 1
 
 

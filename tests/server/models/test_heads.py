@@ -212,6 +212,17 @@ def test_an_exports_own_threshold_stays_the_default_and_does_not_hide_the_band(t
     assert model.candidates(FRAMES[:1], 0)[0].scores == pytest.approx([0.8, 0.35])
 
 
+def test_boxes_that_cannot_be_corners_are_refused_and_not_dropped():
+    def detector(frames):
+        return [([[20, 30, 8, 6]], [0.9], [0]) for _ in frames]
+
+    frames = np.zeros((1, 64, 64, 3), "uint8")
+    with pytest.raises(ModelError, match="--box-format cxcywh"):
+        load_model(detector).scores(frames)
+    (model := load_model(detector, ModelOptions(box_format="cxcywh"))).scores(frames)
+    assert model.candidates(frames, 0.5)[0].boxes.tolist() == [[16, 27, 24, 33]]
+
+
 @pytest.mark.parametrize(
     ("case", "names", "expected"),
     [

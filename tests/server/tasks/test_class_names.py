@@ -75,6 +75,8 @@ def test_names_are_read_as_people_save_them(tmp_path, text, names, encoding):
     ("name", "text", "cause"),
     [
         ("a.txt", "\n", "no names"),
+        ("a.csv", "id,name", "no names"),
+        ("a.csv", "name,id\n,1\n,2", "all empty"),
         ("obj.data", "classes = 2\nnames = obj.names", "no names"),
         ("a.xml", "<labels>\n<label>cat</label>\n</labels>", "no names"),
         ("a.txt", "0 cat\n0 dog", "0 to both 'cat' and 'dog'"),

@@ -1,6 +1,6 @@
 """Decoding a detector's outputs into candidate boxes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from edgepacb.frames.placement import Size
 from edgepacb_server.models.base import FINGERPRINT_WIDTH, Candidates, Scores
+from edgepacb_server.models.detectors.families import FAMILIES
 from edgepacb_server.models.detectors.grids import cells
 from edgepacb_server.models.traits import HeadFormat
 
 Array: TypeAlias = NDArray[Any]
 
 _SLACK = 1e-2  # how far rounding, in half precision or 8 bits, may take a score above 1
+_SURE = 0.25  # a box that scores less may be padding
 MOST_SHARE = 2.0  # boxes in pixels lie far beyond this, and those in shares overshoot 1 only a little
 
 
@@ -40,7 +42,7 @@ def decode(head: HeadFormat, outputs: Mapping[str, Any], rows: int, size: Size, 
     if any(len(array) != rows for array in arrays):
         raise ValueError(f"it does not answer each of {rows} frames; if it takes one at a time, give --model-batch 1")
     with np.errstate(invalid="ignore", over="ignore"):
-        return [_best(head, _DECODERS[head.name](head.classes, *parts), floor) for parts in zip(*arrays, strict=True)]
+        return [_best(head, _proposals(head, *parts), floor) for parts in zip(*arrays, strict=True)]
 
 
 def likely_units(found: Sequence[Candidates]) -> str | None:
@@ -68,6 +70,10 @@ def _best(head: HeadFormat, proposals: Proposals, floor: float) -> Candidates:
     kept = np.flatnonzero(scores >= floor)
     boxes = _corners(proposals.boxes[kept].astype(np.float32, copy=False), head.box_format)
     whole = np.isfinite(boxes).all(axis=1) & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    if head.name == "boxes" and head.box_units is None:  # its first boxes: nothing has shown that they are corners
+        sure = boxes[scores[kept] >= _SURE]
+        if 2 * (sure[:, 2:] < sure[:, :2]).any(axis=1).sum() > len(sure):
+            raise ValueError("most boxes end before they begin, so they need --box-format cxcywh or xywh")
     if proposals.classes.ndim == 1:
         whole &= proposals.classes[kept] >= 0  # some exports pad with the class −1
     order = np.flatnonzero(whole)
@@ -104,62 +110,34 @@ def _in_pixels(table: Array, size: Size) -> Array:
     return table
 
 
-def _yolo(classes: int | None, output: Array) -> Proposals:
-    by_class = output[4:][:classes]
-    return Proposals(output[:4].T, by_class.max(axis=0), by_class.T)
-
-
-def _yolo_transposed(classes: int | None, output: Array) -> Proposals:
-    return _yolo(classes, output.T)
-
-
-def _yolov7(classes: int | None, output: Array) -> Proposals:
-    return Proposals(output[:, 1:5], output[:, 6], output[:, 5])
-
-
-def _mmdet(classes: int | None, dets: Array, labels: Array) -> Proposals:
-    return Proposals(dets[:, :4], dets[:, 4], labels)
-
-
-def _yolov5(classes: int | None, output: Array) -> Proposals:
-    by_class = output[:, 5:][:, :classes]
-    best = by_class.argmax(axis=1)
-    return Proposals(output[:, :4], output[:, 4] * by_class[np.arange(len(best)), best], best)
-
-
-def _end_to_end(classes: int | None, output: Array) -> Proposals:
-    output = output if output.size else output.reshape(0, 6)
-    return Proposals(output[:, :4], output[:, 4], output[:, 5])
-
-
-def _boxes(classes: int | None, boxes: Array, scores: Array, labels: Array, count: Array | None = None) -> Proposals:
-    if labels.size and labels.dtype.kind not in "fiu":
-        raise ValueError("its classes are not numbers; --class-names gives them names")
-    end = None if count is None else int(count.item())
-    return Proposals((boxes if boxes.size else boxes.reshape(0, 4))[:end], scores.ravel()[:end], labels.ravel()[:end])
-
-
-def _detr(classes: int | None, logits: Array, boxes: Array) -> Proposals:
-    """The softmax includes the last column, which means "no object"."""
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float32)
-    return Proposals(boxes, weights[:, :-1].max(axis=1) / weights.sum(axis=1), logits[:, :-1])
-
-
-def _detr_sigmoid(classes: int | None, logits: Array, boxes: Array) -> Proposals:
-    """The best pairs of query and class, as many as there are queries. A query may so give several boxes."""
-    best = np.argpartition(-logits, len(logits) - 1, axis=None)[: len(logits)]
-    queries, columns = np.divmod(np.sort(best), logits.shape[1])
-    return Proposals(boxes[queries], 1 / (1 + np.exp(-logits[queries, columns], dtype=np.float32)), columns)
-
-
-_DECODERS: dict[str, Callable[..., Proposals]] = {
-    "yolo": _yolo,
-    "yolov7": _yolov7,
-    "mmdet": _mmdet,
-    "detr": _detr,
-    **dict.fromkeys(("yolo-transposed", "rtdetr-scores"), _yolo_transposed),
-    **dict.fromkeys(("yolov5", "yolox", "yolox-decoded"), _yolov5),
-    **dict.fromkeys(("end-to-end", "rtdetr"), _end_to_end),
-    **dict.fromkeys(("detr-sigmoid", "rf-detr"), _detr_sigmoid),
-    **dict.fromkeys(("boxes", "tensorflow", "tflite"), _boxes),
-}
+def _proposals(head: HeadFormat, first: Array, *others: Array) -> Proposals:
+    """From one frame's part of each of the head's outputs."""
+    match FAMILIES[head.name].form:
+        case "4+K by column" | "4+K" as form:
+            table = first if form == "4+K" else first.T
+            by_class = table[:, 4:][:, : head.classes]
+            return Proposals(table[:, :4], by_class.max(axis=1), by_class)
+        case "5+K":
+            by_class = first[:, 5:][:, : head.classes]
+            best = by_class.argmax(axis=1)
+            return Proposals(first[:, :4], first[:, 4] * by_class[np.arange(len(best)), best], best)
+        case "6":
+            table = first if first.size else first.reshape(0, 6)
+            return Proposals(table[:, :4], table[:, 4], table[:, 5])
+        case "7":
+            return Proposals(first[:, 1:5], first[:, 6], first[:, 5])
+        case "dets":
+            return Proposals(first[:, :4], first[:, 4], others[0])
+        case "softmax":  # which includes the last column, meaning "no object"
+            weights = np.exp(first - first.max(axis=1, keepdims=True), dtype=np.float32)
+            return Proposals(others[0], weights[:, :-1].max(axis=1) / weights.sum(axis=1), first[:, :-1])
+        case "sigmoid":  # the best pairs of query and class, as many as there are queries
+            best = np.argpartition(-first, len(first) - 1, axis=None)[: len(first)]
+            queries, columns = np.divmod(np.sort(best), first.shape[1])
+            return Proposals(others[0][queries], 1 / (1 + np.exp(-first[queries, columns], dtype=np.float32)), columns)
+        case "boxes":
+            scores, labels, *count = map(np.ravel, others)
+            if labels.size and labels.dtype.kind not in "fiu":
+                raise ValueError("its classes are not numbers; --class-names gives them names")
+            end = int(count[0].item()) if count else None
+            return Proposals((first if first.size else first.reshape(0, 4))[:end], scores[:end], labels[:end])

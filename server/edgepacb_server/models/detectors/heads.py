@@ -18,9 +18,7 @@ from edgepacb_server.models.traits import HeadFormat
 Outputs: TypeAlias = Mapping[str, TensorInfo]
 
 # The axis of a head's first output that holds the classes, and how many other entries it has.
-_CLASS_AXES = {"yolo": (1, 4), "detr": (2, 1), "detr-sigmoid": (2, 0), "rf-detr": (2, 0)}
-_CLASS_AXES |= dict.fromkeys(("yolo-transposed", "rtdetr-scores"), (2, 4))
-_CLASS_AXES |= dict.fromkeys(("yolov5", "yolox", "yolox-decoded"), (2, 5))
+_CLASS_AXES = {"4+K by column": (1, 4), "4+K": (2, 4), "5+K": (2, 5), "softmax": (2, 1), "sigmoid": (2, 0)}
 _ROLES = (r"b?box(es)?", r"scores?|confs?|confidences?", r"labels?|class(es|_ids?|_idx)?")
 _COUNT = r"num_\w+"
 _BEYOND_BOXES = re.compile("mask|keypoint|kpt", re.IGNORECASE)
@@ -58,7 +56,7 @@ def recognise(model: str, outputs: Outputs, options: ModelOptions, clues: Clues)
     return HeadFormat(
         name=name,
         outputs=used,
-        classes=_classes(name, outputs[used[0]], clues.classes),
+        classes=_classes(family.form, outputs[used[0]], clues.classes),
         nms_iou=family.nms_iou if name != "boxes" or _has_duplicates(used[0], clues) else None,
         box_format=options.box_format or family.box_format,
         box_units=options.box_units or family.box_units,
@@ -177,10 +175,10 @@ def _has_duplicates(boxes: str, clues: Clues) -> bool:
     return rows > _MOST_QUERIES or is_dense(rows, clues.size)
 
 
-def _classes(head: str, output: TensorInfo, listed: int | None) -> int | None:
+def _classes(form: str, output: TensorInfo, listed: int | None) -> int | None:
     """A segmentation or pose export has more columns than classes, so its list of names goes first."""
-    if head not in _CLASS_AXES or len(dims := output.dims or ()) != 3:
+    if form not in _CLASS_AXES or len(dims := output.dims or ()) != 3:
         return listed
-    axis, others = _CLASS_AXES[head]
+    axis, others = _CLASS_AXES[form]
     size = dims[axis]
     return min(listed or size, size - others) if size else listed
