@@ -73,7 +73,7 @@ def _flips(guarantee: Guarantee, feed: Feed, account: Account | None) -> str:
             return "Nothing checks its answers, so nothing is proved about them."
         most = f"{100 * bundle.goal.eta:g}%"
         return f"If its frames are like the calibration's, compression changes at most {most} of its answers."
-    ledger, since = account.ledger, time.strftime("%Y-%m-%d %H:%M", time.localtime(account.since))
+    ledger, since = account.ledger, time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(account.since))
     which = "in which something happened" if guarantee.base.policy.video else "of all this model's feeds"
     frames, (eta, _, slack) = f"{ledger.frames:,} frames {which} since {since}", ledger.promise
     if ledger.proved < 1:
@@ -97,7 +97,7 @@ def _missed(misses: Misses, *, video: bool) -> str:
         return f"{said}, and there is no useful bound on those missed (at most {missed:,}); {mend}."
     if not missed:
         return f"{said}, and none missed."
-    return f"{said}, and at most {missed:,} missed" + (f" ({missed / reported:.1%})." if reported else ".")
+    return f"{said}, and at most {missed:,} missed" + (f" ({missed / reported:.1%})." if missed < reported else ".")
 
 
 def _steering(camera: SteeredCamera) -> dict[str, Any]:

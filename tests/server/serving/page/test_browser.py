@@ -1,13 +1,14 @@
 """The page, as Chromium shows it."""
 
 import pytest
+from PIL import Image
 from selenium.webdriver import ActionChains, Keys
 
 from edgepacb import Agent
 from tests.browser import chromium
 from tests.live import rows, serving
-from tests.processes import eventually
-from tests.visits import START, play, site
+from tests.processes import Process, eventually
+from tests.visits import START, get, play, site, visitor
 
 HOSTILE = '<img src=x onerror="window.hacked=1">&#/?' + "w" * 80
 
@@ -109,6 +110,23 @@ def test_the_timeline_is_filtered_and_goes_back_a_page_at_a_time(browser, tmp_pa
             eventually(lambda: texts(browser, "#timeline strong") == ["car · shed"], 30)
         browser.find_element("name", "class").send_keys("dragon")
         assert shows(browser, "No event matches these filters")
+
+
+def test_the_button_shows_the_cost_first_and_then_brings_the_original(browser, tmp_path):
+    (folder := tmp_path / "camera").mkdir()
+    Image.fromarray(visitor(95)).save(folder / "0.png")
+    keep = ("--watch", "--keep", "person", "--keep-dir", tmp_path / "kept", "--spool", "off")
+    with serving(*site(tmp_path)) as live, Process("agent", folder, "--server", live.url, *keep):
+        (kept,) = eventually(lambda: list(tmp_path.glob("kept/*.png")))
+        browser.get(live.page)
+        assert shows(browser, "person · ")
+        tab_to(browser, "person · ")
+        tab_to(browser, "What would the original cost?")
+        clip = "/" + browser.find_element("id", "save").get_dom_attribute("href")
+        assert shows(browser, "The original takes", "#clip") and get(live, clip).status == 404
+        press(browser, Keys.ENTER)
+        assert shows(browser, "The original is on the server", "#clip") and texts(browser, "#save")
+        assert get(live, clip).data == kept.read_bytes()
 
 
 def test_without_its_token_it_shows_nothing_and_says_why(browser, tmp_path, beyond_loopback):
