@@ -1,14 +1,15 @@
-"""Agents and servers under strain: a crowd, a long link, overload, kills, damaged messages, drift and a cold start."""
+"""Agents and servers under strain: a crowd, a long link, overload, a stall, kills, damage, drift and a cold start."""
 
 import argparse
 import multiprocessing
 import resource
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from subprocess import PIPE
 
@@ -24,12 +25,14 @@ from edgepacb.net.endpoints import Endpoint
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.commands.status import fetch
 from tests import toy
+from tests.live import rows
 from tests.mutants import fuzz
 from tests.processes import Process, Serve, eventually
 from tests.relay import Relay
 
 SENSORS = 200
 DRIFT_FACTOR = 5
+STALL_SECONDS = 25
 
 
 def crowd(bundle: Path, case: Case, args: argparse.Namespace) -> str:
@@ -78,11 +81,11 @@ def overload(bundle: Path, case: Case, args: argparse.Namespace) -> str:
             Process("agent", source, "--server", server.url, *server.flags, *spooling) as waiting,
             Process("agent", "-", "--when-full", "drop", "--server", server.url, *server.flags, stdin=PIPE) as dropping,
         ):
-            rows = "".join(",".join(map(str, frame.ravel())) + "\n" for frame in case.stream[:100]).encode()
+            lines = "".join(",".join(map(str, frame.ravel())) + "\n" for frame in case.stream[:100]).encode()
             processes = {"server": server.process, "waiting agent": waiting, "dropping agent": dropping}
             samples, began = [], time.monotonic()
             for tick in count(1):
-                dropping.popen.stdin.write(rows)
+                dropping.popen.stdin.write(lines)
                 time.sleep(max(0, began + tick / 10 - time.monotonic()))
                 if time.monotonic() > began + 60 * (len(samples) + 1):
                     samples.append([_megabytes(process) for process in processes.values()])
@@ -93,6 +96,36 @@ def overload(bundle: Path, case: Case, args: argparse.Namespace) -> str:
         f"{name} {each[0]:.0f} → {each[-1]:.0f}" for name, each in zip(processes, np.transpose(samples), strict=True)
     )
     return f"MB after 1 and {args.minutes} minutes: {memory}; {labelled:,} frames labelled"
+
+
+def stalling_model(frames: np.ndarray) -> np.ndarray:
+    """It stalls on each sight of a frame that is all sevens."""
+    time.sleep(STALL_SECONDS * int((frames == 7).all(axis=(1, 2)).sum()))
+    return frames.mean(axis=(1, 2))
+
+
+def stall(bundle: Path, case: Case, args: argparse.Namespace) -> str:
+    """Two models and three feeds. A frame that ran twice would wait twice as long."""
+    slow = ("slow=bench.field:stalling_model", "--eta", 0.01, "--tolerance", 1, "--shape", "8,8", "--dtype", "uint8")
+    with Serve(f"quick={bundle}", *slow, "--state", state := bundle.with_name("stall")) as server, ExitStack() as stack:
+        feeds = {"shed": "slow", "gate": "quick", "yard": "quick"}
+        shed, *quick = (stack.enter_context(Agent(server.url, feed=feed, model=feeds[feed])) for feed in feeds)
+        frames = cycle(case.stream)
+
+        def waits() -> list[float]:
+            time.sleep(0.05)
+            return [1 / _rate(lambda agent=agent: [agent.classify(next(frames))]) for agent in quick]
+
+        before, during = [waits() for _ in range(100)][10:], []
+        began, stalled = time.monotonic(), shed.submit(np.full((8, 8), 7, np.uint8))
+        while not stalled.done():
+            during.append(waits())
+        seconds = time.monotonic() - began
+    counts = Counter(f"{row['feed']} under {row['model']}" for row in rows(state / "results.db"))
+    times = [f"{1000 * np.median(each):.0f} ms (at most {1000 * np.max(each):.0f})" for each in (before, during)]
+    return (
+        f"a frame stalled for {seconds:.1f} s; others took {times[0]} before, and {times[1]} meanwhile; {dict(counts)}"
+    )
 
 
 def kills(bundle: Path, case: Case, args: argparse.Namespace) -> str:
@@ -179,7 +212,7 @@ def _megabytes(process: Process) -> float:
     return (memory.rss - memory.shared) / 1e6
 
 
-CHECKS = {check.__name__: check for check in (crowd, long_link, overload, kills, damage, drift, cold_start)}
+CHECKS = {check.__name__: check for check in (crowd, long_link, overload, stall, kills, damage, drift, cold_start)}
 
 
 def main() -> None:
