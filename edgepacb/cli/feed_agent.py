@@ -169,6 +169,7 @@ class FeedAgent(Agent):
         except OSError as error:  # no one hears of these answers, so the frames must not leave the spool
             self._output_error = error
             self.terminate()
+            self._leave_at = 0.0
             raise SystemExit from None
 
     def _fail(self, error: FrameError) -> None:

@@ -1,5 +1,6 @@
 """The two messages that an agent and a server exchange through a broker, and their bytes."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -12,7 +13,7 @@ from edgepacb.protocol import messages as m
 
 VERSION = 2
 MAX_FRAMES = 64
-_UNSAID = ("", "", int(m.Wants.BRIEF))  # the feed, the model and the wants of a message that ends before them
+_UNSAID = ("", "", int(m.Wants.BRIEF), ())  # the last fields of a message that ends before them
 _SAMPLES = 1_250_000  # of a message's frames together, since a few bytes can decode to a whole frame
 
 
@@ -41,6 +42,7 @@ class Frames(NamedTuple):
     model: str = ""
     version: int = VERSION
     wants: m.Wants = m.Wants.BRIEF  # in the receipts
+    gaps: Sequence[m.FeedGap] = ()  # which count as recorded once its frames do
 
 
 class Receipts(NamedTuple):
@@ -57,22 +59,25 @@ def encode_frames(message: Frames) -> bytes:
         [each.seq, round(each.captured_at * 1000), each.name, each.packet, *(each.size or ())]
         for each in message.records
     ]
-    rest: list[object] = [message.feed, message.model, message.wants]
+    rest: list[object] = [message.feed, message.model, message.wants, tuple(message.gaps)]
     while rest and rest[-1] == _UNSAID[len(rest) - 1]:
         rest.pop()
     return msgpack.packb([VERSION, message.number, message.wants_receipts, message.records[0].stream, rows, *rest])
 
 
 def decode_frames(data: bytes) -> Frames:
-    match checks.unpack(data, MAX_FRAMES + 2, MAX_FRAMES):
+    match checks.unpack(data, MAX_FRAMES + m.MAX_GAPS + 3, MAX_FRAMES):
         case [int(version), *_] if version > VERSION:
             raise ProtocolError(wire.version_advice(version, VERSION))
         case [int(version), number, bool(wants_receipts), bytes(stream), [_, *_] as rows, *rest]:
             if len(stream) == m.STREAM_ID_BYTES and len(rest) <= len(_UNSAID):
-                feed, model, wants = [*rest, *_UNSAID[len(rest) :]][:3]
+                feed, model, wants, gaps = [*rest, *_UNSAID[len(rest) :]][:4]
+                if not isinstance(gaps, list | tuple):
+                    raise ProtocolError("malformed gaps")
+                last = m.Wants.checked(wants), tuple(map(wire.unpack_gap, gaps))
                 names = checks.text(feed), checks.text(model)
                 records = [_record(stream, row) for row in rows]
-                return Frames(checks.count(number), records, wants_receipts, *names, version, m.Wants.checked(wants))
+                return Frames(checks.count(number), records, wants_receipts, *names, version, *last)
     raise ProtocolError("a message of unknown layout; bare packets go to TOPIC/SENSOR")
 
 

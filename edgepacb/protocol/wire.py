@@ -95,7 +95,7 @@ def decode_sensor_message(data: bytes) -> m.SensorMessage:
                 return m.ClipPart(checks.count(ticket), size, suffix, part, checks.text(why), later)
         case [_Type.PING, backlog, dropped, 0 | 1 | 2 | 3 as saving, bool(down), list(gaps)]:
             counts = checks.count(backlog), checks.count(dropped)
-            return m.Ping(*counts, m.Saving(saving), down, tuple(map(_unpack_gap, gaps)))
+            return m.Ping(*counts, m.Saving(saving), down, tuple(map(unpack_gap, gaps)))
     raise ProtocolError("a message of unknown type or layout")
 
 
@@ -119,7 +119,7 @@ def decode_server_message(data: bytes) -> m.ServerMessage:
         case [_Type.DRAIN]:
             return m.Drain()
         case [_Type.NOTICE, trouble, list(gaps)]:
-            return m.Notice(checks.text(trouble), tuple(map(_unpack_gap, gaps)))
+            return m.Notice(checks.text(trouble), tuple(map(unpack_gap, gaps)))
         case [_Type.REFUSAL, reason, bool(lasting)]:
             return m.Refusal(checks.text(reason), lasting)
     raise ProtocolError("a message of unknown type or layout")
@@ -146,7 +146,7 @@ def _unpack_budget(packed: object) -> tuple[int, int] | None:
     raise ProtocolError("a malformed budget")
 
 
-def _unpack_gap(packed: Any) -> m.FeedGap:
+def unpack_gap(packed: Any) -> m.FeedGap:
     match packed:
         case [int(start), int(end), reason, ticks, bytes(after)] if reason in get_args(m.Reason):
             if -m.MAX_TIME_MS <= start <= end <= m.MAX_TIME_MS and len(after) in (0, m.STREAM_ID_BYTES):

@@ -324,7 +324,7 @@ class Agent:
                     raise rejection.with_traceback(None)
                 left = max(began, self._queue.settled_at) + timeout - time.monotonic()
                 if left <= 0 or self._queue.closed:
-                    cause = self._sender.trouble or self._sender.silence
+                    cause = self._sender.cause
                     raise AgentTimeoutError(f"no label for {timeout:g} s: {cause}" if left <= 0 else "the agent closed")
                 with self._hurrying(hurry()):
                     self._lock.wait(min(left, _POLL))

@@ -53,6 +53,11 @@ class Lane:
         """The stream id of the next frame. Those that an earlier run spooled keep that run's."""
         return self._unsent[0].stream if self._unsent else self.queue.spool.stream
 
+    def peek(self) -> Entry | None:
+        """The next frame that `take` would give, perhaps without its samples."""
+        with self.queue.changed:
+            return self._unsent[0] if self._unsent else next(self.queue.spool.read(self.stretch.cursor), None)
+
     def rewind(self) -> None:
         """Let `take` give again the frames that were sent and got no answer."""
         self._unsent = deque(entry for entry in self._taken if entry.seq not in self._early)
@@ -105,11 +110,9 @@ class Lane:
         queue = self.queue
         if not (queue.live_first and self.stretch is queue.live and self.waiting > _LATE_FRAMES):
             return False
-        with queue.changed:
-            oldest = self._unsent[0] if self._unsent else next(queue.spool.read(self.stretch.cursor), None)
-        return bool(
-            oldest and (oldest.stream != queue.spool.stream or queue.newest_at - oldest.captured_at > _LATE_SECONDS)
-        )
+        oldest = self.peek()
+        lags = oldest and queue.newest_at - oldest.captured_at > _LATE_SECONDS
+        return bool(lags or (oldest and oldest.stream != queue.spool.stream))
 
     def _make_backlog(self) -> None:
         self._release(list(self._taken))

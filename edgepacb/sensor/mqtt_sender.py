@@ -57,6 +57,7 @@ class MqttSender(Sender):
         self._open: dict[int, _Open] = {}  # by seq. This and the next two last for one connection
         self._unanswered = Unanswered()
         self._unconfirmed: dict[int, brokered.Frames] = {}  # by ticket
+        self._gaps: tuple[int, tuple[m.FeedGap, ...]] = 0, ()  # the message that carries some, and those
 
     @property
     def policy(self) -> Policy:
@@ -118,12 +119,14 @@ class MqttSender(Sender):
             records.append(record)
             size += len(record.packet) + 4 * len(record.name or "")
         if records:
+            gaps = () if self._gaps[1] else tuple(self._queue.gaps.unreported[: m.MAX_GAPS])
             message = brokered.Frames(
-                next(self._numbers), records, not self._one_way, self.feed, self.model, wants=self.wants
+                next(self._numbers), records, not self._one_way, self.feed, self.model, wants=self.wants, gaps=gaps
             )
             self._afford(billing.estimate(len(data := brokered.encode_frames(message))))
             ticket = link.publish(self._topics.frames(self._sensor_name), data)
             self._unconfirmed[ticket] = message
+            self._gaps = (message.number, gaps) if gaps else self._gaps
             self._unanswered.sent(message.number, [each.seq for each in records], time.monotonic())
         return bool(fresh or records)
 
@@ -178,6 +181,10 @@ class MqttSender(Sender):
 
     def _close(self, number: int, answers: dict[int, Receipt | str]) -> None:
         self._unanswered.answered(number, answers, time.monotonic())
+        if self._gaps[1] and number >= self._gaps[0]:  # a later message's receipts show that it was lost
+            with self._queue.changed:
+                self._queue.gaps.reported(self._gaps[1] if number == self._gaps[0] else ())
+            self._gaps = 0, ()
         for seq in answers:
             del self._open[seq]
         self.trouble, self.rejection = "", None

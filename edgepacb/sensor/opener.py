@@ -34,6 +34,7 @@ class Opener:
         self._last_seq, self._changed_at = -2, -math.inf
         self._held_since: float | None = None  # the capture time since which the server's picture is out of date
         self._last_still: tuple[Entry, Frame, FrameSpec] | None = None  # the newest of the run that is being gathered
+        self._holding_back = False  # the next frame's picture
         self._coarseness = 0
         self._codec: VideoCodec | None = None  # where it is not the policy's
         self._saved_at = dict.fromkeys(Saving, -math.inf)
@@ -51,8 +52,13 @@ class Opener:
 
     def may_open(self, end: SensorEnd, purse: Purse, *, thins: bool) -> bool:
         """Whether a video's next frame can be paid for, or else do without its picture."""
-        fresh = abs(time.time() - self._lane.queue.newest_at) < _FRESH_SECONDS
-        return purse.in_credit(end.unsent_bytes) or (thins and fresh and end.has_picture)
+        if purse.in_credit(end.unsent_bytes):
+            self._holding_back = False
+            return True
+        entry = self._lane.peek() if thins and end.has_picture else None
+        live = entry and (self._lane.queue.drops or abs(time.time() - entry.captured_at) < _FRESH_SECONDS)
+        self._holding_back = bool(live)
+        return self._holding_back
 
     def note_wait(self, frames: int) -> None:
         """So many wait for the budget."""
@@ -77,7 +83,7 @@ class Opener:
             if not self._repeat(end, entry, size, still=True, tick=original and not self.is_backlog):
                 self._keep_last_still()
             self._last_still = (entry, frame, spec) if original else None
-        elif end.has_picture and not (self.is_backlog or purse.in_credit(end.unsent_bytes)):
+        elif self._holding_back:
             self._hold_back(entry, changed=not same)
             self._repeat(end, entry, size, still=still, tick=tick and not still)
         else:

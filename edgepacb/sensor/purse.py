@@ -54,7 +54,11 @@ class _SavedBudget:
     def __init__(self, limit: Quota, folder: Path, clock: Callable[[], Moment]) -> None:
         private_folder(folder)
         self.feeds, self._clock, self._at = 0, clock, clock()
-        self._database, self._troubles = Database(folder / "budget.db", _SCHEMA), ThrottledLog(logger)
+        self._troubles = ThrottledLog(logger)
+        try:
+            self._database = Database(folder / f"budget-{limit.seconds:.0f}s.db", _SCHEMA)
+        except StorageError as error:
+            raise StorageError(f"{error}. To share one budget, give all the sources to one agent") from None
         with self._database.transaction() as sql:
             row = sql.execute("SELECT state FROM budget").fetchone()
         self.budget = Budget(limit)

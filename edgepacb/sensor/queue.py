@@ -59,6 +59,7 @@ class FrameQueue:
         self.spool = spool
         self.live, self.backlog = Stretch(untaken=spool.count), Stretch()
         self.live_first = spool.durable and when_full == "drop"  # else all frames go in order, and there is no backlog
+        self.drops = when_full == "drop"
         self.gaps = Gaps(spool.stream, spool.found_notes.get("gaps"))
         self.unsettled = spool.count
         self.resting = 0  # those of them that wait in a run of still frames, and hold no samples
@@ -69,7 +70,7 @@ class FrameQueue:
         self.closed = False  # once this is set, no frame goes in or out
         self.changed = threading.Condition()  # guards all of this, the spool too
         self.settling = threading.RLock()  # held while outcomes are told
-        self._when_full, self._hear, self._flush, self._spool_after = when_full, hear, flush, spool_after
+        self._hear, self._flush, self._spool_after = hear, flush, spool_after
         self._waiters: dict[int, tuple[int, str | None, Tell]] = {}  # by seq: a frame's position, name and callback
         self._shut = False
         self._drops, self._disk_trouble = ThrottledLog(logger), ThrottledLog(logger)
@@ -83,7 +84,7 @@ class FrameQueue:
         entry.seq, entry.stream = self.spool.next_seq, self.spool.stream
         self.gaps.see(entry.captured_at, time.monotonic())
         while not self._append(entry, origin):
-            if self._when_full == "wait":
+            if not self.drops:
                 return False
             if not ((not self.spool.durable and self.spool.lighten()) or self._drop_oldest()):
                 self._count_dropped(entry)
@@ -200,7 +201,7 @@ class FrameQueue:
             if self.unsettled:
                 return False
             raise StorageError("the spool is full of frames that got no label; empty its `failed` folder, and restart")
-        lazy = entry.still and not origin and (self._spool_after or self._when_full == "drop")
+        lazy = entry.still and not origin and (self._spool_after or self.drops)
         try:
             self.spool.append(entry, origin, max(self._spool_after, _STILL_DELAY if lazy else 0.0))
         except DiskFullError as error:

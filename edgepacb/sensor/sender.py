@@ -11,7 +11,7 @@ from edgepacb.errors import EdgepacbError, ProtocolError, RejectedError
 from edgepacb.net.backoff import Backoff
 from edgepacb.net.billing import in_words
 from edgepacb.policy import Policy
-from edgepacb.protocol.messages import Wants
+from edgepacb.protocol.messages import TYPICAL_WELCOME_BYTES, Wants
 from edgepacb.protocol.sensor import EncodingError, Receipt
 from edgepacb.sensor.lane import Lane
 from edgepacb.sensor.originals import Originals
@@ -58,6 +58,11 @@ class Sender(threading.Thread, ABC):
     def policy(self) -> Policy | None:
         """The one that frames will most likely be sent under. Any thread may ask."""
 
+    @property
+    def cause(self) -> str:
+        """Why no answers come, as far as it can tell."""
+        return self.trouble or (self.silence if self.purse.in_credit() else _SPENT)
+
     def stop(self) -> None:
         self._stopping.set()
         self._doorbell.ring()
@@ -70,7 +75,8 @@ class Sender(threading.Thread, ABC):
             while self._is_needed():
                 began = time.monotonic()
                 try:
-                    self._afford(_CONNECTING_BYTES, paced=True)
+                    welcome = 0 if self.policy else TYPICAL_WELCOME_BYTES
+                    self._afford(int(min(_CONNECTING_BYTES + welcome, self.purse.largest)), paced=True)
                     self._connect()
                 except EncodingError as error:
                     self._blame(error)
@@ -99,7 +105,6 @@ class Sender(threading.Thread, ABC):
         while not (self.purse.allows(size) and (not paced or self.purse.in_credit())):
             if self._stopping.is_set():
                 raise EdgepacbError(_SPENT)
-            self.silence = _SPENT
             self._pause(TICK / 5)
 
     def _settle(self, answers: Mapping[int, Receipt | str]) -> None:

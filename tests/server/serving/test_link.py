@@ -183,3 +183,10 @@ def test_a_long_round_trip_drops_and_writes_nothing(live, tmp_path):
             futures = film(agent, [large] * 20)
     assert not any(each.exception() for each in futures)
     assert rows(tmp_path / "spool" / "spool.db", "SELECT * FROM sqlite_sequence") == []
+
+
+def test_old_frames_wait_for_the_budget_and_keep_their_pictures(live):
+    noise = np.random.default_rng(0)
+    with Agent(live.url, budget="20kB/2s") as agent:
+        futures = film(agent, [camera.scene(None, noise.normal(0, 60, EMPTY.shape)) for _ in range(25)])
+    assert all(each.result().code_length for each in futures) and agent.billed_bytes > 4000

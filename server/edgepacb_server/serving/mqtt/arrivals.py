@@ -4,7 +4,7 @@ import itertools
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,7 +12,7 @@ from edgepacb.net.mqtt import Delivery
 from edgepacb.net.topics import SENSOR_PREFIX, Topics
 from edgepacb.protocol import brokered, checks
 from edgepacb.protocol.brokered import Record
-from edgepacb.protocol.messages import STREAM_ID_BYTES, Wants
+from edgepacb.protocol.messages import STREAM_ID_BYTES, FeedGap, Wants
 from edgepacb_server.serving.feeds import Claim
 from edgepacb_server.serving.mqtt.uplinks import Uplink, read_uplink
 
@@ -35,6 +35,7 @@ class Arrival(NamedTuple):
     receipts: str = ""  # the topic for those
     wants: Wants = Wants.BRIEF
     uplink: Uplink | None = None  # which has no records if it is not for us
+    gaps: Sequence[FeedGap] = ()
 
     @property
     def claim(self) -> Claim:
@@ -61,9 +62,11 @@ class ArrivalReader:
             return None
         if (agents := _FRAMES.fullmatch(topic)) and (self._wide or f"{agents[1]}/" == self._base):
             name = checks.text(unquote(agents[2]))
-            number, records, wants_receipts, feed, model, version, wants = brokered.decode_frames(payload)
+            number, records, wants_receipts, feed, model, version, wants, gaps = brokered.decode_frames(payload)
             wanted, receipts = number if wants_receipts else None, Topics(agents[1]).receipts(name)
-            return Arrival(SENSOR_PREFIX + name, name, records, wanted, feed, model, version, receipts, wants)
+            return Arrival(
+                SENSOR_PREFIX + name, name, records, wanted, feed, model, version, receipts, wants, gaps=gaps
+            )
         # An uplink names its own device, so it is not taken on a topic that an ACL may have given to one sensor.
         if not topic.startswith(self._base) and (uplink := read_uplink(payload)):
             record = Record(uplink.stream, uplink.counter, None, uplink.received_at, None, uplink.packet)

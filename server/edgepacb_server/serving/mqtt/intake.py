@@ -139,6 +139,11 @@ class Intake:
             feed.counters.message_bytes += size
             if arrival.receipts:  # an agent's link to the broker cannot be seen from here
                 feed.charge(estimate(size) + estimate(0) * (arrival.number is not None), now)
+        try:
+            if arrival.gaps:
+                self._pipeline.outputs.note_gaps(feed, arrival.gaps)
+        except StorageError as error:
+            self._warnings.warn(f"a gap of {feed.name} was not recorded: {error}")
         message.frames = [
             frame_of_packet(
                 Identity(arrival.sensor, stream, seq), feed, route, message, packet, round(at * 1000), name, size

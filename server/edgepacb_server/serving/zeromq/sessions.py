@@ -225,7 +225,8 @@ class Sessions:
             if (holder := self._by_feed.get(feed)) is None:
                 return None if waiting else feed
             silent = holder.heard_at <= greeting.at
-            if holder.stream == greeting.hello.stream or (silent and now > greeting.at + PROBE_SECONDS):
+            dead = silent and (now > greeting.at + PROBE_SECONDS or now > holder.heard_at + 1.5 * KEEPALIVE)
+            if holder.stream == greeting.hello.stream or dead:
                 self._send(holder, m.Refusal("its feed has connected again", lasting=False))
                 return feed
             if silent and holder.probed_at <= holder.heard_at:

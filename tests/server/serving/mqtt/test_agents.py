@@ -20,6 +20,7 @@ from tests.live import rows, serving
 from tests.mosquitto import Mosquitto, Program
 from tests.mutants import mutants
 from tests.processes import eventually
+from tests.relay import Relay
 
 FRAMES = toy.frames(600, seed=2)
 
@@ -170,3 +171,14 @@ def test_mutated_receipts_close_no_frame_of_another_stream_and_stop_nothing(net,
     assert len(rows(results)) == 1
     assert "ignored" in caplog.text
     assert "unexpected error" not in caplog.text
+
+
+def test_what_an_agent_dropped_is_a_gap_and_it_knows_its_bill(net, broker, results):
+    with Relay(f"127.0.0.1:{broker.port}") as relay, serving(net.bundle, "--mqtt", broker.url, "--results", results):
+        relay.refusing, url = True, f"{relay.url.replace('tcp', 'mqtt')}/site"
+        with Agent(url, policy=net.policy, when_full="drop", spool_limit=5000) as agent:
+            futures = [agent.submit(frame, captured_at=10 * at) for at, frame in enumerate(FRAMES[:5])]
+            relay.refusing = False
+            futures[-1].result(60)
+            assert relay.billed <= agent.billed_bytes < relay.billed + 3000  # with the refused attempts
+    assert [tuple(gap.values())[1:] for gap in rows(results, "SELECT * FROM gaps")] == [(0, 20, "frames dropped")]
