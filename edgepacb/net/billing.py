@@ -14,6 +14,7 @@ MONTH_SECONDS = 30 * 86400.0  # in forecasts
 _HEADER = {socket.AF_INET: 52, socket.AF_INET6: 72}  # of IP and TCP, with the timestamps that Linux sends
 _TCP_INFO = struct.Struct("128xQII56xQ")  # bytes received, segments out and in, bytes sent
 _SEGMENT = 1400
+_EXCHANGE_BYTES, _FRAME_BYTES = 270, 20  # beside the payload, as `bench.link` sees them
 _FRAMING = 42  # ZeroMQ's, with CURVE
 
 
@@ -48,6 +49,11 @@ class Meter:
 def estimate(size: int) -> int:
     """For a message of this size, with the acknowledgement of each of its segments."""
     return size + _FRAMING + 2 * _HEADER[socket.AF_INET] * (1 + (size + _FRAMING) // _SEGMENT)
+
+
+def forecast(payload: float, exchanges: float) -> float:
+    """The billed bytes of a frame, which takes so many exchanges of a message and its reply, or a share of one."""
+    return payload * (1 + 1.5 * _HEADER[socket.AF_INET] / _SEGMENT) + _FRAME_BYTES + exchanges * _EXCHANGE_BYTES
 
 
 def in_words(size: float) -> str:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any, Self
 
+from edgepacb.net import billing
 from edgepacb.text import printable
 from edgepacb_server.bounds.ledger import audit_share, default_slack, slack_for_rate
 
@@ -247,12 +248,20 @@ class Certificate:
             f"Bytes: {amount(self.mean_code_length)} of payload a frame in {self.mean_rounds:.2f} rounds, or "
             f"{amount(self.mean_traffic)} with audits. Lossless takes {amount(self.mean_exact_length)}."
         ]
+        lines += [] if self.packet_caps else [self._bill()]
         if self.mean_code_length >= self.mean_exact_length:
             cause = "No cheaper setting passed, so every frame is sent exactly. " if self.exact else ""
             lines.append(f"This saves nothing over lossless. {cause}More frames or a higher η may do better.")
         elif self.mean_traffic > _LITTLE_SAVED * self.mean_exact_length:
             lines.append("This saves next to nothing over lossless. More frames or a higher η may do better.")
         return lines
+
+    def _bill(self) -> str:
+        rate, sharing = self.frame_rate, max(self.frame_rate, 1) if self.video else 1  # frames in a message
+        billed = billing.forecast(self.mean_traffic, self.mean_rounds - 1 + 1 / sharing)
+        month = f", or {billing.in_words(billed * rate * billing.MONTH_SECONDS)} a month at this rate" if rate else ""
+        less = "Empty hours cost next to nothing." if self.video else "Frames that are sent together cost less."
+        return f"Billed: about {amount(billed)} bytes a frame with both directions' headers{month}. {less}"
 
     def _cautions(self) -> list[str]:
         assumed = (
