@@ -36,6 +36,7 @@ def test_the_summary_gives_the_estimate_the_promise_and_its_cost(folder):
         "Enforced",
         "Cost",
         "Bytes",
+        "Billed",
         "Warning",
     ]
     assert f"B = {certificate.slack:,}" in summary
