@@ -42,6 +42,7 @@ bench: .venv/.tools
 bench-video: .venv/.tools
 	$(BIN)/python -m bench.tasks --detector $(DETECTOR) --clips $(CLIPS)/plaza-calibrate.mkv $(CLIPS)/plaza-stream.mkv
 	$(BIN)/python -m bench.video $(DETECTOR) $(CLIPS)
+	$(BIN)/python -m bench.camera $(DETECTOR) $(CLIPS)
 
 bench-signals: export PYTHONPATH := $(SIGNALS)
 bench-signals: .venv/.tools

@@ -7,22 +7,24 @@ room-stream as its light falls to 12%, and visits.mkv, an empty room with six sh
 import argparse
 import tempfile
 import time
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count, groupby
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageFilter
 
 from bench import video_peers
-from bench.video import RATE, TASK, Scenes
+from bench.video import RATE, TASK, Scenes, answer_of
 from edgepacb import Agent, Result
 from edgepacb.net.endpoints import Endpoint
-from edgepacb.protocol.answers import Box, Boxes
+from edgepacb.protocol.answers import Boxes
 from edgepacb.sources import open_source
 from edgepacb_server import Bundle
 from edgepacb_server.bundle.goal import Goal
@@ -33,6 +35,7 @@ from tests.steered import Rig
 
 ETA = 0.02
 _IN_FLIGHT = 64
+_CRFS = range(44, 16, -2)
 
 
 class Run(NamedTuple):
@@ -63,6 +66,16 @@ def fog(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield (frame * clear + 200 * (1 - clear) + random.normal(0.5, 1, frame.shape)).clip(0, 255).astype(np.uint8)
 
 
+def blur(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """After 10 s the camera is knocked: it tilts by 10°, and loses its focus."""
+    for number, frame in enumerate(frames):
+        knocked = Image.fromarray(frame).rotate(10, Image.Resampling.BILINEAR).filter(ImageFilter.GaussianBlur(2))
+        yield frame if number < 10 * RATE else np.asarray(knocked)
+
+
+CHANGES = {each.__name__: each for each in (infrared, fog, blur)}  # of room-stream
+
+
 class Site:
     """The clips, the room's bundle, and servers that start from it or from nothing."""
 
@@ -71,12 +84,13 @@ class Site:
         self._bundle = Scenes(model, clips, bundles).bundle("room", ETA)
         self._predictor = Bundle.load(self._bundle).predictor
         self.cold = first_bundle(self._predictor, Goal(ETA, video=True))
+        self._changed = lru_cache(1)(lambda name: list(CHANGES[name](self.frames("room-stream"))))
         self._times = count(round(time.time() * RATE))
         self.originals = cache(lambda name: self._decide(self.frames(name)))
 
     def frames(self, name: str) -> Iterator[np.ndarray]:
-        if change := {"infrared": infrared, "fog": fog}.get(name):
-            return change(self.frames("room-stream"))
+        if name in CHANGES:
+            return iter(self._changed(name))
         return (item.frame for item in open_source(self._clips / f"{name}.mkv"))
 
     @contextmanager
@@ -99,7 +113,7 @@ class Site:
 
     def run(self, server: Serve, agent: Agent, name: str, *, paced: bool) -> Run:
         originals, before = self.originals(name), counters(server)
-        served = [_answer(each) for each in self.send(agent, name, paced=paced)]
+        served = [answer_of(each) for each in self.send(agent, name, paced=paced)]
         after, task = counters(server), self._predictor.task
         spent = (
             (after[key] - before.get(key, 0)) / len(served) for key in ("payload_bytes", "audit_bytes", "message_bytes")
@@ -111,12 +125,15 @@ class Site:
         return Run(self._flips(served, name), *spent, len(reported), sum(reported))
 
     def hindsight(self, name: str, most_flips: float) -> str:
-        """The coarsest plain H.265 that keeps the clip within those flips."""
-        for crf in range(44, 7, -3):
+        """The coarsest plain H.265 that keeps the clip within those flips, by bisection."""
+
+        @cache
+        def through(crf: int) -> tuple[float, float]:
             lengths, decoded = video_peers.transmit("h265", crf, self.frames(name))
-            if (flips := self._flips(self._decide(decoded), name)) <= most_flips:
-                return f"CRF {crf}: {flips:.1%} at {np.mean(lengths):,.0f} bytes"
-        return "none"
+            return self._flips(self._decide(decoded), name), float(np.mean(lengths))
+
+        crf = _CRFS[min(bisect_left(_CRFS, True, key=lambda crf: through(crf)[0] <= most_flips), len(_CRFS) - 1)]
+        return f"CRF {crf}: {through(crf)[0]:.1%} at {through(crf)[1]:,.0f} bytes"
 
     def _decide(self, frames: Iterable[np.ndarray]) -> list[Boxes]:
         return [self._predictor.decide(frame[np.newaxis]).answers[0] for frame in frames]
@@ -127,10 +144,6 @@ class Site:
 
 def counters(server: Serve) -> dict[str, Any]:
     return next(iter(fetch(Endpoint.parse(server.metrics))["feeds"]), {})
-
-
-def _answer(result: Result) -> Boxes:
-    return Boxes(tuple(Box(0, each.score, *each.box) for each in result.detections))
 
 
 def measure(site: Site, case: str) -> Run:
@@ -172,7 +185,7 @@ def month(site: Site) -> None:
 
 
 def main() -> None:
-    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", "infrared", "fog", "month"]
+    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", *CHANGES, "month"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("clips", type=Path)
@@ -190,7 +203,7 @@ def main() -> None:
             run, total = Run(*map(median, zip(*runs, strict=True))), median(r.payload + r.audits for r in runs)
             print(f"{case}: {run.flips:.1%} flips at {total:,.0f} bytes, or {run.messages:,.0f} in messages;", end=" ")
             print(f"{run.reported:g} of {run.visits:g} visits reported", flush=True)
-            if case in ("infrared", "fog"):
+            if case in CHANGES:
                 print(f"  with hindsight, within 2η: {site.hindsight(case, 2 * ETA)}", flush=True)
 
 

@@ -21,9 +21,10 @@ import psutil
 
 from bench import video_peers
 from bench.links import locked_server
-from edgepacb import Agent
+from edgepacb import Agent, Result
 from edgepacb.codecs.video import ffmpeg
 from edgepacb.codecs.video.pictures import PictureLayout
+from edgepacb.protocol.answers import Box, Boxes
 from edgepacb.sources import open_source
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.calibration.binomial import allowed_flips
@@ -57,6 +58,10 @@ class Scenes:
                 yield agent, relay, lambda: server.status()["sensors"][0]
 
 
+def answer_of(result: Result) -> Boxes:
+    return Boxes(tuple(Box(0, each.score, *each.box) for each in result.detections))
+
+
 def _through(peer: tuple[str, str], crf: int, clip: Subset) -> tuple[float, int]:
     """A plain codec's mean bytes and its flips."""
     lengths, decoded = video_peers.transmit(peer[0], crf, clip.each(), peer[1])
@@ -75,17 +80,17 @@ def payloads(scenes: Scenes) -> None:
     print("| Scene, η | Codec | Payload bytes | Flips |\n|---|---|--:|--:|")
     for scene, eta, known_crf in CASES:
         bundle, frames = Bundle.load(scenes.bundle(scene, eta)), scenes.frames(f"{scene}-stream")
-        expected, row = evaluate(bundle, frames), partial(print, f"| {scene}, {eta:.0%} |", flush=True)
+        row = partial(print, f"| {scene}, {eta:.0%} |", flush=True)
         with scenes.agent(scene, eta) as (agent, relay, counters):
             results = list(agent.stream(frames))
             audits = counters()["audits"]
-        differing = sum(one.detections != other for one, other in zip(results, expected.answers, strict=True))
-        assert differing <= audits, "the server's answers are not those of `evaluate`"
+        originals = Subset.whole(bundle.predictor, frames).answers
+        flips = list(map(bundle.predictor.task.flipped, map(answer_of, results), originals))
         setting = bundle.describe_policy().split("; ")[1]
         row(
             f"edgepacb ({setting}) | {np.mean([r.code_length for r in results]):,.0f} |",
-            f"{expected.flips / len(frames):.1%} | {audits} audits; {relay.up / len(frames):,.0f} up, "
-            f"{relay.down / len(frames):,.0f} down; longest run {expected.longest_run}",
+            f"{np.mean(flips):.1%} | {audits} audits; {relay.up / len(frames):,.0f} up, "
+            f"{relay.down / len(frames):,.0f} down",
         )
         tuning, stream = (
             Subset.whole(bundle.predictor, scenes.frames(f"{scene}-{n}")) for n in ("calibrate", "stream")

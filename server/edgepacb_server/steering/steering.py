@@ -15,6 +15,9 @@ from edgepacb_server.steering.tuning import Tuning
 _MOST_TUNINGS = 8
 _LIKE = 2.0  # the distance, in octaves of contrast and of doubt, within which two scenes are of one kind
 _NEW_LIGHT = 1.7  # the factor in contrast; someone who fills much of the picture moves it by less
+# Octaves for a scene that is dimmer than its tuning's. The sensor makes up for the whole picture's contrast, but dim
+# light is uneven, and a base can lose someone in a dark corner with no sign of doubt.
+_UNTRIED_DIMNESS = 2
 
 # Counts of the frames in which something happens.
 _FIRST_MEMORY, _MEMORY = 10, 300  # of the mean doubt, in a new scene and in a known one
@@ -134,7 +137,8 @@ class Steering:
     def _octaves(self, doubt: float) -> int:
         """Flips go with doubt times the quantiser's step."""
         for_doubt = round(math.log2(self._felt(doubt) / self._felt(1.15 * self.tuning.doubt)))
-        return min(max(for_doubt, 0) + math.ceil(self.course.distrust), self.tuning.headroom)
+        dim = 0 < _NEW_LIGHT * self.course.contrast < (self.tuning.contrast or self.tuning.params.contrast)
+        return min(max(for_doubt, 0) + _UNTRIED_DIMNESS * dim + math.ceil(self.course.distrust), self.tuning.headroom)
 
     def _felt(self, doubt: float) -> float:
         """Doubt that is too little to flip η of the frames makes no difference."""

@@ -44,6 +44,13 @@ def test_a_passing_doubt_changes_nothing_and_a_coarser_base_comes_back_slowly():
     assert [pass_time(steering, count, doubt=doubt)[1][-1] for count, doubt in spells] == [46, 46, 22, 22, 46]
 
 
+def test_a_scene_that_is_dimmer_than_its_tunings_is_finer_until_it_has_its_own():
+    steering = Steering(0.02, [ROOM])
+    assert [pass_time(steering, 200, light)[1][-1] for light in (1, 0.2, 1, 0.2)] == [46, 34, 46, 34]
+    steering.adopt(ROOM._replace(contrast=steering.course.contrast))
+    assert pass_time(steering, 200, 0.2)[1] == [46] * 200
+
+
 def test_a_surprise_in_a_look_gets_a_finer_base_but_a_crowds_ties_do_not():
     surprised, crowded = Steering(0.02, [ROOM]), Steering(0.02, [ROOM])
     surprised.weigh(flipped=True, doubt=0.0)
