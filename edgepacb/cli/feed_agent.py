@@ -132,7 +132,7 @@ class FeedAgent(Agent):
                     continue
             try:
                 about = item.index, item.name, item.captured_at, item.rate, item.names, item.shot
-                entry = self._entry(item.frame, *about, of_file=not source.live)
+                entry = self._entry(item.content, *about, of_file=not source.live)
                 self._put(entry, origin=item.origin)
                 self._pace(entry, lambda: 0 if self._gathers else self._queue.unsettled - self._queue.resting)
             except InputError as error:

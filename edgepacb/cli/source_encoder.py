@@ -13,7 +13,8 @@ from typing import TypeAlias
 import msgpack
 
 from edgepacb.errors import InputError
-from edgepacb.frames import FloatScale, Frame, as_frame
+from edgepacb.frames import FloatScale, Frame
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.fitting import fit
 from edgepacb.frames.placement import size_of
 from edgepacb.packets.encoder import PacketEncoder
@@ -26,7 +27,7 @@ from edgepacb.text import printable
 
 logger = logging.getLogger(__name__)
 
-_Read: TypeAlias = tuple[Item, Frame, int]  # with its frame in plain form, and its time in milliseconds
+_Read: TypeAlias = tuple[Item, Frame | Decoded, int]  # with its frame in plain form, and its time in milliseconds
 
 _FAILURES_NAMED = 20  # after these, one is logged now and then
 
@@ -72,7 +73,7 @@ class SourceEncoder:
         for item in self._source:
             try:
                 at = checked_time(self._written_at if item.captured_at is None else item.captured_at)
-                yield item, floats.pin(as_frame(item.frame)), round(at * 1000)
+                yield item, floats.take(item.content), round(at * 1000)
             except InputError as error:
                 yield _failure(item, error)
 

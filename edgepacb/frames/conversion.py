@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgepacb.errors import InputError
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.spec import MAX_IMAGE_CHANNELS, NATIVE_TYPES, Frame, keep_values, plain
 
 _WIDENED = {"bool": "uint8", "int8": "int16", "float16": "float32"}
@@ -45,6 +46,10 @@ class FloatScale:
             self._levels = bool(np.isin(frame, (0, 1)).all())
             return frame.astype(np.int16) if self._levels else frame
         return frame
+
+    def take(self, given: object, *, bgr: bool = False) -> Frame | Decoded:
+        """The next frame, pinned and ready for `fit`. A decoder's picture stays as it is."""
+        return given if isinstance(given, Decoded) else self.pin(as_frame(given, bgr=bgr))
 
 
 def _in_frame_type(given: object) -> object:

@@ -4,11 +4,12 @@ import numpy as np
 
 from edgepacb.errors import InputError
 from edgepacb.frames.conversion import as_frame
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.pixels import resize, white_of, without_alpha
 from edgepacb.frames.placement import placement
 from edgepacb.frames.spec import MAX_IMAGE_CHANNELS, Frame, FrameSpec, keep_values, plain
 
-FIT_VERSION = 1  # goes up whenever some frame would be fitted to other values
+FIT_VERSION = 1  # goes up whenever some array would be fitted to other values
 
 _LUMA = (19595, 38470, 7471)  # ITU-R BT.601 in 65,536ths; they sum to one, so grey comes back from colour unchanged
 _EIGHT_TO_SIXTEEN_BITS = 257
@@ -23,6 +24,8 @@ def fit(frame: object, spec: FrameSpec, names: tuple[str, ...] = (), rate: int |
 
     `names` head its last axis. A `rate` says that it is sound, with that many samples a second.
     """
+    if isinstance(frame, Decoded) and spec.kind == "image" and spec.dtype == "uint8":
+        frame = _placed(frame, spec)
     if rate:
         frame = _fit_sound(as_frame(frame), rate, spec)
     if names and spec.names and names != spec.names:
@@ -90,10 +93,14 @@ def _fit_image(frame: Frame, spec: FrameSpec) -> Frame:
     return image.reshape(spec.shape)
 
 
-def _placed(image: Frame, spec: FrameSpec) -> Frame:
+def _placed(image: Frame | Decoded, spec: FrameSpec) -> Frame:
     rows, columns = placement((image.shape[0], image.shape[1]), spec)
     size = rows.target.stop - rows.target.start, columns.target.stop - columns.target.start
-    resized = resize(image[rows.source, columns.source], *size)
+    if isinstance(image, Decoded) and size[0] * size[1] < image.shape[0] * image.shape[1]:
+        resized = image = image.shrunk(rows.source, columns.source, *size)
+    else:
+        image = np.asarray(image)
+        resized = resize(image[rows.source, columns.source], *size)
     if size == spec.shape[:2]:
         return resized
     grey = _PADDING * (spec.full_scale or white_of(image))

@@ -4,6 +4,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.spec import Frame
 
 
@@ -24,6 +25,7 @@ class Shot(NamedTuple):
     read: int = 0  # bytes that its source had read by then
 
 
-def fingerprint(frame: Frame) -> int:
+def fingerprint(frame: Frame | Decoded) -> int:
     """Enough to tell whether a decoder, perhaps of a later version, gave the same frame again."""
-    return zlib.crc32(frame[::8, ::8].tobytes())
+    planes = frame.planes() if isinstance(frame, Decoded) else [frame]
+    return zlib.crc32(b"".join(plane[::16, ::16].tobytes() for plane in planes))

@@ -19,7 +19,7 @@ from types import TracebackType
 from typing import Self, TypeAlias
 
 from edgepacb.errors import AgentTimeoutError, EdgepacbError, FrameDroppedError, FrameError, RejectedError, UsageError
-from edgepacb.frames import FloatScale, as_frame
+from edgepacb.frames import FloatScale
 from edgepacb.frames.footage import Shot
 from edgepacb.frames.spec import checked_rate
 from edgepacb.net.endpoints import DEFAULT_SERVER
@@ -275,7 +275,7 @@ class Agent:
         of_file: bool = False,
     ) -> Entry:
         """While the link is up, a file's still frames keep their originals, however far ahead it is read."""
-        frame = self._floats.pin(as_frame(given, bgr=self._bgr))
+        frame = self._floats.take(given, bgr=self._bgr)
         fields = position, checked_name(name), checked_time(captured_at), Picture(frame, None, shot)
         entry = Entry(0, b"", *fields, names, checked_rate(rate))
         self._preparer.prepare(

@@ -11,6 +11,7 @@ import numpy as np
 from edgepacb.codecs.video.stillness import Motion
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.footage import Shot
 from edgepacb.frames.placement import Size
 from edgepacb.protocol.messages import MAX_TEXT, MAX_TIME_MS
@@ -26,7 +27,7 @@ _STAND_IN_OVERHEAD = 512
 class Picture(NamedTuple):
     """A frame's samples, which the still frames after it may share."""
 
-    frame: Frame
+    frame: Frame | Decoded
     fitted: tuple[FrameSpec, Size] | None = None  # if it is fitted already: to what, and from what size
     shot: Shot | None = None  # how it is written, unless that is in its own row
 
@@ -51,12 +52,12 @@ class Entry:
 
     @property
     def frame(self) -> Frame:
-        return self.picture.frame
+        return np.asarray(self.picture.frame)
 
     @property
     def charge(self) -> int:
         """In memory."""
-        return self.frame.nbytes + ENTRY_OVERHEAD if self.original else _STAND_IN_OVERHEAD
+        return self.picture.frame.nbytes + ENTRY_OVERHEAD if self.original else _STAND_IN_OVERHEAD
 
     @property
     def still(self) -> bool:

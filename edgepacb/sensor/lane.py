@@ -127,7 +127,7 @@ class Lane:
         with self.queue.changed:
             for entry in self.queue.read(self.stretch):
                 entries.append(entry)
-                if entry.frame is UNREAD:
+                if entry.picture.frame is UNREAD:
                     unread = entry
                     break
                 self._hold(entry)

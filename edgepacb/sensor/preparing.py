@@ -11,6 +11,7 @@ import numpy as np
 from edgepacb.codecs.video.stillness import Motion, Stillness
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, FrameSpec
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.fitting import fit
 from edgepacb.frames.footage import Footage, Shot, fingerprint
 from edgepacb.frames.pixels import resize, white_of
@@ -73,21 +74,21 @@ class Preparer:
         """The spool need not keep a still frame's original if that is `expendable`."""
         read, _, shot = entry.picture
         picture, policy = self.picture(read), self.policy()
-        if np.may_share_memory(picture.frame, read):  # cameras reuse their buffers, and a view holds a larger array
+        if _borrows(picture.frame, read):  # cameras and decoders reuse their buffers, and a view holds a larger array
             picture = picture._replace(frame=picture.frame.copy())
         with self._lock:
             if shot and self._packets_are_smaller(shot, picture.frame):
                 picture = picture._replace(shot=shot._replace(check=fingerprint(read)))
             if picture.fitted and policy and policy.video:
-                self._watcher.see(entry, picture.frame, picture.fitted[0])
+                self._watcher.see(entry, np.asarray(picture.frame), picture.fitted[0])
             elif shot and self._live and not policy and read.dtype == np.uint8:
                 self._watcher.see(entry, fit(picture.frame, spec := _thumbnail(read)), spec)
-            if (picture.fitted or entry.motion) and not picture.shot:
+            if (picture.fitted or entry.motion or isinstance(picture.frame, Decoded)) and not picture.shot:
                 picture = picture._replace(shot=Shot(Footage(), 1))
             entry.picture, self._scene = picture, self._scene if entry.still else picture
             entry.stand_in = self._scene if entry.still and expendable else None
 
-    def picture(self, read: Frame) -> Picture:
+    def picture(self, read: Frame | Decoded) -> Picture:
         frame, policy = self._greyed(read), self.policy()
         if policy and policy.spec.kind == "image" and frame.ndim > 1:
             spec = policy.spec
@@ -96,24 +97,33 @@ class Preparer:
                     return Picture(fit(frame, spec), (spec, (frame.shape[0], frame.shape[1])))
         return Picture(frame)
 
-    def _packets_are_smaller(self, shot: Shot, frame: Frame) -> bool:
+    def _packets_are_smaller(self, shot: Shot, frame: Frame | Decoded) -> bool:
         self._cost += (max(shot.read - self._read, 0) - self._cost) / _COST_FRAMES
         self._read = shot.read
         return self._cost < frame.nbytes
 
-    def _greyed(self, frame: Frame) -> Frame:
+    def _greyed(self, frame: Frame | Decoded) -> Frame | Decoded:
         if not self._areas:
             return frame
+        if isinstance(frame, Decoded):
+            return frame.greyed(self._paint)
         if frame.ndim not in (2, 3) or (frame.ndim == 3 and frame.shape[2] > MAX_IMAGE_CHANNELS):
             raise InputError(f"--ignore is for pictures, and this frame has the shape {frame.shape}; leave it out")
-        (height, width), frame = frame.shape[:2], frame.copy()
+        self._paint(frame := frame.copy(), white_of(frame) // 2 or 0.5)
+        return frame
+
+    def _paint(self, frame: Frame, grey: float) -> None:
+        height, width = frame.shape[:2]
         for x1, y1, x2, y2 in self._areas:
             rows, columns = (
                 slice(int(y1 * height), math.ceil(y2 * height)),
                 slice(int(x1 * width), math.ceil(x2 * width)),
             )
-            frame[rows, columns] = white_of(frame) // 2 or 0.5
-        return frame
+            frame[rows, columns] = grey
+
+
+def _borrows(frame: Frame | Decoded, read: Frame | Decoded) -> bool:
+    return frame is read or (not isinstance(read, Decoded) and np.may_share_memory(frame, read))
 
 
 def fitted(entry: Entry, spec: FrameSpec) -> tuple[Frame, Size | None, bool]:
@@ -122,8 +132,8 @@ def fitted(entry: Entry, spec: FrameSpec) -> tuple[Frame, Size | None, bool]:
     if earlier is None:
         return fit(frame, spec, entry.names, entry.rate), size_of(frame.shape, spec), entry.original
     if earlier[0] == spec:
-        return frame, size_of(earlier[1], spec), entry.original
-    return fit(_unfitted(frame, *earlier), spec), size_of(earlier[1], spec), False
+        return entry.frame, size_of(earlier[1], spec), entry.original
+    return fit(_unfitted(entry.frame, *earlier), spec), size_of(earlier[1], spec), False
 
 
 def _unfitted(frame: Frame, spec: FrameSpec, size: Size) -> Frame:
@@ -135,6 +145,6 @@ def _unfitted(frame: Frame, spec: FrameSpec, size: Size) -> Frame:
     return image
 
 
-def _thumbnail(frame: Frame) -> FrameSpec:
+def _thumbnail(frame: Frame | Decoded) -> FrameSpec:
     shrink = max(max(frame.shape[:2]) / _THUMBNAIL, 1.0)
     return FrameSpec((*(math.ceil(side / shrink) for side in frame.shape[:2]), *frame.shape[2:]), "uint8", "image")

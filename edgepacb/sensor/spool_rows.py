@@ -1,7 +1,7 @@
 """The format of the spool's file.
 
 A frame's samples stand in its own row, or in a recording that several rows may share. A recording is a header and then
-a video's packets (`sources/playback.py`), or one frame's samples.
+a video's packets (`sources/playback.py`), or one frame's samples, or one picture's planes.
 """
 
 import sqlite3
@@ -14,6 +14,7 @@ import numpy as np
 
 from edgepacb.codecs.video.stillness import Motion
 from edgepacb.frames import FrameSpec
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.footage import Footage, Shot
 from edgepacb.protocol.messages import MAX_TIME_MS, STREAM_ID_BYTES
 from edgepacb.sensor.entry import ENTRY_OVERHEAD, UNREAD, Entry, Picture
@@ -22,7 +23,7 @@ from edgepacb.storage.database import Schema, run_script
 SHARING_ROW = 64  # bytes that a row without samples is charged
 
 _WATCHED, _STILL, _TICK, _STAND_IN = 1, 2, 4, 8
-_SAMPLES = "samples"  # in a header, where a video's has its codec
+_SAMPLES, _PLANES = "samples", "planes"  # in a header, where a video's has its codec
 _SINCE_3 = """
     CREATE TABLE recordings (id INTEGER PRIMARY KEY, last INTEGER NOT NULL); -- its rows have seqs from id to last
     CREATE TABLE parts (
@@ -101,6 +102,8 @@ def parts_of(picture: Picture) -> list[bytes]:
     assert shot is not None
     if shot.recording.parts:
         return shot.recording.parts[: shot.part + 1]
+    if isinstance(frame, Decoded):
+        return [msgpack.packb([_PLANES]), frame.pack()]
     header = [_SAMPLES, frame.dtype.str, frame.shape, fitted and [fitted[0].pack(), *fitted[1]]]
     return [msgpack.packb(header), frame.tobytes()]
 
@@ -111,6 +114,10 @@ def samples_in(shot: Shot) -> Picture | None:
         case [kind, dtype, shape, fitted] if kind == _SAMPLES:
             frame = np.frombuffer(shot.recording.parts[1], dtype).reshape(shape).copy()
             return Picture(frame, fitted and (FrameSpec.unpack(fitted[0]), (fitted[1], fitted[2])), shot)
+        case [kind] if kind == _PLANES:
+            from edgepacb.sources.upright import Planes  # only a video's spool needs PyAV
+
+            return Picture(Planes.unpack(shot.recording.parts[1]), None, shot)
     return None
 
 

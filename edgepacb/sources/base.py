@@ -11,6 +11,7 @@ import numpy as np
 
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames import Frame, Kind
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.footage import Shot
 from edgepacb.frames.pixels import to_eight_bits
 from edgepacb.result import Label
@@ -23,7 +24,7 @@ _COMMON_OPTIONS = ("kind", "classes", "limit", "levels")
 class Item(NamedTuple):
     """A frame, with what its source knows of it."""
 
-    frame: Frame
+    content: Frame | Decoded  # what to `fit`, since a video's picture is shrunk from its planes
     index: int  # type: ignore[assignment]  # position in the source, before --classes drops any
     name: str | None = None
     captured_at: float | None = None  # Unix seconds
@@ -34,6 +35,10 @@ class Item(NamedTuple):
     rate: int | None = None  # samples a second, if the frame is sound
     history: History | None = None  # of its file, which an earlier run may have read when it was shorter
     shot: Shot | None = None  # the packets that decode to it, if it is a video's
+
+    @property
+    def frame(self) -> Frame:
+        return np.asarray(self.content) if isinstance(self.content, Decoded) else self.content
 
     def was_taken(self, has_taken: HasTaken) -> bool:
         """Whether a spool, asked through its `has_taken`, has accepted this frame before."""
@@ -84,8 +89,8 @@ class Source(ABC):
                     return
                 if not self._keeps(item.label):
                     continue
-                if self.options.levels and isinstance(item.frame, np.ndarray):
-                    item = item._replace(frame=to_eight_bits(item.frame, *self.options.levels), shot=None)
+                if self.options.levels and isinstance(item.content, np.ndarray | Decoded):
+                    item = item._replace(content=to_eight_bits(item.frame, *self.options.levels), shot=None)
                 yield self._bookmarked_by_label(item)
                 taken += 1
                 if taken == self.options.limit:

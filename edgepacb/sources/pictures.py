@@ -73,7 +73,9 @@ class PictureFolder(Folder):
             yield from self._items_of(VideoFile(path, self.options.of_one_file()))
             return
         for item in _pages_in(path, self):
-            yield item._replace(frame=np.dstack([item.frame] * 3)) if self._in_colour and item.frame.ndim == 2 else item
+            yield (
+                item._replace(content=np.dstack([item.frame] * 3)) if self._in_colour and item.frame.ndim == 2 else item
+            )
 
 
 class ClipFolder(PictureFolder):

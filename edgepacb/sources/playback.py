@@ -10,6 +10,7 @@ from av.video.frame import PictureType
 
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.footage import Footage, Shot
 from edgepacb.sources.upright import Upright
 
@@ -69,7 +70,7 @@ class Player:
         self._fed = 0
         self._decoded: deque[av.VideoFrame] = deque()
 
-    def frame(self, shot: Shot) -> Frame:
+    def frame(self, shot: Shot) -> Frame | Decoded:
         *settings, colours, upright = msgpack.unpackb(shot.recording.parts[0])
         try:
             picture = self._find(shot) if shot.recording is self._recording else None

@@ -16,6 +16,7 @@ from av.stream import Disposition
 
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame
+from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.footage import Shot
 from edgepacb.sources import dating
 from edgepacb.sources.base import Item, Source
@@ -141,7 +142,7 @@ class VideoFile(Source):
 
     def _decode(
         self, part: Part, rate: Fraction, indices: Iterator[int]
-    ) -> Iterator[tuple[int, float, Frame, Shot | None]]:
+    ) -> Iterator[tuple[int, float, Frame | Decoded, Shot | None]]:
         with self._open(part) as (container, stream):
             timeline = Timeline(stream.time_base or Fraction(0), rate, self._has_only_decoding_times(part, stream))
             cap, upright, was_whole, timed = RateCap(self.options.fps), None, True, _states_rate(stream)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from edgepacb.errors import InputError, UsageError
-from edgepacb.frames import FloatScale, Frame, FrameSpec, Kind, as_frame
+from edgepacb.frames import FloatScale, Frame, FrameSpec, Kind
 from edgepacb.frames.fitting import fit
 from edgepacb.sources import Item, Source
 
@@ -24,16 +24,16 @@ def glance(items: Iterator[Item]) -> list[Item]:
     held = 0
     for item in items:
         try:
-            first.append(item._replace(frame=as_frame(item.frame).copy()))
+            first.append(item._replace(content=FloatScale().take(item.content).copy()))
         except InputError as error:
             raise InputError(f"{name_of(item)}: {error}") from None
-        held += first[-1].frame.nbytes
+        held += first[-1].content.nbytes
         if len(first) == _GLANCE_FRAMES or held > _GLANCE_BYTES:
             break
     return first
 
 
-def usual_spec(frames: list[Frame], kind: Kind | None) -> FrameSpec:
+def usual_spec(frames: Iterable[Frame], kind: Kind | None) -> FrameSpec:
     """The commonest size and type among frames, in colour if any of them is."""
     specs = [FrameSpec.of(frame, kind) for frame in frames]
     usual = Counter(specs).most_common(1)[0][0]
@@ -71,7 +71,7 @@ def fitted(items: Iterable[Item], spec: FrameSpec) -> Iterator[tuple[Item, Frame
     floats = FloatScale()
     for item in items:
         try:
-            frame = fit(floats.pin(as_frame(item.frame)), spec, item.names, item.rate)
+            frame = fit(floats.take(item.content), spec, item.names, item.rate)
         except InputError as error:
             raise InputError(f"{name_of(item)}: {error}") from None
         yield item, frame

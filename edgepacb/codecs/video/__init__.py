@@ -13,6 +13,7 @@ import numpy as np
 from edgepacb.codecs.base import Codec, Decoder, Encoder
 from edgepacb.codecs.embedded import Embedded
 from edgepacb.codecs.noise import is_narrow
+from edgepacb.codecs.video import scaling
 from edgepacb.codecs.video.coding import VideoDecoder, VideoEncoder
 from edgepacb.codecs.video.formats import H264Format, H265Format, VideoFormat, Vp9Format
 from edgepacb.codecs.video.gate import Gate
@@ -155,3 +156,5 @@ def warm_up() -> None:
     layout.frame(layout.planes(padded))
     for _ in range(2):  # the second frame is the first to be compared
         gate.passes(padded)
+    plane = scaling.shrunk(padded, 1, *[scaling.taps(0, 1, 1, 1)] * 2)
+    scaling.coloured(plane, plane, plane, scaling.matrix(0.3, 0.1, full_range=True))

@@ -86,7 +86,7 @@ def calibrate(
         items = (item._replace(label=given[item.index] if item.index < len(given) else None) for item in items)
 
     first = glance(items)
-    usual = with_units(usual_spec([item.frame for item in first], source.kind), first)
+    usual = with_units(usual_spec((item.frame for item in first), source.kind), first)
     if first[0].rate and usual.channels == 2 and not model_options.shape:
         logger.warning("the sound is stereo; if the model takes mono, give --shape %d", usual.shape[0])
     loaded = load_model(model, model_options, sample=usual, values=not task_class(task_options).reads_scores)

@@ -62,7 +62,7 @@ def evaluate(
     require_an_end(source)
     predictor, spec = bundle.predictor, bundle.policy.spec
     # Sources reuse their buffers.
-    frames = ((frame.copy(), size_of(item.frame.shape, spec)) for item, frame in fitted(source, spec))
+    frames = ((frame.copy(), size_of(item.content.shape, spec)) for item, frame in fitted(source, spec))
     replay, tables, sizes = Replay(predictor, bundle.policy, bundle.stop), [], []
     with progress_bar("evaluating" if progress else None, source.count) as advance:
         while read := list(islice(frames, batch_size(spec))):

@@ -49,7 +49,7 @@ def draw_sample(source: Source, size: int, seed: int, shape: tuple[int, ...] | N
     require_an_end(source)
     items = _labelled(source)
     first = glance(items)
-    spec = with_units(usual_spec([item.frame for item in first], source.kind), first)
+    spec = with_units(usual_spec((item.frame for item in first), source.kind), first)
     if shape is not None:
         rows_of_pixels = len(spec.shape) == 1 and len(shape) > 1  # as a table holds images
         spec = replace(spec, shape=shape, kind=(source.options.kind or "image") if rows_of_pixels else spec.kind)
