@@ -173,6 +173,7 @@ class Bundle:
         elif self.certificate.model_digest != self.predictor.model.digest:
             raise ModelError(f"the model in {path} is not the one that was calibrated; calibrate again")
         self.predictor.verify()
+        self.predictor.accelerate()
 
 
 def _set_fields(packed: dict[str, Any]) -> dict[str, Any]:

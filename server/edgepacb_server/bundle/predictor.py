@@ -50,6 +50,7 @@ class Predictor:
         doubtful = np.argsort(task.decide(model, candidates).margins, kind="stable")[:count]  # they show a change first
         predictor = cls(model, _with_fit(spec, model, options), task, classes, candidates[doubtful], scores[doubtful])
         predictor._require_repeatable()
+        predictor.accelerate()
         return predictor
 
     @property
@@ -80,9 +81,21 @@ class Predictor:
                 "restore that model, or calibrate again"
             )
 
-    def _require_repeatable(self) -> None:
+    def accelerate(self) -> None:
+        """Use an accelerator that gives the probes' scores, and the very same each time, since audits compare runs."""
+
+        def agrees() -> bool:
+            first, second = self._scores(self.probes), self._scores(self.probes)
+            return np.array_equal(first, second) and self._agrees(first, self.probe_scores) and self._is_repeatable()
+
+        self.model.accelerate(agrees)
+
+    def _is_repeatable(self) -> bool:
         reordered, alone = self._scores(self.probes[::-1].copy())[::-1], self._scores(self.probes[:1])
-        if not (self._agrees(reordered, self.probe_scores) and self._agrees(alone, self.probe_scores[:1])):
+        return self._agrees(reordered, self.probe_scores) and self._agrees(alone, self.probe_scores[:1])
+
+    def _require_repeatable(self) -> None:
+        if not self._is_repeatable():
             raise ModelError(
                 "the model gave different scores for the same frames, so it has no one answer to keep; switch off "
                 "dropout, batch statistics and other randomness (in PyTorch, call model.eval())"

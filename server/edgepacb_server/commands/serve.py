@@ -50,6 +50,8 @@ def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) ->
     for name, guarantee, _ in server.pipeline.models.values():
         promise = f". The ledger promises {guarantee.promise}" if guarantee.in_force == "ledger" else ""
         logger.info("%s is bundle %s%s", printable(name), bundles[name], promise)
+        if device := guarantee.bundle.predictor.model.device:
+            logger.info("%s runs on: %s", printable(name), device)
         for warning in guarantee.warnings:
             logger.warning("Warning: %s", printable(warning))
     if server.intake:

@@ -45,6 +45,7 @@ def _guarantee(status: dict[str, Any]) -> list[str]:
     lines = [f"NOT HEALTHY: {status['trouble']}"] if status["trouble"] else []
     for model in status["models"]:
         lines.append(f"Model {model['model']}, bundle {model['bundle']}: {_PHASES[model['phase']].format_map(model)}")
+        lines += [f"  It runs on: {model['device']}"] if model["device"] else []
         lines += [f"  Promise: {model['promise']['words']}"] if model["guarantee"] == "ledger" else []
         lines += [f"  {_ledger(each)}" for each in status["ledgers"] if each["model"] == model["model"]]
     lines += [f"Warning: {warning}" for warning in status["warnings"]]

@@ -1,6 +1,7 @@
 """The interface of every model, whatever runs it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -76,6 +77,14 @@ class Model(ABC):
     def own_columns(self, frames: Frame) -> NDArray[np.int64] | None:
         """The column that the model itself chooses for each frame, or None if it takes no decision of its own."""
         return None
+
+    @property
+    def device(self) -> str | None:
+        """What it runs on, where edgepacb chooses that."""
+        return None
+
+    def accelerate(self, agrees: Callable[[], bool]) -> None:  # noqa: B027
+        """Move to the first accelerator on which `agrees()` is true, if there is one."""
 
     @abstractmethod
     def spec_for(self, sample: FrameSpec | None) -> FrameSpec:

@@ -58,7 +58,8 @@ def unpack_model(packed: dict[str, Any]) -> Model:
     traits = Traits.unpack(packed.get("traits", {}))
     match packed:
         case {"type": "onnx", "name": str(name), "content": bytes(content), "options": dict(options)}:
-            from edgepacb_server.models.onnx.model import OnnxModel, OnnxSession
+            from edgepacb_server.models.onnx.model import OnnxModel
+            from edgepacb_server.models.onnx.session import OnnxSession
 
             session = OnnxSession(content, name, exact_int8=traits.exact_int8)
             return OnnxModel(session, ModelOptions(**options), traits)

@@ -13,7 +13,7 @@ from edgepacb.frames import FrameSpec
 from edgepacb_server.errors import ModelError
 from edgepacb_server.models import ModelOptions, load_model, unpack_model
 from edgepacb_server.models.base import Head
-from edgepacb_server.models.onnx.model import OnnxSession
+from edgepacb_server.models.onnx.session import OnnxSession
 from tests.server.models.detectors import HEADS, MEAN, NAMES, SIDE, STD, detect, save_detector, scenes
 from tests.server.models.graphs import as_released, repacked, save_graph
 from tests.server.models.inference_server import InferenceServer

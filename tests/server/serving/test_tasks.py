@@ -11,6 +11,7 @@ import zmq
 from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb_server import calibrate, evaluate
+from edgepacb_server.models.onnx.session import ACCELERATORS
 from tests import toy
 from tests.live import Peer, rows, serving
 from tests.processes import eventually
@@ -84,6 +85,7 @@ def test_every_head_is_served_in_the_pixels_of_the_source(head, fit, tmp_path):
     expected = evaluate(tmp_path / "bundle", frames)
     with serving(tmp_path / "bundle", "--slack", "off") as live, Agent(live.url) as agent:
         assert [each.detections for each in agent.stream(frames)] == expected.answers
+        assert live.status()["device"] in ("CPU", *ACCELERATORS)
 
     assert expected.mean_code_length < scenes[0].size / 4
     corner, sure = np.tile(frames.shape[2:0:-1], 2), 0

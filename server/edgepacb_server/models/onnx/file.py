@@ -16,7 +16,8 @@ from edgepacb_server.models.inputs.preprocessing import PREPROCESSING_OPTIONS
 from edgepacb_server.models.network import prepared, trial
 from edgepacb_server.models.onnx.graph import lower_thresholds, nodes, scales_its_input
 from edgepacb_server.models.onnx.metadata import listed_names, metadata, stated_names, stated_recipe
-from edgepacb_server.models.onnx.model import OnnxModel, OnnxSession
+from edgepacb_server.models.onnx.model import OnnxModel
+from edgepacb_server.models.onnx.session import OnnxSession
 from edgepacb_server.models.options import HEAD_OPTIONS, ModelOptions
 from edgepacb_server.models.traits import Traits
 

@@ -1,7 +1,7 @@
-"""ONNX models, run by onnxruntime on the CPU."""
+"""ONNX models, run by onnxruntime."""
 
 import hashlib
-import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,48 +11,16 @@ import onnx
 from numpy.typing import NDArray
 
 from edgepacb_server.errors import ModelError
-from edgepacb_server.models.adapter import describe
 from edgepacb_server.models.base import ScoreKind
-from edgepacb_server.models.inputs.signature import Inputs, TensorInfo, choose_output
+from edgepacb_server.models.inputs.signature import choose_output
 from edgepacb_server.models.network import Network
 from edgepacb_server.models.onnx.graph import class_values, maker
 from edgepacb_server.models.onnx.metadata import image_size, metadata, stated_names
-from edgepacb_server.models.options import INPUT_TYPES, ModelOptions
+from edgepacb_server.models.onnx.session import OnnxSession
+from edgepacb_server.models.options import ModelOptions
 from edgepacb_server.models.traits import Traits
 
-_TYPES = {f"tensor({name})": name for name in (*INPUT_TYPES, "bool")}
-_TYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
 _LAST_STEPS: dict[str, ScoreKind] = {"Softmax": "probabilities", "Sigmoid": "probabilities", "LogSoftmax": "logits"}
-_FATAL_ONLY = 4  # onnxruntime would log each error that it also raises
-
-
-class OnnxSession:
-    """An onnxruntime session, with the model that it runs. `content` is the whole model, weights included."""
-
-    def __init__(self, content: bytes, name: str, *, exact_int8: bool) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read once, as onnxruntime starts
-        import onnxruntime
-
-        settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = _FATAL_ONLY
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        settings.add_session_config_entry("session.inter_op.allow_spinning", "0")
-        if exact_int8:  # else x86 processors without VNNI give other scores
-            settings.add_session_config_entry("session.x64quantprecision", "1")
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-            settings.intra_op_num_threads = int(threads)
-        try:
-            self.runtime = onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
-        except Exception as error:
-            raise ModelError(f"onnxruntime cannot load {name} ({describe(error)}); export it again") from error
-        self.content, self.name = content, name
-        self.inputs = Inputs.of(name, _declared(self.runtime.get_inputs()))
-        self.outputs = _declared(self.runtime.get_outputs())
-
-    def run(self, tensor: NDArray[Any], outputs: list[str] | None = None) -> dict[str, Any]:
-        """Those outputs, or all of them, by their names."""
-        outputs = outputs or list(self.outputs)
-        return dict(zip(outputs, self.runtime.run(outputs, self.inputs.filled(tensor)), strict=True))
 
 
 class OnnxModel(Network):
@@ -78,6 +46,13 @@ class OnnxModel(Network):
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self._session.content).hexdigest()
+
+    @property
+    def device(self) -> str:
+        return self._session.device
+
+    def accelerate(self, agrees: Callable[[], bool]) -> None:
+        self._session.accelerate(agrees)
 
     def pack(self) -> dict[str, Any]:
         return {"type": "onnx", "name": self.name, "content": self._session.content} | self._packed_settings()
@@ -106,7 +81,3 @@ class OnnxModel(Network):
             # onnxruntime gives a binary SVM's margin to the class that lost, so only the label is trusted for the sign.
             return np.where(np.ravel(labels[0]) == self.classes[1], 1, -1) * np.abs(scores)[:, 0]
         return scores
-
-
-def _declared(tensors: Any) -> dict[str, TensorInfo]:
-    return {each.name: TensorInfo.declared(_TYPES.get(each.type, each.type), each.shape) for each in tensors}

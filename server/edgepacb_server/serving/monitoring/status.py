@@ -43,6 +43,7 @@ def _model(name: str, guarantee: Guarantee) -> dict[str, Any]:
         "model": name,
         "bundle": guarantee.bundle.id,
         "task": guarantee.base.predictor.task.name,
+        "device": guarantee.bundle.predictor.model.device,
         "phase": guarantee.phase,
         "guarantee": guarantee.in_force,
         "promise": promise and {**promise._asdict(), "words": str(promise)},
