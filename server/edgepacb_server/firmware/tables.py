@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgepacb.codecs.embedded import transforms
+from edgepacb.codecs.embedded import layout, transforms
 from edgepacb.codecs.embedded.params import Params
-from edgepacb.codecs.embedded.plan import Plan, _geometry
+from edgepacb.codecs.embedded.plan import Plan
 from edgepacb.codecs.jit import Array
 from edgepacb.packets.packet import HEADER_BYTES, check_start, level_scale
 from edgepacb.policy import Policy
@@ -23,7 +23,7 @@ class PolicyTables:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._params = policy, Params.unpack(policy.params)
         self._plan = Plan(policy.spec, self._params)
-        self._bands = _geometry(policy.spec, self._params)[2] if self._params.mean.size else []
+        self._bands = _bands(self._plan.transform) if self._params.mean.size else []
 
     def header(self) -> str:
         policy, params, plan = self._policy, self._params, self._plan
@@ -68,8 +68,6 @@ class PolicyTables:
     def source(self) -> str:
         params, plan, spec = self._params, self._plan, self._policy.spec
         passes, axes = plan.layout.passes, plan.headers.blank_levels[["red", "green", "blue"]][:3]
-        width = plan.transform.width if params.block else 0
-        cosines = transforms._cosines(4 * width) if width else np.zeros(0)
         bands = [(np.float32(b.gain), b.start, b.pitch * (b.height > 1), b.height, b.width) for b in self._bands]
         angles = np.column_stack(transforms.cosine_and_sine(np.arange(_TANGENTS if params.turns.size else 0) / 256))
         tables = [
@@ -80,8 +78,8 @@ class PolicyTables:
             table("const double epb_centres[]", params.centres if params.centres.size else [0.0] * spec.channels),
             table("const double epb_scales[]", spec.scales or [1.0] * spec.channels),
             table("const float epb_colour_axes[]", _floats(np.array(axes.tolist() if plan.transform.colour else []))),
-            table("const float epb_cosines[]", _floats(np.sqrt(2 / (width or 1)) * cosines[: 4 * width + 1])),
-            table("const float epb_window[]", _floats(cosines[1 : 2 * width : 2][::-1])),
+            table("const float epb_cosines[]", _cosine_factors(plan.transform) if params.block else ()),
+            table("const float epb_window[]", plan.transform.cosines[-plan.transform.width :]),
             table("const epb_band epb_bands[]", bands, blank=[0]),
             table("const uint16_t epb_means[]", params.mean.view("<u2")),
             table("const uint16_t epb_places[]", plan.transform.basis["place"]),
@@ -106,6 +104,25 @@ class PolicyTables:
                 by_marks.get(int(grid["finer"]), _NONE),
                 *(grid[name] for name in ("depth", "orientation", "channel", "strength")),
             )
+
+
+def _bands(transform: transforms.Transform) -> list[layout.Band]:
+    channels, colour, height, width, levels, cosines, *_ = transform
+    if cosines.size:
+        return layout.cosine_bands(channels, height, width)
+    return layout.wavelet_bands(channels, height, width, levels, colour)
+
+
+def _cosine_factors(transform: transforms.Transform) -> Array:
+    """The entries of the two forward matrices, each once, by its angle within half a turn."""
+    width = transform.width
+    fourth, _, second, _ = transform.cosines[:-width].reshape(4, width, width)
+    samples, frequencies = 2 * np.arange(width)[:, np.newaxis] + 1, 2 * np.arange(width)
+    factors = np.zeros(4 * width + 1, np.float32)
+    for matrix, steps in ((fourth, frequencies + 1), (second[:, 1:], frequencies[1:])):
+        angles = samples * steps % (8 * width)
+        factors[np.minimum(angles, 8 * width - angles)] = matrix
+    return factors
 
 
 def _floats(values: Array) -> Array:

@@ -18,9 +18,9 @@ class Fleet:
 
     @property
     def warnings(self) -> list[str]:
-        """Any thread may ask."""
-        kept = [f"{self.kept.count:,} packets have no answer, and are kept. {self.mend}."] * bool(self.kept.count)
-        return kept + list(self.signs.warnings.values())
+        """Any thread may ask. Kept packets may be junk, so those from before the start raise none."""
+        kept = [f"Kept with no answer: {self.kept.count:,} of the packets. {self.mend}."]
+        return kept * bool(self.kept.growing and self.kept.count) + list(self.signs.warnings.values())
 
     def save(self) -> None:
         """Call it before the broker hears that their messages were taken. Raises StorageError."""

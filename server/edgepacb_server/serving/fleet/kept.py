@@ -25,6 +25,7 @@ class KeptPackets:
     def __init__(self, state: State) -> None:
         self._database = state.database
         self._changes: dict[bytes, bytes | None] = {}  # by identity; None forgets it
+        self.growing = False  # some have come since the start
         self._warnings = ThrottledLog(logger)
         with self._database.transaction() as sql:
             self.count, self._bytes = sql.execute("SELECT count(*), total(length(arrival)) FROM kept").fetchone()
@@ -49,7 +50,7 @@ class KeptPackets:
                     for [length] in sql.execute(f"{_DELETE} identity = ? {_LENGTH}", (identity,)).fetchall():
                         count, size = count - 1, size - length
                 elif sql.execute("INSERT OR IGNORE INTO kept VALUES (?, ?)", (identity, packed)).rowcount:
-                    count, size = count + 1, size + len(packed)
+                    count, size, self.growing = count + 1, size + len(packed), True
             while size > MAX_BYTES:
                 [[length]] = sql.execute(f"{_DELETE} rowid = (SELECT min(rowid) FROM kept) {_LENGTH}").fetchall()
                 count, size, dropped = count - 1, size - length, dropped + 1

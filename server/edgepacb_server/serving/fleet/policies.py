@@ -70,6 +70,9 @@ class ServedPolicies:
             )
         return current[0]
 
+    def knows(self, packet: bytes) -> bool:
+        return any(is_made_under(each.policy, packet) for each in self._bundles.values())
+
     def remember(self, model: str, bundle: Bundle) -> None:
         """Call it before a bundle is served. It raises if the bundle must not be."""
         if not (bundle.for_packets and bundle.certificate):

@@ -33,7 +33,8 @@ def snapshot(server: Server) -> dict[str, Any]:
         "ledgers": list(ledgers.values()),
         "audit_share": audit_bytes / max(payload_bytes + audit_bytes, 1),
         "refusals": {**server.refusals, "unknown_key": keys.allowed.refused if keys else 0},
-        "packets": server.intake and {"broker": server.intake.link.broker.url, "guarantee": for_packets},
+        "packets": server.intake
+        and {"broker": server.intake.link.broker.url, "guarantee": for_packets, "kept": server.intake.fleet.kept.count},
     }
 
 

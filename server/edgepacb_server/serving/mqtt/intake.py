@@ -104,9 +104,12 @@ class Intake:
         except ProtocolError as error:
             self._refuse(message, "malformed", str(error))
             return
-        if arrival.uplink:
+        if uplink := arrival.uplink:
             feed = next(self._pipeline.feeds.candidates(arrival.claim))
-            self.fleet.counters.see(arrival.uplink, feed, ours=bool(arrival.records))
+            self.fleet.counters.see(uplink, feed, ours=bool(arrival.records))
+            if not arrival.records and self.fleet.policies.knows(uplink.packet):
+                mend = f"if it sends frames there, add --fport {uplink.port}"
+                self._warnings.warn(f"an uplink of {feed.name} looks like a packet, but is on another port; {mend}")
         if arrival.records:
             self._begin(message)
 

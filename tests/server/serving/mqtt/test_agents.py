@@ -39,7 +39,7 @@ def test_answers_are_those_of_evaluate_and_claim_no_ledger(net, broker, results)
         assert [(each["label"], each["code_length"]) for each in found] == pairs
     claims = {(row["sensor"], row["guarantee"], row["slack"], row["audit_bytes"], row["rounds"]) for row in recorded}
     assert claims == {("mqtt:gate/+", "certificate", None, None, 1)}
-    assert status["packets"] == {"broker": broker.url, "guarantee": "certificate"}
+    assert status["packets"] == {"broker": broker.url, "guarantee": "certificate", "kept": 0}
     assert [(each["name"], each["frames"]) for each in status["sensors"]] == [("gate/+", len(FRAMES))]
 
 

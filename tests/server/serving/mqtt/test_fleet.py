@@ -118,11 +118,11 @@ def test_a_kept_packet_is_answered_when_its_bundle_comes(old, new, network, opti
         )
         network.publish(*uplink("well", 0, old[2].encode(FRAMES[0])))
         recorded(results, 1)
-        eventually(lambda: "1 packets have no answer, and are kept" in "".join(live.status()["warnings"]))
+        eventually(lambda: "Kept with no answer: 1 of" in "".join(live.status()["warnings"]))
         shutil.copy(new[0], path)
         live.server.reload()
         assert [(row["sensor_name"], row["captured_at"]) for row in recorded(results, 2)].count(("gate", START)) == 1
-        eventually(lambda: "are kept" not in "".join(live.status()["warnings"]))
+        eventually(lambda: live.status()["packets"]["kept"] == 0)
 
 
 def test_a_packet_that_cannot_be_kept_stays_with_the_broker(old, new, network, options, results, monkeypatch):
@@ -183,16 +183,18 @@ def test_a_policy_whose_packets_would_pass_for_a_former_ones_is_refused(new, opt
         pass
 
 
-def test_placeholder_times_and_a_new_join(new, network, options, results):
+def test_placeholder_times_a_new_join_and_a_wrong_port(new, network, options, results, caplog):
     packet, began, placeholder = new[2].encode(FRAMES[0]), time.time(), "1980-01-06T00:00:00Z"
     gateways = [{"nsTime": datetime.fromtimestamp(START + 5, UTC).isoformat()}]
     with serving(new[0], *options):
+        network.publish(*uplink("roof", 0, packet, port=8))
         network.publish(*uplink("gate", 0, packet, time=placeholder, rxInfo=gateways))
         network.publish(*uplink("gate", 0, packet, late=9, devAddr="02"))
         network.publish(*uplink("gate", 1, packet, devAddr="02", time=placeholder))
         first, joined, last = sorted(row["captured_at"] for row in recorded(results, 3))
     assert (first, joined, began - 1 < last < time.time()) == (START + 5, START + 9, True)
     assert not rows(results, "SELECT * FROM gaps")
+    assert "add --fport 8" in caplog.text
 
 
 def test_a_node_whose_noise_or_margins_move_gets_a_warning(new, network, options, results):
