@@ -37,7 +37,7 @@ def _report(kernel: str, done: threading.Event) -> None:
     level = logging.INFO if logger.hasHandlers() else logging.WARNING  # with no logging set up, only warnings show
     if done.wait(_QUIET_SECONDS):
         return
-    logger.log(level, "compiling the codec's %s for this machine, once; this can take a minute or more", kernel)
+    logger.log(level, "compiling the codec's %s; only the first run does this, for about a minute in all", kernel)
     for line in itertools.count(1):
         if done.wait(_SECONDS_A_LINE):
             return

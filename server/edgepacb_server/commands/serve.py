@@ -55,7 +55,7 @@ def _announce(args: argparse.Namespace, server: Server, addresses: Addresses) ->
         for warning in guarantee.warnings:
             logger.warning("Warning: %s", printable(warning))
     if server.intake:
-        logger.info("packets get no audits and no ledger, so drift in them goes unseen")
+        logger.info("packets get no audits and no ledger, so drift in them shows only as a sign")
     if addresses.results:
         logger.info("answers are kept in %s", addresses.results)
     status = f"; its page is at {addresses.page}" if addresses.page else ""

@@ -47,7 +47,7 @@ class ArrivalReader:
 
     def __init__(self, topics: Topics, ports: Collection[int] = ()) -> None:
         """`ports` are those of our uplinks. With none, all are ours."""
-        self._ports = ports
+        self.ports = ports
         self._wide = "+" in topics.base or "#" in topics.base
         self._base = f"{topics.base}/"
         self._stream, self._seqs = secrets.token_bytes(STREAM_ID_BYTES), itertools.count()  # for bare packets
@@ -70,7 +70,7 @@ class ArrivalReader:
         # An uplink names its own device, so it is not taken on a topic that an ACL may have given to one sensor.
         if not topic.startswith(self._base) and (uplink := read_uplink(payload)):
             record = Record(uplink.stream, uplink.counter, None, uplink.received_at, None, uplink.packet)
-            ours = uplink.packet and (uplink.port in self._ports or not self._ports)
+            ours = uplink.packet and (uplink.port in self.ports or not self.ports)
             return Arrival(SENSOR_PREFIX + uplink.device, uplink.name, [record] if ours else [], uplink=uplink)
         name = checks.text(unquote(topic.removeprefix(self._base)))
         record = Record(self._stream, self._seq_of(delivery), None, time.time(), None, payload)

@@ -123,7 +123,7 @@ class Intake:
             if arrival.number is None and message.delivery:
                 self.fleet.kept.keep(arrival, arrival.records)
                 words += f". Such packets are kept. {self.fleet.mend}"
-            if arrival.uplink:
+            if arrival.uplink and not self._reader.ports:
                 words += f". If uplinks on port {arrival.uplink.port} are no frames, name those that are with --fport"
             self._refuse(message, "other_policy" if isinstance(error, OtherPolicyError) else "unknown_model", words)
         except ProtocolError as error:
