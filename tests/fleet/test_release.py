@@ -95,7 +95,8 @@ def replayed(bundle):
     return list(zip(result.labels, result.code_lengths, result.rounds, strict=True))
 
 
-def test_an_old_sensor_is_told_to_upgrade_and_its_spool_is_sent_once_it_has(release, checkout, folder):
+def test_an_old_sensor_is_told_to_upgrade_and_its_spool_is_sent_once_it_has(release, checkout, folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
     release.run("calibrate", "toy:model", "calibration.npy", "--eta", 0.05, "--codec", "jpeg", "-o", "jpeg.bundle")
     spooling = ("agent", "frames.npy", *SENSOR_KEYS, "--spool", "waiting.spool")
     release.run(*spooling, "--server", f"127.0.0.1:{free_port()}", "--timeout", 2, status=1)
@@ -116,7 +117,7 @@ def test_what_a_killed_release_left_opens_whole(release, checkout, folder, commi
         with Process(*spooling, "--server", server.url, **release.options):
             eventually(lambda: len(rows(folder / "old.db")) > 500, 300)
             server.kill()
-    old_rows = rows(shutil.copytree(folder, folder.with_suffix(".copy")) / "old.db")
+    old_rows = rows(shutil.copytree(folder, folder.with_suffix(".copy")) / "old.db", "SELECT * FROM results")
     assert len(old_rows) < len(frames)
     assert Bundle.load(folder / "old.bundle").id == old_rows[0]["certificate"]
     again = calibrate(folder / "old.model", folder / "calibration.npy", eta=0.05)
@@ -126,6 +127,6 @@ def test_what_a_killed_release_left_opens_whole(release, checkout, folder, commi
         checkout.run(*spooling, "--server", server.url)
         (account,) = fetch(Endpoint.parse(server.metrics))["ledgers"]
         assert "was lost" not in server.log
-    new_rows = rows(folder / "old.db", f"SELECT {', '.join(old_rows[0])} FROM results ORDER BY seq")
+    new_rows = rows(folder / "old.db", f"SELECT {', '.join(old_rows[0])} FROM results ORDER BY rowid")
     assert (len(new_rows), new_rows[: len(old_rows)]) == (len(frames), old_rows)
     assert account["frames"] == len(frames) or not ledger  # the promise went on, and no frame earned twice
