@@ -1,5 +1,6 @@
 import shutil
 import signal
+import tempfile
 
 import pytest
 
@@ -14,7 +15,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(autouse=True)
 def _own_state_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    """Not from `mktemp`, which lists the folders of all earlier tests to number a new one."""
+    (states := tmp_path_factory.getbasetemp() / "states").mkdir(exist_ok=True)
+    monkeypatch.setenv("XDG_STATE_HOME", tempfile.mkdtemp(dir=states))
 
 
 @pytest.fixture(scope="session")

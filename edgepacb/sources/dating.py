@@ -43,6 +43,8 @@ def in_tags(tags: Mapping[str, str], seconds: float) -> Iterator[str]:
         yield datetime.fromtimestamp(ended.timestamp() - seconds, UTC).isoformat()
     yield from (tags[name] for name in _TAGS if name in tags)
     yield f"{tags.get('date')} {tags.get('creation_time') or tags.get('time')}"  # Broadcast Wave keeps the two apart
+    if found := re.search(r"\b(recorded|start(ed)?)\b.{0,50}", tags.get("comment", ""), re.IGNORECASE):
+        yield found[0]
 
 
 def _parse(text: object) -> datetime | None:

@@ -149,9 +149,8 @@ class _SoundFile:
             else:
                 yield from ((packet, block) for block in decoder.decode(packet))
 
-    def _in_16_bits(self, blocks: Iterator[av.AudioFrame], channels: int, full_scale: float | None) -> Iterator[Frame]:
-        for block in blocks:
-            samples = block.to_ndarray().reshape(-1, block.layout.nb_channels)
+    def _in_16_bits(self, blocks: Iterator[Frame], channels: int, full_scale: float | None) -> Iterator[Frame]:
+        for samples in blocks:
             if samples.shape[1] != channels:  # in a later part
                 samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
             if not (peak := np.abs(samples).max(initial=0)) <= (math.inf if full_scale else _LOUDEST):
@@ -164,9 +163,10 @@ class _SoundFile:
             yield whole[:, 0] if whole.shape[1] == 1 else whole
 
 
-def _resampled(blocks: Iterator[av.AudioFrame], rate: int) -> Iterator[av.AudioFrame]:
-    """At one rate, though the format may change where recordings were joined."""
-    for _, alike in groupby(blocks, lambda block: (block.rate, block.format.name, block.layout.name)):
-        resampler = av.AudioResampler("dbl", rate=rate)
-        for block in chain(alike, [None]):
-            yield from resampler.resample(block)
+def _resampled(blocks: Iterator[av.AudioFrame], rate: int) -> Iterator[Frame]:
+    """Floats of (samples, channels) at one rate, though the format may change where recordings were joined."""
+    for (own_rate, form, _), alike in groupby(blocks, lambda block: (block.rate, block.format.name, block.layout.name)):
+        run, scale = iter(alike), _FULL_SCALE
+        if (own_rate, form) != (rate, "s16"):  # starting a resampler takes as long as reading a short clip
+            run, scale = chain.from_iterable(map(av.AudioResampler("dbl", rate=rate).resample, chain(run, [None]))), 1
+        yield from (block.to_ndarray().reshape(-1, block.layout.nb_channels) / scale for block in run)

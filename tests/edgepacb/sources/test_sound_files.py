@@ -160,6 +160,8 @@ STATED = {
     "Song Meter": (chunk(b"wamd", b"\5\0\x19\0\0\0" + b"2024-04-30 23:30:00-05:00"), START),
     "Broadcast Wave": (chunk(b"bext", bytes(320) + b"2024-05-0104:30:00" + bytes(264)), LOCAL),
     "a date and a time": (info(b"ICRD", b"2024-05-01T04:30:00Z"), START),
+    "a comment": (info(b"ICMT", b"Unit 7. Start: 2024-05-01 04:30:00Z"), START),
+    "a comment on something else": (info(b"ICMT", b"Converted 2024-05-01 04:30:00Z"), 998),
     "a date alone": (info(b"ICRD", b"2024-05-01"), 998),
     "a clock never set": (info(b"ICRD", b"1970-01-01T00:00:07Z"), 998),
 }

@@ -18,8 +18,10 @@ def record(path, frames=30, rate=30, codec="libx264", pixels="yuv420p", picture=
         container.metadata["creation_time"] = "2001-09-09T01:46:40Z"
         stream = container.add_stream(codec, rate, width=48, height=32, pix_fmt=pixels)
         prepare(stream)
-        for _ in range(frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24" if picture.ndim == 3 else pixels)))
+        frame = av.VideoFrame.from_ndarray(picture, "rgb24" if picture.ndim == 3 else pixels).reformat(format=pixels)
+        for number in range(frames):
+            frame.pts, frame.time_base = number, Fraction(1, rate)
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
 
@@ -163,11 +165,12 @@ def clip(path, stamps, rate, codec="libx264", **tags):
     """A video with B-frames and no creation time, last modified at 1,000 s. `stamps` count in 1/rate of a second."""
     with av.open(path, "w") as container:
         container.metadata.update(tags)
-        options = {"bf": "3", "x265-params": "log-level=none", "x264-params": "b-adapt=0:scenecut=0"}
+        options = {"bf": "3", "x265-params": "log-level=none:pools=none", "x264-params": "b-adapt=0:scenecut=0"}
+        options |= {"preset": "superfast", "threads": "1"}
         stream = container.add_stream(codec, rate, options, width=64, height=64)  # x265 is unsafe on smaller ones
+        picture = av.VideoFrame.from_ndarray(PICTURE, "rgb24").reformat(64, 64, "yuv420p")
         for stamp in stamps:
-            picture = av.VideoFrame.from_ndarray(PICTURE, "rgb24")
-            picture.pts = stamp
+            picture.pts, picture.time_base = stamp, Fraction(1, rate)
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
     os.utime(path, (1000, 1000))
