@@ -10,6 +10,7 @@ from edgepacb.cli import main
 from edgepacb.net.endpoints import Endpoint
 from edgepacb_server import calibrate
 from edgepacb_server.commands.status import fetch
+from edgepacb_server.serving.guarantee.words import Misses, _weakest
 from tests import camera, toy
 from tests.live import rows, serving
 from tests.processes import Serve, eventually, free_port
@@ -87,3 +88,12 @@ def test_a_protected_class_is_tallied_from_the_ledgers_own_audits(tmp_path):
     missed = np.count_nonzero((toy.model(frames).argmax(axis=1) == 1) & (labels != 1))
     assert misses["reported"] == np.count_nonzero(labels == 1)
     assert 0 < missed <= misses["missed_at_most"] < np.count_nonzero(labels != 1) / 2
+
+
+def test_of_many_classes_the_promise_names_only_the_weakest():
+    misses = [Misses(f"class {at}", "2026-03", 1000, 0, missed) for at, missed in enumerate([5, 9, 70, 0, 12])]
+    assert " ".join(_weakest(misses, video=False)) == (
+        "Of 5 watched classes, class 2 has the weakest bound. "
+        "In 2026-03, frames of class 2: 1,000 reported, and at most 70 missed (7.0%)."
+    )
+    assert len(_weakest(misses[:3], video=False)) == 3

@@ -12,6 +12,7 @@ from edgepacb_server.steering.camera import SteeredCamera
 from edgepacb_server.steering.recording import ENOUGH
 
 _FEW = 20  # misses, up to which a bound says something however few were reported
+_MOST_CLASSES = 3  # that get a sentence each; the status's JSON has them all
 _MODEL = "mistakes that the model would also make on the originals"
 _VISITS = "visits that fall between two ticks or hardly change the picture, and a second visitor beside a reported one"
 
@@ -31,7 +32,7 @@ def statement(guarantee: Guarantee, feed: Feed) -> dict[str, Any]:
     account = guarantee.account_of(feed) if feed.stream else None
     camera = guarantee.cameras.find(feed) if guarantee.base.policy.video else None
     misses = _misses(guarantee, camera) if camera or (account and not account.ended_under) else []
-    sentences = [_flips(guarantee, feed, account), *(_missed(each, video=bool(camera)) for each in misses)]
+    sentences = [_flips(guarantee, feed, account), *_weakest(misses, video=bool(camera))]
     if account and not account.ended_under:
         sentences.append(f"Each figure holds with {100 * (1 - account.ledger.promise.delta):g}% confidence.")
     uncovered = [_MODEL, "frames that were dropped", *[_VISITS] * bool(camera and misses)]
@@ -82,6 +83,17 @@ def _flips(guarantee: Guarantee, feed: Feed, account: Account | None) -> str:
         f"The {frames} are too few to prove how often compression changed an answer; "
         f"{round(slack / eta):,} will prove at most {200 * eta:g}%."
     )
+
+
+def _weakest(misses: list[Misses], *, video: bool) -> list[str]:
+    """A sentence for each class, or of many for the one whose bound says least."""
+    if len(misses) <= _MOST_CLASSES:
+        return [_missed(each, video=video) for each in misses]
+    weakest = max(misses, key=lambda each: each.missed_at_most / (each.reported + 1))
+    return [
+        f"Of {len(misses)} watched classes, {weakest.class_name} has the weakest bound.",
+        _missed(weakest, video=video),
+    ]
 
 
 def _missed(misses: Misses, *, video: bool) -> str:
