@@ -16,6 +16,7 @@ from edgepacb.protocol.replies import pack_answers, unpack_answers
 
 _EXACT = 0xFFFF  # in place of a σ_c² code
 _STILL, _NO_ORIGINAL, _TICK = 1, 2, 4  # the bits of an opening's flags
+_MOST_TICKS = 2**32  # in a gap: more than a century has, and few enough for the server to add up and store
 _MAX_SENSOR_LISTS = 6 + m.MAX_GAPS
 _MAX_SERVER_LISTS = 2 * m.MAX_WINDOW + 4
 
@@ -150,7 +151,7 @@ def unpack_gap(packed: Any) -> m.FeedGap:
     match packed:
         case [int(start), int(end), reason, ticks, bytes(after)] if reason in get_args(m.Reason):
             if -m.MAX_TIME_MS <= start <= end <= m.MAX_TIME_MS and len(after) in (0, m.STREAM_ID_BYTES):
-                return m.FeedGap(start, end, reason, checks.count(ticks), after)
+                return m.FeedGap(start, end, reason, min(checks.count(ticks), _MOST_TICKS), after)
     raise ProtocolError("a malformed gap")
 
 

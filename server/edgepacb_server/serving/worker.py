@@ -49,7 +49,11 @@ class Worker:
         return self._batch if self._judged and self.began_at == math.inf else []
 
     def add(self, incoming: IncomingFrame) -> None:
-        self._waiting.setdefault(incoming.feed, deque()).append(incoming)
+        """A sensor that connects again sends its frames again, so those of its old session must not pile up."""
+        frames = self._waiting.setdefault(incoming.feed, deque())
+        if frames and frames[-1].carrier.closed:
+            frames = self._waiting[incoming.feed] = deque(each for each in frames if not each.carrier.closed)
+        frames.append(incoming)
 
     def release(self) -> None:
         self._batch, self._judged = [], False

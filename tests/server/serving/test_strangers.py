@@ -111,6 +111,17 @@ def test_one_key_has_only_so_many_sessions(keyed, keyring, monkeypatch):
         assert "give each sensor its own" in first.receive().reason
 
 
+@pytest.mark.parametrize("limit", ["SESSIONS_PER_KEY", "MAX_SESSIONS"])
+def test_at_a_limit_a_backlog_gives_way_to_live_feeds(keyed, keyring, monkeypatch, limit):
+    monkeypatch.setattr(sessions, limit, 2)
+    keys, hello = credentials(keyring, "sensor"), m.Hello(b"stream 0", "peer", b"", beside=b"stream 1")
+    with Peer(keyed.url, **keys) as first, Peer(keyed.url, **keys) as backlog, Peer(keyed.url, **keys) as second:
+        replies = [first.greet(b"stream 1"), backlog.ask(hello), second.greet(b"stream 2", feed="other")]
+        assert list(map(type, replies)) == [m.Welcome] * 3
+        assert first.ask(m.Ping(0, 0)) == m.Notice("")
+        assert [type(backlog.receive()), type(backlog.ask(hello))] == [m.Refusal] * 2
+
+
 def test_a_session_beyond_the_limit_is_refused_until_another_ends(live, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
     with Peer(live.url) as first, Peer(live.url) as third:

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,6 +65,16 @@ def test_frames_wait_while_the_model_is_down_and_the_health_check_says_so(toy_bu
         flag.unlink()
         assert future.result(60).index == 0
         assert get(live, "/health")[0] == 200
+
+
+def test_the_frames_of_lost_sessions_do_not_pile_up_behind_a_model_that_is_down():
+    with closing(worker.Worker(lambda: None)) as stuck:
+        for _ in range(3):
+            session = SimpleNamespace(closed=False)
+            for _ in range(10):
+                stuck.add(SimpleNamespace(feed="gate", carrier=session))
+            session.closed = True
+        assert len(stuck._waiting["gate"]) == 10
 
 
 def test_a_model_that_changes_under_the_server_fails_the_health_check(toy_bundle, monkeypatch):

@@ -43,7 +43,7 @@ class Auditor:
         verdict, audit, frame, ledger = incoming.outcome, incoming.audit, _key(incoming), account.ledger
         assert isinstance(verdict, Verdict)
         earlier = sql.execute("SELECT answer FROM decisions WHERE frame = ?", (frame,)).fetchone()
-        if earlier and earlier[0] is not None:
+        if earlier and earlier[0] is not None and not incoming.opening.steps:  # it covers no other frame of a run
             served = recalled(earlier[0], verdict.answer)
             if served or incoming.frame.exact:  # an answer that cannot be recalled gives way to the exact frame's
                 return Decision(verdict._replace(answer=served or verdict.answer), repeated=True)

@@ -139,13 +139,14 @@ class Guarantee:
             each for each in frames if each.carrier.way_back and (each.answered or isinstance(each.outcome, str))
         ]
         covers = self._audit(watched, self.promise, at) if watched and self.promise else {}
+        with self._errors_logged():
+            self._raise_alarm()  # before the covers, since the certificate that it refutes may be all that is left
         for each in frames:
             each.arrived_at = at
             each.cover = covers.get(each) or self._bare_cover(each)
         if self.base.policy.video:
             self.cameras.note(frames)
         with self._errors_logged():
-            self._raise_alarm()
             if self.phase == "gathering":
                 self.recalibration.gather([each for each in watched if each.bundle is self._exact and each.answered])
 

@@ -27,6 +27,7 @@ MAX_SESSIONS = 1024
 SESSIONS_PER_KEY = 64
 PROBE_SECONDS = 4.0  # that a session has to show that it lives, once another stream asks for its feed
 REFUSALS = ("oversized", "malformed", "out_of_order", "revoked", "slow", "crowded", "other_policy", "unknown_model")
+_KEY_LIMIT = f"a key may have {SESSIONS_PER_KEY} feeds; give each sensor its own"
 _REVOKED = m.Refusal("this sensor's key is no longer allowed; copy its .pub file to the --allow folder", lasting=True)
 
 
@@ -236,20 +237,29 @@ class Sessions:
         return None
 
     def _crowding(self, new: Session) -> str:
-        """Why there is no room for the session, or empty. A key at its limit gives up its most silent one."""
-        if len(self.by_route) >= MAX_SESSIONS:
-            return f"it has its limit of {MAX_SESSIONS} feeds; add a replica"
-        cameras = [each for each in (*self.by_route.values(), new) if each.terms.policy.video]
-        if (
-            new in cameras
-            and sum(camera_bytes(each.terms.policy, each.window) for each in cameras) > self._video_memory
-        ):
-            return f"its {len(cameras) - 1} cameras fill its --video-memory; raise that, or add a replica"
-        own = [each for each in self.by_route.values() if new.peer.key and each.peer.key == new.peer.key]
-        if len(own) >= SESSIONS_PER_KEY:
-            refusal = m.Refusal(f"a key may have {SESSIONS_PER_KEY} feeds; give each sensor its own", lasting=False)
-            self._refuse(min(own, key=lambda each: each.heard_at).peer.route, "crowded", refusal)
-        return ""
+        """Why there is no room for the session, or empty.
+
+        A backlog gives way to a live feed. Failing that, a key at its limit gives up its most silent session.
+        """
+        while True:
+            reason, rivals = self._limit_met(new)
+            may_go = [each for each in rivals if not new.backlog and (each.backlog or reason == _KEY_LIMIT)]
+            if not may_go:
+                return reason
+            gone = min(may_go, key=lambda each: (not each.backlog, each.heard_at))
+            self._refuse(gone.peer.route, "crowded", m.Refusal(reason, lasting=False))
+
+    def _limit_met(self, new: Session) -> tuple[str, list[Session]]:
+        """With the sessions that count towards it."""
+        live = list(self.by_route.values())
+        if len(live) >= MAX_SESSIONS:
+            return f"it has its limit of {MAX_SESSIONS} feeds; add a replica", live
+        if new.terms.policy.video:
+            cameras = [each for each in live if each.terms.policy.video]
+            if sum(camera_bytes(each.terms.policy, each.window) for each in (*cameras, new)) > self._video_memory:
+                return f"its {len(cameras)} cameras fill its --video-memory; raise that, or add a replica", cameras
+        own = [each for each in live if new.peer.key and each.peer.key == new.peer.key]
+        return (_KEY_LIMIT, own) if len(own) >= SESSIONS_PER_KEY else ("", [])
 
     def _session_of(self, name: str) -> Session | None:
         feed = self._pipeline.feeds.by_name.get(name)

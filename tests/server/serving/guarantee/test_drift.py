@@ -63,6 +63,7 @@ def test_alert_spends_nothing_more_and_ends_the_promise_until_a_new_bundle(toy_b
         assert [(each["level"], each["ended"]) for each in live.status()["ledgers"]] == [(0, False)]
     kinds = [row["guarantee"] for row in rows(tmp_path / "r.db", "SELECT guarantee FROM results ORDER BY rowid")]
     assert (kinds[0], kinds[len(FRAGILE)], kinds[-1]) == ("ledger", "none", "ledger")
+    assert "certificate" not in kinds  # not even in the batch that ended the promise
 
 
 def test_recalibration_keeps_every_constraint_spends_less_delta_and_survives_restarts(tmp_path, coins):
