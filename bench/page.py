@@ -72,7 +72,7 @@ def many_events(folder: Path) -> str:
                 f"""WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT {EVENTS})
                 INSERT INTO events SELECT printf('%012x', n), 'camera ' || (n % {FEEDS}), 'person', started_at + 60 * n,
                 started_at + 60 * n + 5, score, late, model, answer, last_seen_at + 60 * n, recorded_at, 0, sensor,
-                stream, seq, zeroblob(10000) FROM events, up"""
+                stream, seq, pace, parts, zeroblob(10000) FROM events, up"""
             )
         queries = {"the newest": "", "one feed's": "feed=camera 7", "the oldest": f"until={START + 6000}"}
         queries["a class seen once"] = "class=car"

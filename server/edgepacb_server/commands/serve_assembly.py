@@ -5,7 +5,7 @@ import hashlib
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +31,7 @@ from edgepacb_server.serving.guarantee.guarantee import Guarantee, GuaranteeOpti
 from edgepacb_server.serving.mqtt.intake import Intake
 from edgepacb_server.serving.mqtt.link import BrokerLink, subscription
 from edgepacb_server.serving.page.access import read_token
+from edgepacb_server.serving.page.history import Trends
 from edgepacb_server.serving.page.latest import LatestScenes
 from edgepacb_server.serving.page.web import WebServer
 from edgepacb_server.serving.pipeline import Pipeline
@@ -92,15 +93,18 @@ def assembled(args: argparse.Namespace) -> Iterator[tuple[Server, Addresses]]:
         }
         link = _subscribed(broker, longest, stack) if broker else None
         publisher = _publisher(args.publish, context, stack) if args.publish else None
-        latest = LatestScenes()
+        latest, feeds = LatestScenes(), Feeds(state)
+        history = stack.enter_context(closing(Trends(state, feeds)))
         events = stack.enter_context(closing(EventKeeper(results, recipients, latest.by_feed))) if results else None
-        outputs = Outputs(results, [latest, *_other_outputs(args, publisher, link)], events.tracker if events else None)
-        pipeline = stack.enter_context(closing(Pipeline(guarantees, Feeds(state), outputs)))
+        others: list[Output] = [latest, history, *_other_outputs(args, publisher, link)]
+        outputs = Outputs(results, others, events.tracker if events else None)
+        pipeline = stack.enter_context(closing(Pipeline(guarantees, feeds, outputs)))
         sessions = Sessions(listener, pipeline, args.max_open_frames, args.video_memory, state.folder / "clips")
         intake = Intake(link, pipeline, Fleet(state, pipeline), longest, args.fport or ()) if link else None
         server = Server(pipeline, accounts, sessions, intake, events, reloaders)
         timeline = EventLog(results_path) if results_path else None
-        web = _web(args, stack, server, latest, read_token(state.folder / "page.token"), timeline)
+        token = read_token(state.folder / "page.token")
+        web = _web(args.metrics, stack, lambda address: WebServer(address, server, latest, history, token, timeline))
         if events:
             pipeline.on_late_visit.append(events.take_late)
             events.picture_of = web.access.picture_url if web else events.picture_of
@@ -178,18 +182,11 @@ def _recipients(args: argparse.Namespace, broker: Broker | None) -> list[Recipie
     return [*recipients, HomeBroker(broker)] if broker and not broker.has_wildcards else recipients
 
 
-def _web(
-    args: argparse.Namespace,
-    stack: ExitStack,
-    server: Server,
-    latest: LatestScenes,
-    token: str,
-    timeline: EventLog | None,
-) -> WebServer | None:
+def _web(metrics: str | None, stack: ExitStack, start: Callable[[Endpoint], WebServer]) -> WebServer | None:
     try:
-        web = WebServer(Endpoint.parse(args.metrics or DEFAULT_METRICS), server, latest, token, timeline)
+        web = start(Endpoint.parse(metrics or DEFAULT_METRICS))
     except InputError as error:
-        if args.metrics:
+        if metrics:
             raise
         logger.warning("%s", error)
         return None

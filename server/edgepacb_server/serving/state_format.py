@@ -28,6 +28,7 @@ _SINCE_3 = """
         feed TEXT PRIMARY KEY, month TEXT NOT NULL, size INTEGER NOT NULL, since REAL NOT NULL, budget INTEGER,
         budget_seconds INTEGER
     );
+    CREATE TABLE trends (feed TEXT PRIMARY KEY, points BLOB NOT NULL);
     CREATE TABLE ledgers (
         holder TEXT PRIMARY KEY, eta REAL NOT NULL, delta REAL NOT NULL, slack INTEGER NOT NULL, grace INTEGER NOT NULL,
         balance REAL NOT NULL, frames INTEGER NOT NULL, since REAL NOT NULL, level INTEGER NOT NULL,

@@ -40,8 +40,8 @@ class View(NamedTuple):
         size = max(1, round(width * scale)), max(1, round(height * scale))
         image = image.resize(size, Image.Resampling.BILINEAR).convert("RGB")
         corner = [columns.source.start, rows.source.start] * 2
-        for box in self.boxes:
-            x1, y1, x2, y2 = ((at - start) * scale for at, start in zip(box[2:], corner, strict=True))
+        for box in self.boxes:  # Pillow walks a whole outline, however far outside the picture it lies
+            x1, y1, x2, y2 = np.clip(np.subtract(box[2:], corner) * scale, 0, size * 2).tolist()
             ImageDraw.Draw(image).rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=_BOX, width=2)
         return image
 

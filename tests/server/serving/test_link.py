@@ -12,10 +12,12 @@ import pytest
 from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.errors import UsageError
+from edgepacb.protocol import messages as m
+from edgepacb.protocol.sensor import SensorEnd
 from edgepacb.sensor.spool import Spool
 from edgepacb_server import calibrate, evaluate
 from tests import camera
-from tests.live import rows, serving
+from tests.live import Peer, rows, serving
 from tests.processes import eventually, free_port
 from tests.relay import Relay
 
@@ -71,6 +73,34 @@ def test_someone_who_stands_still_is_still_audited(live, coins):
         coins.append(0)
         film(agent, WALK[10:11], 5)
     assert [row["audit_bytes"] is not None for row in rows(live.results)] == [False] * 5 + [True]
+
+
+def test_a_run_is_one_event_and_takes_no_cover_from_an_earlier_answer_to_its_first_frame(live):
+    for steps in ((), (1000,) * 20):
+        with Peer(live.url) as peer:
+            end = SensorEnd(m.Hello(bytes(8), "yard", b""), None)
+            end.receive(peer.ask(end.hello))
+            end.open(0, WALK[10], START, None, None)
+            end.open(1, WALK[10], START + 1, None, None, still=True)
+            first, second = end.outgoing().openings
+            if steps:  # it is sent again, from a spool that has kept no still frame
+                second = m.Opening(m.WirePiece(b"", 0, False), second.captured_ms, None, None, True, False, steps=steps)
+            peer.ask(m.Pieces([], 0, [first, second]))
+    covers = [
+        row["guarantee"]
+        for row in rows(
+            live.results,
+        )
+    ]
+    assert covers == ["ledger"] * 2 + ["none"] * 20
+    assert rows(live.results, f"SELECT last_seen_at - {START} AS s FROM events") == [{"s": 21}]
+
+
+def test_no_count_of_lost_ticks_is_too_large_to_store(live):
+    with Peer(live.url) as peer:
+        peer.greet()
+        gaps = tuple(m.FeedGap(at, at + 1, "frames dropped", m.MAX_SEQ) for at in range(m.MAX_GAPS))
+        assert len(peer.ask(m.Ping(0, 0, gaps=gaps)).gaps) == m.MAX_GAPS
 
 
 def test_an_ignored_part_costs_nothing_and_shows_nothing(live):

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from edgepacb.system.background import in_background
 from edgepacb.text import printable
-from edgepacb_server.serving.events.receivers import Alert, Recipient
+from edgepacb_server.serving.events.receivers import Alert, DeclinedError, Recipient
 from edgepacb_server.serving.events.table import UNFINISHED, Event, Owed
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ class Courier:
         self._job: Future[None] | None = None
         self._arrived: deque[Alert] = deque()  # and not yet noted in the table
         self._retry_at, self._pause = 0.0, FIRST_PAUSE
+        self._newest = False  # they get every other try, so that no pile of refused ones holds them back
 
     def poll(self, sql: sqlite3.Connection, now: float, picture_of: Callable[[str], str | None]) -> None:
         """It commits."""
@@ -34,6 +35,7 @@ class Courier:
             error, self._job = self._job.exception(), None
             self._report(f"alerts wait for {self.recipient.name}: {error}" if error else "")
             self._retry_at = now + self._pause if error else now
+            self._newest = isinstance(error, DeclinedError) and not self._newest
             self._pause = min(2 * self._pause, LONGEST_PAUSE) if error else FIRST_PAUSE
         if done and now >= self._retry_at and (alerts := self._owed(sql, picture_of)):
             self._job = in_background(lambda: self._deliver(alerts))
@@ -53,9 +55,9 @@ class Courier:
         start, end = self.recipient.owed & Owed.STARTS, self.recipient.owed & Owed.ENDS
         rows = sql.execute(
             f"""SELECT owed, {", ".join(Event._fields)} FROM events WHERE {UNFINISHED}
-            AND (owed & ? OR owed & ? AND ended_at NOT NULL) ORDER BY recorded_at LIMIT ?""",
+            AND (owed & ? OR owed & ? AND ended_at NOT NULL) ORDER BY recorded_at {"DESC" * self._newest} LIMIT ?""",
             (start, end, _EVENTS_AT_ONCE),
-        ).fetchall()
+        ).fetchall()[:: -1 if self._newest else 1]
         lasting = f"SELECT feed, class_name FROM events WHERE {UNFINISHED} AND ended_at IS NULL"
         present, alerts = set(sql.execute(lasting) if rows else ()), []
         for owed, event in ((owed, Event(*fields)) for owed, *fields in rows):

@@ -17,6 +17,7 @@ KEPT_SECONDS = 86_400.0  # for which the server keeps a fetched clip
 MOST_TRANSFERS = 64
 
 _FIRST_PAUSE, _ASK_AGAIN_SECONDS = 1.0, 60.0
+_LATE = "only an audit found this visit, so its sensor recorded no clip. Its picture is from the original frame"
 
 
 @dataclass(slots=True)
@@ -79,7 +80,8 @@ class ClipFetcher:
         if now >= self._swept_at + _ASK_AGAIN_SECONDS:
             self._swept_at = now
             with suppress(OSError):
-                for path in self._folder.iterdir():
+                under_way = {self._path(each) for each in self._transfers.values() if not each.done}
+                for path in set(self._folder.iterdir()) - under_way:
                     if abs(time.time() - path.stat().st_mtime) > KEPT_SECONDS:
                         path.unlink()
 
@@ -91,7 +93,7 @@ class ClipFetcher:
         if part.later:  # asking costs the link too
             transfer.ask_at, transfer.pause = now + transfer.pause, min(1.5 * transfer.pause, _ASK_AGAIN_SECONDS)
         elif not part.size:
-            transfer.failure = part.reason or "the sensor does not have it"
+            transfer.failure = _LATE if transfer.event.late else part.reason or "the sensor does not have it"
         elif transfer.size not in (None, part.size) or transfer.received + len(part.content) > part.size:
             transfer.failure = "it changed on the sensor meanwhile; ask again"
         else:
@@ -109,10 +111,12 @@ class ClipFetcher:
         session.send(m.AskClip(transfer.ticket, *span, bytes.fromhex(event.stream), event.seq, *part))
 
     def _append(self, transfer: _Transfer, content: bytes) -> None:
+        """A file that was deleted meanwhile is an error, and never a clip without its head."""
         if content:
             try:
                 self._folder.mkdir(mode=0o700, exist_ok=True)
-                with open(self._path(transfer), "ab" if transfer.received else "wb", opener=private) as file:
+                with open(self._path(transfer), "r+b" if transfer.received else "wb", opener=private) as file:
+                    file.seek(transfer.received)
                     file.write(content)
             except OSError as error:
                 transfer.failure = f"the server cannot write it: {error.strerror}"

@@ -34,7 +34,8 @@ class EventKeeper:
         """Raises StorageError if it could not be kept."""
         size = latest.size if (latest := self._latest.get(visit.feed.name)) else None  # an audit does not say
         answer = visit.bundle.predictor.served(visit.answer, size)
-        scene = Glimpse(visit.feed, visit.identity, visit.bundle, visit.captured_at, visit.frame, answer, size)
+        at = visit.captured_at
+        scene = Glimpse(visit.feed, visit.identity, visit.bundle, at, at, visit.frame, answer, size)
         scores = visit.bundle.predictor.task.sightings(visit.answer, visit.bundle.goal.protect)
         if (score := scores.get(visit.visitor.column)) is not None:
             with self._results.transaction() as sql:

@@ -20,6 +20,10 @@ _PATIENCE = 10.0  # seconds, for each post
 _DISCOVERY = "homeassistant"
 
 
+class DeclinedError(EdgepacbError):
+    """A receiver can be reached, but would not take some alerts."""
+
+
 class Alert(NamedTuple):
     """The start or the end of an event, on its way to one receiver."""
 
@@ -69,7 +73,7 @@ class Webhook:
                 else:
                     refused[alert.event.id] = status
         if refused:
-            raise EdgepacbError(f"it answers with status {refused.popitem()[1]}")
+            raise DeclinedError(f"it answers with status {refused.popitem()[1]}")
 
     def _post(self, body: bytes) -> int:
         try:

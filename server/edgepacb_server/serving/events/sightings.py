@@ -1,6 +1,5 @@
 """Sightings: the frames in which a watched class was seen."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from edgepacb.frames import Frame
@@ -11,23 +10,27 @@ from edgepacb_server.serving.feeds import Feed
 from edgepacb_server.serving.incoming import Identity, IncomingFrame
 from edgepacb_server.serving.views import View
 
+GAP = 2.0  # seconds of capture time without its class that end an event
+
 
 class Glimpse(NamedTuple):
-    """An answered frame."""
+    """An answered frame, or a run of them."""
 
     feed: Feed
     identity: Identity
     bundle: Bundle
     captured_at: float
+    until: float
     frame: Frame
     answer: Answer  # as users get it
     size: Size | None
 
     @classmethod
     def of(cls, incoming: IncomingFrame) -> "Glimpse":
-        opening = incoming.opening
-        at, frame = opening.captured_ms / 1000, incoming.frame.frame
-        return cls(incoming.feed, incoming.identity, incoming.bundle, at, frame, incoming.served, opening.size)
+        opening, frame, spec = incoming.opening, incoming.frame.frame, incoming.bundle.predictor.spec
+        length = spec.shape[0] / spec.rate if spec.rate else 0  # only a window of sound is known to last
+        span = opening.captured_ms / 1000, (opening.captured_ms + sum(opening.steps)) / 1000 + length
+        return cls(incoming.feed, incoming.identity, incoming.bundle, *span, frame, incoming.served, opening.size)
 
     @property
     def view(self) -> View:
@@ -41,12 +44,6 @@ class Glimpse(NamedTuple):
     def fields(self) -> dict[str, Any]:
         return self.answer.shown(self.bundle.predictor.classes)
 
-    @property
-    def until(self) -> float:
-        """When it ends. Only a window of sound is known to last."""
-        spec = self.bundle.predictor.spec
-        return self.captured_at + (spec.shape[0] / spec.rate if spec.rate else 0)
-
 
 class Sighting(NamedTuple):
     """One watched class in one frame."""
@@ -55,14 +52,10 @@ class Sighting(NamedTuple):
     score: float
     scene: Glimpse
     lane: object = None  # the session that brought it, whose later frames can show that it is over
+    pace: float = 0.0  # its feed's
     late: bool = False
 
-
-def sightings_in(incoming: IncomingFrame) -> Iterator[Sighting]:
-    predictor = incoming.bundle.predictor
-    for column, score in predictor.task.sightings(incoming.served, incoming.bundle.goal.protect).items():
-        yield Sighting(predictor.classes(column).name, score, Glimpse.of(incoming), lane_of(incoming))
-
-
-def lane_of(incoming: IncomingFrame) -> object:
-    return incoming.carrier if incoming.carrier.way_back else incoming.feed
+    @property
+    def gap(self) -> float:
+        """The seconds that part it from another. At a slow pace, it takes a frame without the class, or a lost one."""
+        return max(GAP, 1.5 * self.pace)

@@ -8,11 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgepacb_server.serving.events.table import SELECT, Event
+from edgepacb_server.serving.events.table import SELECT, WHOLE, Event
 from edgepacb_server.serving.results.rotation import rotated_files
 
 MAX_LISTED = 1000
 _REMEMBERED = 4 * MAX_LISTED
+_BY_ID = """WHERE id IN (
+    SELECT ?1 UNION ALL SELECT whole.id FROM events AS whole, json_each(parts) WHERE parts NOT NULL AND value = ?1
+)"""
 
 
 class EventQuery(NamedTuple):
@@ -36,7 +39,7 @@ class EventLog:
     def events(self, wanted: EventQuery) -> list[Event]:
         query = f"""{SELECT} INDEXED BY events_by_time
             WHERE started_at >= :since AND (started_at, id) < (:until, :before_id)
-            AND feed = ifnull(:feed, feed) AND class_name = ifnull(:class_name, class_name)
+            AND feed = ifnull(:feed, feed) AND class_name = ifnull(:class_name, class_name) AND {WHOLE}
             ORDER BY started_at DESC, id DESC LIMIT :limit"""
         found: dict[str, Event] = {}
         homes = self._homes.copy() if len(self._homes) < _REMEMBERED else {}
@@ -53,18 +56,21 @@ class EventLog:
         return list(found.values())
 
     def gaps(self, wanted: EventQuery) -> list[dict[str, Any]]:
-        query = """SELECT feed, started_at, ended_at, reason FROM gaps WHERE ifnull(ended_at, :since) >= :since
+        """One that went on growing after a rotation is in two files."""
+        query = """SELECT feed, started_at, ended_at, reason FROM gaps WHERE ended_at >= :since
             AND started_at < :until AND feed = ifnull(:feed, feed) ORDER BY started_at DESC LIMIT :limit"""
-        rows = {row for file in self._files() for row in _rows(file, query, wanted._asdict(), live=file == self._path)}
-        newest = sorted(rows, key=lambda row: row[1], reverse=True)[: wanted.limit]
+        rows = [row for file in self._files() for row in _rows(file, query, wanted._asdict(), live=file == self._path)]
+        rows.sort(key=lambda row: row[1:3])
+        longest = {(row[0], row[1], row[3]): row for row in rows}
+        newest = list(reversed(longest.values()))[: wanted.limit]
         return [dict(zip(("feed", "started_at", "ended_at", "reason"), row, strict=True)) for row in newest]
 
     def event(self, key: str) -> Event | None:
-        row = self._find(key, f"{SELECT} WHERE id = ?")
+        row = self._find(key, f"{SELECT} {_BY_ID}")
         return Event(*row) if row else None
 
     def picture(self, key: str) -> bytes | None:
-        row = self._find(key, "SELECT picture FROM events WHERE id = ?")
+        row = self._find(key, f"SELECT picture FROM events {_BY_ID}")
         return row[0] if row else None
 
     def _find(self, key: str, query: str) -> tuple[Any, ...] | None:

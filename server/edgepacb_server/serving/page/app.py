@@ -89,7 +89,7 @@ def _add_feeds(app: Flask, server: Server, latest: LatestScenes, history: Trends
     @app.get("/feed")
     def feed() -> Response:
         pair = (feed := named_feed()).last_pair
-        return jsonify(history=history.of(feed.name), paired_at=pair and pair[0] / 1000)
+        return jsonify(history=history.of(feed), paired_at=pair and pair[0] / 1000)
 
     @app.get("/feed/<any(latest, seen, original):which>.jpg")
     def feed_picture(which: str) -> Response:
@@ -129,13 +129,14 @@ def _add_events(app: Flask, server: Server, access: Access, timeline: EventLog |
 
     @app.route("/events/<key>/fetch", methods=["GET", "POST"])
     def fetch(key: str) -> Response:
+        event = found(key)
         if request.method == "POST":
-            server.sessions.clips.ask(found(key), whole="size" not in request.args)
-        return jsonify(server.sessions.clips.state(key) or abort(404, "No one has asked for this clip."))
+            server.sessions.clips.ask(event, whole="size" not in request.args)
+        return jsonify(server.sessions.clips.state(event.id) or abort(404, "No one has asked for this clip."))
 
     @app.get("/events/<key>/clip")
     def clip(key: str) -> Response:
-        path = server.sessions.clips.file(key) or abort(404, "This clip has not been fetched.")
+        path = server.sessions.clips.file(found(key).id) or abort(404, "This clip has not been fetched.")
         return send_file(path.absolute(), as_attachment=True)
 
 

@@ -3,7 +3,6 @@
 import logging
 import socket
 import threading
-import time
 from typing import Any
 
 from waitress import wasyncore
@@ -12,7 +11,6 @@ from waitress.server import create_server
 from edgepacb.errors import InputError
 from edgepacb.net.endpoints import Endpoint
 from edgepacb_server.serving.events.timeline import EventLog
-from edgepacb_server.serving.monitoring.status import snapshot
 from edgepacb_server.serving.page.access import Access
 from edgepacb_server.serving.page.app import make_app
 from edgepacb_server.serving.page.history import Trends
@@ -26,16 +24,21 @@ class WebServer:
     """The page and its neighbours, served by waitress. It only reads what the loop keeps, but for asking for clips."""
 
     def __init__(
-        self, endpoint: Endpoint, server: Server, latest: LatestScenes, token: str, timeline: EventLog | None
+        self,
+        endpoint: Endpoint,
+        server: Server,
+        latest: LatestScenes,
+        history: Trends,
+        token: str,
+        timeline: EventLog | None,
     ) -> None:
         try:
             listening = socket.create_server(endpoint, family=socket.AF_INET6 if endpoint.ipv6 else socket.AF_INET)
         except OSError as error:
             raise InputError(f"cannot serve the page on {endpoint}: {error.strerror}. Give --metrics another") from None
         self.address = Endpoint(endpoint.host, listening.getsockname()[1])
-        self.access, history = Access(self.address, token), Trends()
+        self.access = Access(self.address, token)
         self._sockets: dict[int, Any] = {}
-        self._closing = threading.Event()
         logging.getLogger("waitress").setLevel(logging.ERROR)  # a page's burst of pictures is not news
         self._web: Any = create_server(
             make_app(server, latest, self.access, timeline, history),
@@ -47,14 +50,8 @@ class WebServer:
         )
         self._thread = threading.Thread(target=self._web.run, name="edgepacb-page", daemon=True)
         self._thread.start()
-        threading.Thread(target=self._sample, args=(server, history), name="edgepacb-history", daemon=True).start()
 
     def close(self) -> None:
-        self._closing.set()
         self._web.task_dispatcher.set_thread_count(0)
         self._web.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
         self._thread.join(1.0)
-
-    def _sample(self, server: Server, history: Trends) -> None:
-        while not self._closing.wait(history.step):
-            history.add(time.time(), snapshot(server)["feeds"])

@@ -21,6 +21,7 @@ _DELETE_ROWS = 2000  # in one transaction, during which the serving loop cannot 
 _DELETE_EVENTS = 200
 _OWED_SECONDS = 7 * 86_400.0
 _DELETE_PAUSE = 0.02
+_SAME_IF = {"events": ("id", "started_at", "ended_at", "score"), "gaps": ("feed", "started_at", "ended_at", "reason")}
 
 
 class Limit(NamedTuple):
@@ -57,18 +58,19 @@ def rotate(path: Path) -> None:
     try:
         Database(partial, SCHEMA).close()
         with closing(Database(path, SCHEMA, create=False)) as database:
-            copied, events = _copy_old_rows(database, partial)
+            copied, settled = _copy_old_rows(database, partial)
             partial.rename(rotated_path(path))
             sync_folder(path.parent)
             for start in copied[::_DELETE_ROWS]:  # upwards, since SQLite gives the highest rowid again once it is free
                 with database.transaction() as sql:
                     sql.execute("DELETE FROM frames WHERE rowid < ?", (min(start + _DELETE_ROWS, copied.stop),))
                 time.sleep(_DELETE_PAUSE)
-            for start in range(0, len(events), _DELETE_EVENTS):  # one that has changed meanwhile stays
-                with database.transaction() as sql:
-                    unchanged = "id = ? AND started_at = ? AND ended_at = ? AND score = ?"
-                    sql.executemany(f"DELETE FROM events WHERE {unchanged}", events[start : start + _DELETE_EVENTS])
-                time.sleep(_DELETE_PAUSE)
+            for table, rows in settled.items():  # one that has changed meanwhile stays
+                unchanged = " AND ".join(f"{column} = ?" for column in _SAME_IF[table])
+                for start in range(0, len(rows), _DELETE_EVENTS):
+                    with database.transaction() as sql:
+                        sql.executemany(f"DELETE FROM {table} WHERE {unchanged}", rows[start : start + _DELETE_EVENTS])
+                    time.sleep(_DELETE_PAUSE)
     finally:
         _remove(partial)
 
@@ -89,8 +91,8 @@ def prune(path: Path, limit: Limit, read_at: float, step: float = 0.0) -> None:
             _remove(each)
 
 
-def _copy_old_rows(database: Database, target: Path) -> tuple[range, list[tuple[object, ...]]]:
-    """Gives the rowids and the events that were copied.
+def _copy_old_rows(database: Database, target: Path) -> tuple[range, dict[str, list[tuple[object, ...]]]]:
+    """Gives the rowids, and the events and gaps, that were copied.
 
     The last minute's rows stay, up to a tenth of all, as retries may come. So do events that last, or owe an alert.
     """
@@ -107,12 +109,16 @@ def _copy_old_rows(database: Database, target: Path) -> tuple[range, list[tuple[
             WHERE ended_at NOT NULL AND (NOT owed OR recorded_at < ?)""",
             (time.time() - _OWED_SECONDS,),
         )
-        events = sql.execute("SELECT id, started_at, ended_at, score FROM rotated.events").fetchall()
+        sql.execute("INSERT INTO rotated.gaps SELECT * FROM main.gaps")
+        settled = {
+            table: sql.execute(f"SELECT {', '.join(columns)} FROM rotated.{table}").fetchall()
+            for table, columns in _SAME_IF.items()
+        }
         sql.execute("INSERT INTO rotated.certificates SELECT * FROM main.certificates")
     with database.transaction() as sql:
         sql.execute("PRAGMA rotated.wal_checkpoint")  # detaching does this too, but is silent if the disk is full
         sql.execute("DETACH rotated")
-    return range(first, last + 1) if last else range(0), events
+    return range(first, last + 1) if last else range(0), settled
 
 
 def _remove(path: Path) -> None:

@@ -57,6 +57,7 @@ _SINCE_3 = f"""
         feed TEXT NOT NULL, started_at REAL NOT NULL, ended_at REAL NOT NULL, reason TEXT NOT NULL,
         UNIQUE (feed, started_at, reason)
     );
+    CREATE INDEX gaps_by_time ON gaps (started_at);
     CREATE VIEW results AS
         SELECT {", ".join(_NAMES)}, rowid AS rowid FROM frames WHERE times IS NULL
         UNION ALL SELECT {", ".join(_IN_A_RUN.get(name, name) for name in _NAMES)}, frames.rowid

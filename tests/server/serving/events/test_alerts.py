@@ -8,6 +8,7 @@ import pytest
 
 from edgepacb import Agent
 from edgepacb.errors import UsageError
+from edgepacb_server.serving.events import alerts
 from tests.live import rows, serving
 from tests.mosquitto import Mosquitto, Program
 from tests.processes import Serve, eventually
@@ -52,7 +53,8 @@ def test_every_post_arrives_though_the_receiver_was_down_and_the_server_killed(t
     assert kinds(receiver.posts) == {at: ["start", "end"] for at in (0, 3.5, 7)}
 
 
-def test_a_slow_receiver_delays_no_answer_and_a_refused_event_no_other(tmp_path):
+def test_a_slow_receiver_delays_no_answer_and_a_refused_event_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(alerts, "_EVENTS_AT_ONCE", 1)
     release = threading.Event()
 
     def status(post):
@@ -80,10 +82,12 @@ def test_a_broker_gets_the_same_events_and_home_assistant_a_sensor(tmp_path):
         with serving(*site(tmp_path), "--publish", broker.url) as live, Agent(live.url, feed=HOSTILE) as agent:
             play(agent, THREE[:7])
             eventually(lambda: any(payload == b"OFF" for _, payload in program.heard))
+            play(agent, "1.....", START + 1)  # it was not over after all
+            eventually(lambda: [payload for _, payload in program.heard].count(b"OFF") == 2)
         with Program(broker, "homeassistant/binary_sensor/+/config") as late_comer:
             ((_, retained),) = eventually(lambda: late_comer.heard)
     config, events = json.loads(retained), [(topic, body) for topic, body in program.heard if "/events/" in topic]
     assert (config["name"], config["device"]["name"]) == ("person", HOSTILE)
-    assert [payload for topic, payload in program.heard if topic == config["state_topic"]] == [b"ON", b"OFF"]
-    assert [json.loads(body)["type"] for _, body in events] == ["start", "end"]
+    assert [payload for topic, payload in program.heard if topic == config["state_topic"]] == [b"ON", b"OFF"] * 2
+    assert [json.loads(body)["type"] for _, body in events] == ["start", "end"] * 2
     assert {topic for topic, _ in events} == {"site/events/a%2F%2B%2F%23%3Cb%3E%22%5C%20%C3%A9"}

@@ -1,14 +1,20 @@
 """An event's original, kept on the sensor and fetched over the link."""
 
+import os
+from types import SimpleNamespace
+
 import av
 import numpy as np
 import pytest
 from PIL import Image
 
 from edgepacb.cli import main
+from edgepacb.protocol.messages import ClipPart
 from edgepacb.sources import open_source
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.remuxing import matroska
+from edgepacb_server.serving.events.clips import ClipFetcher
+from edgepacb_server.serving.events.table import Event
 from tests import camera
 from tests.live import serving
 from tests.processes import Process, eventually
@@ -72,6 +78,19 @@ def test_a_fetched_clip_equals_the_cameras_frames_and_its_size_costs_little(tmp_
     assert (tmp_path / "clip.mkv").stat().st_size == size > 2 * 32_768
     assert found[:16] == list(range(found[0], found[0] + 16)) and set(range(25, 40)) <= set(found) <= set(range(12, 65))
     assert "no such event" in capsys.readouterr().err
+
+
+def test_a_part_that_was_deleted_meanwhile_never_makes_a_clip_without_its_head(tmp_path):
+    asked, event = [], Event("id", "gate", "person", 0, 1, 1.0, False, "m", "{}", 1, "00" * 8, 0)
+    session = SimpleNamespace(send=asked.append)
+    (clips := ClipFetcher(tmp_path, lambda _: session)).ask(event, whole=True)
+    clips.poll(0)
+    clips.receive(session, ClipPart(asked[-1].ticket, 4, ".mkv", b"ab"), 0)
+    os.utime(tmp_path / "id.mkv", (0, 0))
+    clips.poll(1000)  # which sweeps away old clips, but not one that is under way
+    (tmp_path / "id.mkv").unlink()
+    clips.receive(session, ClipPart(asked[-1].ticket, 4, ".mkv", b"cd"), 1000)
+    assert (clips.file("id"), "cannot write it" in clips.state("id")["failure"]) == (None, True)
 
 
 def test_a_feed_of_stills_gives_its_best_frame_within_the_budget_or_says_why_not(tmp_path, capsys):

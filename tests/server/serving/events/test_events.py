@@ -2,6 +2,7 @@
 
 import io
 import sqlite3
+import time
 from contextlib import closing
 
 import numpy as np
@@ -11,14 +12,18 @@ from PIL import Image
 from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.protocol.answers import Box, Boxes
+from edgepacb.protocol.messages import FeedGap
 from edgepacb_server.serving.events import tracker
+from edgepacb_server.serving.events.pace import Pace
 from edgepacb_server.serving.events.timeline import EventLog, EventQuery
 from edgepacb_server.serving.guarantee.cameras import LateVisit
 from edgepacb_server.serving.incoming import Identity
 from edgepacb_server.serving.results import rotation
+from edgepacb_server.serving.results.store import ResultStore
 from tests import toy
 from tests.live import rows, serving
 from tests.processes import eventually
+from tests.receiver import Receiver
 from tests.visits import START, get, play, site, visitor
 
 SPANS = f"SELECT class_name, started_at - {START}, ended_at - {START} FROM events ORDER BY started_at"
@@ -85,6 +90,51 @@ def test_frames_that_come_late_join_the_events_of_their_own_time(tmp_path):
         assert spans(live, 2) == [("person", 0, 0), ("person", 98, 100.5)]
 
 
+def test_a_backlog_that_bridges_two_events_makes_them_one_and_both_keep_their_alerts(tmp_path):
+    with Receiver() as receiver, serving(*site(tmp_path), "--webhook", receiver.url) as live:
+        with Agent(live.url, feed="gate") as agent:
+            play(agent, "191")
+            play(agent, "11", START + 6)
+            second, first = get(live, "/events").json()
+            play(agent, "1" * 9, START + 1.5)
+            play(agent, "1.....", START + 7)
+            eventually(lambda: not rows(live.results, "SELECT id FROM events WHERE owed OR ended_at IS NULL"))
+        assert spans(live, 1) == [("person", 0, 7)]
+        assert [get(live, f"/events/{first['id']}").json()[key] for key in ("id", "score")] == [
+            second["id"],
+            first["score"],
+        ]
+        assert get(live, first["picture"]).data == get(live, second["picture"]).data
+    posts = {(post["id"], post["type"]) for post in receiver.posts}
+    assert posts == {(each["id"], kind) for each in (first, second) for kind in ("start", "end")}
+
+
+def test_at_a_slow_pace_an_event_lasts_until_a_frame_shows_it_over_even_across_a_restart(tmp_path, monkeypatch):
+    for name in ("_QUIET_SECONDS", "_AWAY_SECONDS"):
+        monkeypatch.setattr(tracker, name, 0.0)
+    with Receiver() as receiver:
+        for script, start in (("...111", 0), ("11.1.", 60)):
+            with serving(*site(tmp_path), "--webhook", receiver.url) as live, Agent(live.url, feed="tank") as agent:
+                for number, sign in enumerate(script):
+                    play(agent, sign, START + start + 10 * number)
+                    time.sleep(0.1)  # for the server's upkeep
+                if start:
+                    assert spans(live, 2) == [("person", 30, 70), ("person", 90, 90)]
+                    eventually(lambda: len(receiver.posts) >= 4)
+    assert [post["ended_at"] - START for post in receiver.posts if post["type"] == "end"] == [70, 90]
+
+
+@pytest.mark.parametrize(
+    ("times", "seconds"),
+    [([0, 10], 0), ([0, 10.4, 20.4, 40], 10), ([0, 10, 20, 21], 0), ([0, 900, 1800], 0), (range(0, 4500, 900), 900)],
+)
+def test_only_steady_pauses_are_a_pace(times, seconds):
+    pace = Pace()
+    for at in times:
+        pace.see(at, at)
+    assert pace.seconds == pytest.approx(seconds)
+
+
 def test_a_visit_that_only_an_audit_found_is_a_late_event(tmp_path):
     with serving(*site(tmp_path)) as live, Agent(live.url, feed="gate") as agent:
         play(agent, "..")
@@ -115,6 +165,16 @@ def test_events_are_rotated_listed_merged_and_pruned_with_the_results(tmp_path):
         rotation.prune(path, rotation.Limit(size=0), 0)
         assert (len(get(live, "/events").json()), get(live, listed[1]["picture"]).status) == (1, 404)
     assert len(rows(tmp_path / "all.db", "SELECT id FROM events")) == 4
+
+
+def test_gaps_are_rotated_and_pruned_too_and_one_that_grew_is_listed_once(tmp_path):
+    with closing(ResultStore(path := tmp_path / "r.db")) as store:
+        for end in (2000, 5000):
+            store.note_gaps("gate", "s", [FeedGap(1000, end, "camera down")])
+            rotation.rotate(path)
+    assert [gap["ended_at"] for gap in EventLog(path).gaps(EventQuery())] == [5]
+    rotation.prune(path, rotation.Limit(size=0), 0)
+    assert EventLog(path).gaps(EventQuery()) == []
 
 
 def test_the_list_is_filtered_and_paged(tmp_path):

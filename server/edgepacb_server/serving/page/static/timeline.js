@@ -91,8 +91,8 @@ function eventNode(event) {
 }
 
 function gapNode(gap) {
-  const length = gap.ended_at === null ? "since" : `for ${duration(gap.ended_at - gap.started_at)} from`;
-  return element("li", "gap", `${gap.feed} was blind ${length} ${clock(gap.started_at)}: ${gap.reason}`);
+  const length = duration(gap.ended_at - gap.started_at);
+  return element("li", "gap", `${gap.feed} was blind for ${length} from ${clock(gap.started_at)}: ${gap.reason}`);
 }
 
 const quietly = (work) => () => work().catch(() => {}); // the next refresh says what is wrong
