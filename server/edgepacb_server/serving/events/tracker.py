@@ -42,7 +42,7 @@ class _Lasting:
         return next_due + (_QUIET_SECONDS if scene and scene.feed.counters.sessions else _AWAY_SECONDS)
 
 
-class _Row(NamedTuple):
+class _Touched(NamedTuple):
     """What the table has of an event that sightings join."""
 
     id: str
@@ -126,11 +126,11 @@ class Tracker:
         first, best, last = run[0], max(run, key=lambda each: each.score), run[-1]
         kind, since, until = (first.scene.feed.name, first.class_name), first.scene.captured_at, last.scene.until
         later = sql.execute(
-            f"""SELECT {", ".join(_Row._fields)} FROM events
+            f"""SELECT {", ".join(_Touched._fields)} FROM events
             WHERE feed = ? AND class_name = ? AND last_seen_at >= ? AND {WHOLE} ORDER BY last_seen_at""",
             (*kind, since - first.gap),
         )
-        touched = list(takewhile(lambda row: row.started_at <= until + last.gap, map(_Row._make, later)))
+        touched = list(takewhile(lambda row: row.started_at <= until + last.gap, map(_Touched._make, later)))
         later.close()
         if touched:
             event = self._merge(sql, touched)
@@ -153,7 +153,7 @@ class Tracker:
         if lasts and not (key in self._lasting and (first.late or last.scene.until < until)):
             self._lasting[key] = _Lasting(until, last.pace, last, over=first.late)
 
-    def _merge(self, sql: sqlite3.Connection, rows: list[_Row]) -> _Row:
+    def _merge(self, sql: sqlite3.Connection, rows: list[_Touched]) -> _Touched:
         """Make the others parts of the last. They still get their ends, and their ids then lead to that one."""
         *others, event = rows
         if not others:
