@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from edgepacb import Agent
-from edgepacb_server.serving.monitoring.status import metrics
+from edgepacb_server.serving.monitoring.metrics import metrics
 from tests import toy
 from tests.live import serving
 from tests.processes import ROOT

@@ -44,14 +44,21 @@ class WebServer:
             make_app(server, latest, self.access, timeline, history),
             self._sockets,
             sockets=[listening],
-            asyncore_use_poll=True,
             max_request_body_size=_MAX_BODY,
             ident="edgepacb",
         )
-        self._thread = threading.Thread(target=self._web.run, name="edgepacb-page", daemon=True)
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="edgepacb-page", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        self._web.task_dispatcher.set_thread_count(0)
-        self._web.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
-        self._thread.join(1.0)
+        """The sockets go last, once no thread can use them."""
+        self._closing = True
+        self._web.trigger.pull_trigger()
+        self._thread.join()
+        self._web.task_dispatcher.shutdown(timeout=1)
+        wasyncore.close_all(self._sockets)
+
+    def _serve(self) -> None:
+        while not self._closing:
+            wasyncore.loop(timeout=1, use_poll=True, map=self._sockets, count=1)
