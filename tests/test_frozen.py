@@ -1,27 +1,37 @@
-"""Spools, results, state and keys as each version wrote them. They must open whole in every later release."""
+"""Spools, budgets, results, state and keys as each version wrote them. They must open whole in every later release."""
 
+import io
 import shutil
 from contextlib import closing
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from edgepacb import Agent
 from edgepacb.cli import main
 from edgepacb.frames import FrameSpec
 from edgepacb.net import keys
 from edgepacb.protocol.answers import OneLabel
+from edgepacb.sensor.budget import Quota
+from edgepacb.sensor.purse import Moment, Purse
 from edgepacb.sensor.spool import Spool
 from edgepacb_server import calibrate
 from edgepacb_server.bounds.ledger import Promise
+from edgepacb_server.serving.events.timeline import EventLog, EventQuery
+from edgepacb_server.serving.feeds import Feeds
+from edgepacb_server.serving.fleet.kept import KeptPackets
 from edgepacb_server.serving.guarantee.accounts import Accounts
 from edgepacb_server.serving.guarantee.live_sample import LiveSample
 from edgepacb_server.serving.guarantee.standing import SavedStanding, Standing
 from edgepacb_server.serving.incoming import Identity
 from edgepacb_server.serving.state import State
 from edgepacb_server.serving.state_format import restored
-from tests import toy
+from tests import camera, toy
 from tests.live import rows, serving
-from tests.processes import ROOT
+from tests.processes import ROOT, eventually
+
+MARCH = 1_772_323_200
 
 
 @pytest.fixture
@@ -95,6 +105,50 @@ def test_a_servers_state_of_version_2(frozen):
         assert (account.ledger.balance, account.ledger.free, account.ledger.frames) == (75.0, 65.0, 40)
         assert (account.since, account.audits, account.flips) == (1700000000.25, 1, 1)
         assert restored(accounts.withheld(b"open")) == OneLabel(1, 0.5)
+
+
+def test_a_spool_of_version_3(frozen):
+    """Six frames as a camera's own packets, and then one as samples."""
+    exact = ("tests.camera:brightest", "--eta", 0.1, "--tolerance", 1, "--shape", "64,64,3", "--state", frozen / "new")
+    with serving(*exact) as live, Agent(live.url, spool=frozen / "spool-3"):
+        eventually(lambda: len(rows(live.results)) == 7)
+        *filmed, last = rows(live.results)
+    assert [each["captured_at"] - MARCH for each in filmed] == pytest.approx(np.arange(-0.6, 0, 0.1), abs=1e-3)
+    assert [each["value"] for each in filmed] == pytest.approx(camera.brightest(camera.clip(30, 3)[22:28]), abs=8)
+    assert (last["name"], last["captured_at"]) == ("gate.png", MARCH + 9)
+
+
+def test_a_budget(frozen):
+    """900 kB of a day's 1 MB are spent, and 50 kB are kept for what the server sends."""
+    clocks = lambda: Moment("frozen", 100.0, MARCH), lambda: 100.0
+    with closing(Purse(Quota.parse("1MB/day"), frozen / "budget-1", *clocks)) as purse:
+        assert (purse.allows(50_000), purse.allows(50_001)) == (True, False)
+
+
+def test_results_of_version_3(frozen):
+    """A visit of 6 s, and then 10 s of stillness, most of it in runs."""
+    new = frozen / "new.db"
+    assert main(["merge", str(frozen / "results-3.db"), "-o", str(new)]) == 0
+    found = [(row["feed"], row["captured_at"], row["detections"] != "[]") for row in rows(new)]
+    assert found == [("yard", pytest.approx(MARCH + at / 10, abs=1e-3), at < 60) for at in range(160)]
+    (event,), (gap,) = EventLog(new).events(EventQuery()), rows(new, "SELECT * FROM gaps")
+    assert (event.started_at, event.ended_at, event.as_json()["answer"]["words"]) == (MARCH, MARCH + 5.9, "1 0")
+    assert Image.open(io.BytesIO(EventLog(new).picture(event.id))).format == "JPEG"
+    assert tuple(gap.values()) == ("yard", MARCH + 20, MARCH + 80, "camera down")
+
+
+def test_a_servers_state_of_version_3(frozen):
+    """It has a camera that has tuned itself and reported one visit, and a packet that waits for its policy."""
+    with closing(State(frozen / "state-3")) as store:
+        ledger, feed = Accounts(store).by_holder["feed:yard"].ledger, Feeds(store).by_name["yard"]
+        assert (ledger.promise, ledger.frames, feed.claim.sensor_name) == (Promise(0.02, 0.05, 5000), 62, "pi")
+        assert (feed.bill.month, feed.bill.size > 15_000) == ("2026-12", True)
+        (kept,) = KeptPackets(store).each()
+        assert (kept.sensor_name, kept.records[0].packet) == ("node", bytes(range(20)))
+    cold = ("tests.camera:watchman", "--video", "--eta", 0.02, "--shape", "64,64,3", "--min-score", 0.5)
+    with serving(*cold, "--codec", "h264", "--state", frozen / "state-3") as live:
+        (feed,) = live.status()["feeds"]
+    assert (feed["misses"][0]["month"], feed["misses"][0]["reported"], feed["steering"]["tunings"]) == ("2026-03", 1, 1)
 
 
 def test_keys(tmp_path):
