@@ -35,7 +35,7 @@ _CONFIG = re.compile(rf"\A\s*(\{{|\[\s*[\"'{{])|^ *({'|'.join(_KEYS)})\s*:", re.
 _QUOTED = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
 _ASSIGNMENT = rf"""(?:\b|_)(?i:{"|".join(_KEYS)})["']?\s*[=:]"""
 _LIST_IN_CODE = re.compile(rf"(?:\A|{_ASSIGNMENT})\s*[\[(](?P<names>(?:\s*(?:{_QUOTED.pattern})\s*,?)++)\s*[\])]")
-_SETTING = re.compile(r"^\s*(\w+ = |<[\w?].*>)", re.MULTILINE)
+_SETTING = re.compile(r"^\s*\w+ = |\A\s*<(?s:.*)(</\w+|/)>\s*\Z", re.MULTILINE)  # or XML, which `<unk>` is not
 _DECORATION = re.compile(r"^[-*•] +|:\d+,\d+,\d+:.*$")  # a bullet, or the colour in CVAT's label map
 _REMARK = re.compile(r"\s*(#\s|//|```|sep=.$)")
 _NUMBER = r"\d{1,5}(?:\.0+)?(?:[eE]\+00)?"

@@ -15,6 +15,7 @@ IN_ORDER, FROM_0, FROM_1 = ["dark", "no"], {0: "dark", 1: "no"}, {1: "dark", 3: 
         ("dark\nno\n", IN_ORDER),
         ("# made on Monday\r\rdark \r'no'\r", IN_ORDER),
         ("dark, no", IN_ORDER),
+        ("<unk>\n<blank>\n", ["<unk>", "<blank>"]),
         ("['dark', 'no']", IN_ORDER),
         ("train: images\nnc: 2\nnames: [dark, no]  # two\n", IN_ORDER),
         ("names:\n- dark\n- no\n", IN_ORDER),
