@@ -35,6 +35,7 @@ bench: .venv/.tools
 	$(ONE_THREAD) $(BIN)/python -m bench.served $(FRAMES) $(if $(AGAINST),--against $(AGAINST))
 	$(ONE_THREAD) $(BIN)/python -m bench.packets $(FRAMES)
 	$(BIN)/python -m bench.certified $(CASES)
+	$(ONE_THREAD) $(BIN)/python -m bench.prices $(CASES) $(if $(SIGNALS),--signals $(SIGNALS))
 	$(BIN)/python -m bench.vibration
 	$(ONE_THREAD) $(BIN)/python -m bench.transport $(CASES)
 

@@ -122,7 +122,7 @@ class Policy:
             yield self.codec.cut(frame, self.length)
             return
         encoder = (stream or self.codec).encoder(frame)
-        unit = min(self.variance(frame), _HUGE) if self.relative else 1.0
+        unit = min(self.variance(frame), _HUGE) if self.relative and not self.codec.by_quality else 1.0
         for target, cap in zip_longest(self.ladder, self.caps):
             piece = encoder.advance_within(target * unit, cap) if cap else encoder.advance(target * unit)
             yield self._forced_within(frame, self.hard_cap) if 0 < self.hard_cap < len(piece.payload) else piece

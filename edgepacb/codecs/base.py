@@ -49,6 +49,7 @@ class Codec(ABC):
     name: ClassVar[str]
     embedded: ClassVar[bool]  # later pieces add to earlier ones; otherwise they replace them
     video: ClassVar[bool] = False  # a frame's first piece is its base, which depends on the stream's earlier frames
+    by_quality = False  # a target stands for one of the codec's settings, whatever σ² that gives
 
     def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
         """Raises InputError for a spec that the codec cannot take, or for malformed `params` (they are untrusted)."""

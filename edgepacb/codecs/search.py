@@ -1,6 +1,7 @@
 """The search for the smallest d_c over a standard image codec, whose every piece replaces the one before."""
 
 import hashlib
+import math
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Hashable, Mapping, Sequence
@@ -16,6 +17,8 @@ from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.probes import probe_picture
 
+QUALITY_OCTAVES = 16  # of targets below 1, over which a run's settings go from the coarsest to the finest
+
 _PROBED_SETTINGS = 12  # of each run
 _LOOK_BACK = 2  # error is not monotone in quality, so a few settings below the bisection's answer are tried too
 
@@ -25,6 +28,9 @@ class ImageCodec(Codec):
 
     Other frames are made into pictures. Their channels are stacked, a window's as one row each, and samples that a
     picture cannot hold are stretched between each channel's least and greatest, which then start the payload.
+
+    With no `params`, each frame's setting is searched for. One byte names a run of settings, and each target then
+    stands for a fixed quality in it. That spends fewer bytes on texture, whose errors many models do not mind.
     """
 
     embedded = False
@@ -39,12 +45,13 @@ class ImageCodec(Codec):
                 f"{self.name} takes at most {self.max_side:,} samples a side, which a {spec} exceeds; "
                 "use the embedded codec"
             )
-        if params:
-            raise InputError(f"{self.name} takes no parameters; calibrate again")
-        super().__init__(spec)
+        super().__init__(spec, params)
         self.shape = _picture_shape(spec)
         self._stretched = spec.dtype not in ("uint8", self.deepest)
         self.dtype = np.dtype(self.deepest if self._stretched else spec.dtype)
+        self.by_quality = bool(params)
+        if params and (len(params) > 1 or params[0] >= len(self.settings())):
+            raise InputError(f"{self.name} takes no such parameters; calibrate again")
 
     @classmethod
     def supports(cls, spec: FrameSpec) -> bool:
@@ -101,6 +108,12 @@ class ImageCodec(Codec):
 
     @abstractmethod
     def read(self, file: bytes) -> Frame: ...
+
+    def quality(self, target: float) -> Hashable | None:
+        """The setting that a target stands for, if `by_quality`. None is finer than any, and means the exact frame."""
+        run, share = self.settings()[self.params[0]], -math.log2(max(target, 1e-30)) / QUALITY_OCTAVES
+        position = round(max(share, 0) * (len(run) - 1))
+        return run[position] if position < len(run) else None
 
     def _encoder(self, frame: Frame) -> Encoder:
         return _Search(self, frame)
@@ -163,9 +176,12 @@ class _Search(Encoder):
         self._sent: Piece | None = None
 
     def advance(self, max_sigma2: float) -> Piece:
+        if self._codec.by_quality:
+            setting = self._codec.quality(max_sigma2)
+            max_sigma2 = 0.0 if setting is None else self._try(setting)
         if self._sent and (self._sent.exact or 0 < max_sigma2 >= self._sent.sigma2):
             return Piece(b"", self._sent.sigma2, exact=False)
-        if max_sigma2 > 0:
+        if max_sigma2 > 0 and not self._codec.by_quality:
             for run in self._codec.settings():
                 self._bisect(run, max_sigma2)
         fitting = (piece for piece in self._tried.values() if 0 < max_sigma2 >= piece.sigma2)

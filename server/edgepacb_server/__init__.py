@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from edgepacb_server import bounds
     from edgepacb_server.bundle import Bundle
-    from edgepacb_server.calibration import calibrate
+    from edgepacb_server.calibration import calibrate, prices
     from edgepacb_server.errors import CertificationError, ModelError
     from edgepacb_server.inference.evaluation import evaluate
     from edgepacb_server.learners import GaussianProcess, MinCq
 
-__all__ = ["Bundle", "CertificationError", "GaussianProcess", "MinCq", "ModelError", "bounds", "calibrate", "evaluate"]
+__all__ = [
+    "Bundle",
+    "CertificationError",
+    "GaussianProcess",
+    "MinCq",
+    "ModelError",
+    "bounds",
+    "calibrate",
+    "evaluate",
+    "prices",
+]
 
 _MODULES = {
     "Bundle": "bundle",
@@ -22,6 +32,7 @@ _MODULES = {
     "bounds": "bounds",
     "calibrate": "calibration",
     "evaluate": "inference.evaluation",
+    "prices": "calibration",
 }
 
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 import msgpack
 import numpy as np
 
+from edgepacb.codecs.search import ImageCodec
 from edgepacb.errors import InputError
 from edgepacb.frames.placement import Size
 from edgepacb.packets.packet import HEADER_BYTES, is_cut_short, require_one_round
@@ -123,6 +124,9 @@ class Bundle:
             return describe_video(policy)
         rungs = ", ".join(f"{target:.4g}" if target else "exact" for target in policy.ladder)
         unit = " (as shares of each frame's variance)" if policy.relative else ""
+        targets = f"σ² targets{unit} {rungs}"
+        if isinstance(codec := policy.codec, ImageCodec) and codec.by_quality:
+            targets = "fixed quality " + ", ".join(str(codec.quality(each) or "exact") for each in policy.ladder)
         scaled = ", channels scaled" if policy.spec.scales else ""
         fit = f", fitted by {policy.spec.fit}" if policy.spec.fit else ""
         caps = f"; rungs end by {', '.join(map(str, policy.caps))} bytes" if policy.caps else ""
@@ -130,7 +134,7 @@ class Bundle:
             return f"{policy.spec}{scaled}{fit}; packets of {policy.length + HEADER_BYTES:,} bytes"
         if policy.hard_cap:
             caps = f"; no packet is over {policy.hard_cap + HEADER_BYTES:,} bytes"
-        return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; σ² targets{unit} {rungs}{caps}"
+        return f"{policy.spec}{scaled}{fit}; {policy.codec_name} codec; {targets}{caps}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         fields = {

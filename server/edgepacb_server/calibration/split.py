@@ -7,6 +7,7 @@ Under `--group` the same is done with one frame of each group, and the head's fr
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy.stats import betabinom
@@ -30,13 +31,15 @@ _COMFORTABLE_FLIPS = 8  # from here on, the test passes rates of about half η
 _COMFORTABLE_PROTECTED_FLIPS = 2
 _SHORTFALL = 0.01  # the chance, at worst, that tuning takes frames of a protected class that its test then lacks
 
+Budgets: TypeAlias = dict[int | None, float]  # for each constraint that may bind, the flip rate for tuning to aim at
+
 
 @dataclass(frozen=True)
 class Split:
     """The tuning frames with their budgets, and the tested frames with their constraints."""
 
     tuning: Subset
-    budgets: dict[int | None, float]  # for each constraint that may bind, the flip rate that tuning should aim at
+    budgets: Budgets
     tested: Subset
     constraints: list[Constraint]  # over `tested`; the first is the overall one
 
@@ -47,7 +50,7 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
     order = _shuffled(len(whole), len(whole) // _BLOCKS if in_blocks else 1)
     count = _head_length(len(whole), goal, _LEAST_TUNING_GROUPS if isinstance(whole, Picks) else _LEAST_TUNING)
     head, rest = order[:count], order[count:]
-    budgets: dict[int | None, float] = {None: _budget(len(rest), goal.eta, goal.delta)}
+    budgets: Budgets = {None: _budget(len(rest), goal.eta, goal.delta)}
     withheld = np.zeros(count, bool)  # frames of a scarce class join that class's test, and no other
     lent = {}
     for column, eta in goal.protect.items():
@@ -56,11 +59,7 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
         withheld[members[spared:]], lent[column] = True, head[members[spared:]]
         budgets[column] = _budget(len(members) * len(whole) // max(count, 1) - spared, eta, goal.delta)
     tuning, rows = whole[head[~withheld]], np.concatenate([rest, head[withheld]])
-    for column in protected_by_default(tuning, goal):
-        share = int(tuning.members(column).sum()) / count
-        budget = _budget(round(share * len(rest)), class_eta(goal), goal.delta)
-        if budget * share < budgets[None]:  # or else the overall limit is the tighter, wherever the flips fall
-            budgets[column] = budget
+    budgets |= _default_budgets(tuning, count, len(rest), goal)
     if isinstance(tuning, Picks):
         tuning = tuning.with_their_groups(_MOST_TUNING, in_order=goal.video)
         tuning = tuning if len(tuning) >= _LEAST_TUNING else tuning[:0]
@@ -73,6 +72,20 @@ def unsplit(whole: Subset, goal: Goal) -> Split:
     require_enough(whole, goal)
     limits = constraints(goal, whole)
     return Split(whole, {limit.column: limit.allowed / limit.frames for limit in limits}, whole, limits)
+
+
+def budgets_at(parts: Split, goal: Goal, more: int) -> Budgets:
+    """The budgets of the same tuning frames under another η, once the sample has so many `more` frames."""
+    rest = parts.constraints[0].frames + round(more * (1 if parts.tested is parts.tuning else 1 - _TUNING_SHARE))
+    asked: Budgets = {column: parts.budgets[column] for column in goal.protect}
+    defaults = _default_budgets(parts.tuning, len(parts.tuning), rest, goal)
+    return {None: _budget(rest, goal.eta, goal.delta), **asked, **defaults}
+
+
+def frames_lacking(count: int, goal: Goal, *, tuned: bool = True) -> int:
+    """How many more frames it takes to test the goal, and if `tuned`, to leave tuning its whole share as well."""
+    needed = frames_needed(goal.eta, goal.delta)
+    return max(0, needed + tuned * min(needed, 2 * _MOST_TUNING) - count)
 
 
 def require_frames(count: int, goal: Goal, unit: str = "frames") -> None:
@@ -110,6 +123,16 @@ def frames_to_gather(goal: Goal, shares: dict[int, float]) -> int:
         if shares.get(column)
     ]
     return math.ceil(min(max(tested) / (1 - _TUNING_SHARE), max(tested) + _MOST_TUNING))
+
+
+def _default_budgets(tuning: Subset, head: int, rest: int, goal: Goal) -> Budgets:
+    """Of the classes that are protected unasked, but for those where the overall limit is the tighter."""
+    overall, budgets = _budget(rest, goal.eta, goal.delta), Budgets()
+    for column in protected_by_default(tuning, goal):
+        share = int(tuning.members(column).sum()) / head
+        if (budget := _budget(round(share * rest), class_eta(goal), goal.delta)) * share < overall:
+            budgets[column] = budget
+    return budgets
 
 
 def _shuffled(count: int, block: int) -> Ints:

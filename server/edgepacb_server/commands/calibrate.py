@@ -6,21 +6,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from edgepacb.errors import UsageError
 from edgepacb.sources.options import add_source_arguments, source_options
 from edgepacb.storage.files import check_outputs, spare_other_kinds
-from edgepacb_server.calibration import calibrate
-from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_of, task_options
+from edgepacb_server.calibration import calibrate, prices
+from edgepacb_server.commands.options import add_goal_arguments, by_class, goal_options, task_options
+from edgepacb_server.inference.price import in_a_table
 from edgepacb_server.models.options import model_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s MODEL DATA --eta E -o BUNDLE [options]"
+    parser.usage = (
+        "%(prog)s MODEL DATA --eta E -o BUNDLE [options]\n       %(prog)s MODEL DATA [options]  (the price of each η)"
+    )
     add = parser.add_argument
     add("model", metavar="MODEL", help="an .onnx file, a file from `edgepacb train`, package.module:name, or a URL")
     add("data", metavar="DATA", help="frames that the model was not trained on; labels are optional")
     everyday = parser.add_argument_group("everyday options")
     add = everyday.add_argument
-    add("-o", "--output", required=True, type=Path, metavar="BUNDLE", help="the file to write")
+    add("-o", "--output", type=Path, metavar="BUNDLE", help="the file to write")
     add("--report", type=Path, metavar="FILE.html", help="also write a page that shows the evidence")
     add("--json", action="store_true", help="print the certificate as one JSON object")
     add_goal_arguments(parser, everyday)
@@ -38,22 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options: dict[str, Any] = asdict(goal_of(args)) | {"protect": by_class(args.protect, "--protect")}
+    options: dict[str, Any] = goal_options(args) | {"protect": by_class(args.protect, "--protect")}
     options.update(asdict(model_options(args)) | asdict(task_options(args)), **source_options(args).given())
+    options.update(group=args.group, every=args.every, thin=args.thin, progress=True)
+    if args.eta is None:
+        return _forecast(args, options)
+    if args.output is None:
+        raise UsageError("name the bundle to write with -o, such as -o model.bundle")
     check_outputs([path for path in (args.output, args.report) if path], [args.model, args.data, args.class_names])
     spare_other_kinds(args.output, "bundle")
     if args.report:
         spare_other_kinds(args.report, "report")
-    bundle = calibrate(
-        args.model,
-        args.data,
-        group=args.group,
-        every=args.every,
-        thin=args.thin,
-        report=args.report,
-        progress=True,
-        **options,
-    )
+    bundle = calibrate(args.model, args.data, report=args.report, **options)
     bundle.save(args.output)
     certificate, policy = bundle.certificate, bundle.policy
     assert certificate is not None
@@ -68,6 +68,18 @@ def run(args: argparse.Namespace) -> int:
         if bundle.goal.max_bytes:
             print("Packets get no audits and no ledger. What is said of those here holds only on a live link.")
         print(f"Wrote {args.output} (bundle {bundle.id})" + (f" and {args.report}." if args.report else "."))
+    return 0
+
+
+def _forecast(args: argparse.Namespace, options: dict[str, Any]) -> int:
+    """A command that asked for files gets none, so a script must not take it for done."""
+    found = prices(args.model, args.data, **options)
+    if args.json:
+        print(json.dumps({"prices": [each._asdict() for each in found]}))
+    else:
+        print(in_a_table(found, "groups" if args.group else "frames"))
+    if args.output or args.report:
+        raise UsageError("nothing was written; choose a row, and give its η, as in --eta 0.02")
     return 0
 
 

@@ -10,8 +10,8 @@ from edgepacb.frames.spec import Fit
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.goal import METHODS, Goal
 from edgepacb_server.bundle.predictor import Predictor
-from edgepacb_server.calibration.calibrating import with_protection
 from edgepacb_server.calibration.cold_start import first_bundle
+from edgepacb_server.calibration.preparing import with_protection
 from edgepacb_server.models import load_model
 from edgepacb_server.models.options import add_model_arguments, model_options
 from edgepacb_server.tasks import TASKS, task_class
@@ -88,12 +88,16 @@ def task_options(args: argparse.Namespace) -> TaskOptions:
     return TaskOptions(**given)
 
 
+def goal_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those given, but for the protected classes, whose columns only a predictor knows."""
+    given = {each.name: getattr(args, each.name) for each in fields(Goal) if each.name != "protect"}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def goal_of(args: argparse.Namespace) -> Goal:
-    """All but the protected classes, whose columns only a predictor knows."""
     if args.eta is None:
         raise UsageError("say what share of answers may flip with --eta, such as --eta 0.01")
-    given = {each.name: getattr(args, each.name) for each in fields(Goal) if each.name != "protect"}
-    return Goal(**{name: value for name, value in given.items() if value is not None})
+    return Goal(**goal_options(args))
 
 
 def by_class(pairs: list[tuple[Any, float]] | None, flag: str) -> dict[Any, float]:

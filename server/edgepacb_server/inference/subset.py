@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self
 
@@ -37,6 +37,7 @@ class Subset:
     margins: Floats
     progress: bool
     groups: Ints | None = None  # of all the calibration frames; under a video policy each is a stream of its own
+    surveyed: dict[object, Trace] = field(default_factory=dict, kw_only=True)  # shared with its subsets
 
     @classmethod
     def whole(cls, predictor: Predictor, frames: Frame, progress: bool = False) -> Self:
@@ -59,6 +60,15 @@ class Subset:
     def costly(self) -> bool:
         """Whether calls of the model should be rationed. Size decides, not time, so that every run is the same."""
         return self.predictor.spec.size > _LARGE
+
+    @property
+    def photographs(self) -> bool:
+        """Whether the frames are large 8-bit pictures."""
+        return self.costly and (self.predictor.spec.kind, self.predictor.spec.dtype) == ("image", "uint8")
+
+    def spread(self, count: int) -> Self:
+        """At most so many, evenly apart, since neighbours may be alike."""
+        return self[np.linspace(0, len(self), min(count, len(self)), endpoint=False, dtype=np.int64)]
 
     def members(self, column: int) -> Flags:
         """Which frames that class's protection covers."""

@@ -1,4 +1,4 @@
-"""The geometry of the chart of flip rate against bytes."""
+"""The geometry of the chart of flips against bytes."""
 
 import math
 from collections.abc import Sequence

@@ -18,6 +18,7 @@ from edgepacb_server.bundle.certificate import Certificate, amount, percent
 from edgepacb_server.bundle.receiving import OpenFrame, Receiver
 from edgepacb_server.inference.evidence import Evidence
 from edgepacb_server.inference.jpeg import jpeg_lengths, suits_jpeg, through_jpeg
+from edgepacb_server.inference.price import Price, price_notes, price_rows
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.report import pictures
 from edgepacb_server.report.chart import HEADROOM, Chart, Series
@@ -41,7 +42,7 @@ class Figure(NamedTuple):
     wrong: Sequence[Box] = ()  # of the answer's boxes, those that were lost or invented
 
 
-def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
+def write_report(path: Path, evidence: Evidence, names: Sequence[str], prices: Sequence[Price] = ()) -> None:
     """`names` has one for each calibration frame."""
     bundle, tested, endings, _ = evidence
     certificate = bundle.certificate
@@ -62,6 +63,10 @@ def write_report(path: Path, evidence: Evidence, names: Sequence[str]) -> None:
         pictures=pictures,
         chart=_chart(evidence, certificate, tested[:jpeg_frames]),
         jpeg_frames=jpeg_frames,
+        prices=prices,
+        price_chart=_price_chart(prices, certificate),
+        price_rows=price_rows(prices, "groups" if certificate.groups else "frames"),
+        price_notes=price_notes(prices),
         ending_shares=np.bincount(endings.rounds - 1, minlength=len(bundle.policy.ladder)) / len(tested),
         examples=[list(_figures(evidence, row)) for row in examples],
         flips=len(flipped),
@@ -82,6 +87,14 @@ def _chart(evidence: Evidence, certificate: Certificate, for_jpeg: Subset) -> Ch
     if len(for_jpeg):
         series += _jpeg_series(for_jpeg, certificate.eta)
     return Chart(series, (certificate.mean_code_length, certificate.flips / certificate.frames), certificate.eta)
+
+
+def _price_chart(prices: Sequence[Price], certificate: Certificate) -> Chart:
+    standard = [(each.standard_length, each.eta) for each in prices if each.standard_length]
+    ours = Series("forecast", "ours", [(each.code_length, each.eta) for each in prices])
+    highest = max([certificate.eta, *(each.eta for each in prices)])
+    chosen = certificate.mean_code_length, certificate.eta
+    return Chart([ours, Series("the best standard codec", "jpeg", standard)], chosen, highest / HEADROOM)
 
 
 def _jpeg_series(frames: Subset, eta: float) -> list[Series]:

@@ -33,6 +33,7 @@ _BUILT_IN: dict[str, Callable[[Any, Any], object]] = {
 }
 _ROUNDING = 1e-5  # how far from 0 rounding may take the distance between equal answers
 _FAR = 1e6  # tolerances
+_SAFEST = 10.0  # of margins
 _warnings = ThrottledLog(logging.getLogger(__name__))
 
 
@@ -40,7 +41,7 @@ _warnings = ThrottledLog(logging.getLogger(__name__))
 class Distance(Task):
     """The task whose answer is whatever the model gives. A frame flips when `distance(served, original)` is too large.
 
-    It has no boundary to be near, so its margins are all 1, and the doubt comes from σ_c and from `moved`.
+    Only a mask's scores show how near it is to changing. Other margins are 1, and doubt comes from σ_c and `moved`.
     """
 
     name = "distance"
@@ -88,7 +89,8 @@ class Distance(Task):
 
     def decide(self, model: Model, frames: Frame) -> Decided:
         _require_shape(outputs := model.outputs(frames), self.shape)
-        return Decided(list(map(self._answer, outputs)), np.ones(len(frames)))
+        answers = list(map(self._answer, outputs))
+        return Decided(answers, np.array(list(map(self._margin, outputs, answers))))
 
     def flipped(self, served: Array | Text, original: Array | Text) -> bool:
         """For a server, which must go on: where the distance fails, doubt must not hide a flip."""
@@ -156,6 +158,13 @@ class Distance(Task):
                 f"{answer.nbytes:,} and {np.ndim(output)}; wrap it in a function that gives only what you use"
             )
         return answer
+
+    def _margin(self, output: Output, answer: Array | Text) -> float:
+        """For a mask, the pixels that may change, over those that are in doubt."""
+        if isinstance(output, str) or not self.mask or (doubtful := MaskReader(*self.mask).doubtful(output)) is None:
+            return 1.0
+        spare = 1 + self.tolerance * np.count_nonzero(answer.value)
+        return spare / (doubtful + spare / _SAFEST)
 
     def _between(self, served: Array | Text, original: Array | Text) -> float:
         return 0.0 if served == original else self._measure(served.value, original.value)

@@ -47,7 +47,7 @@ def test_the_same_frames_give_the_same_bundle():
 @pytest.mark.parametrize("max_rounds", [1, 2, 4])
 def test_max_rounds_counts_every_round(max_rounds):
     bundle = calibrate(toy.model, FEW, eta=0.08, max_rounds=max_rounds, round_cost=0)
-    assert min(2, max_rounds) <= checked(bundle).rounds.max() <= len(bundle.policy.ladder) <= max_rounds
+    assert min(2, max_rounds - 1) <= checked(bundle).rounds.max() <= len(bundle.policy.ladder) <= max_rounds
 
 
 def test_rounds_are_traded_for_bytes():

@@ -11,7 +11,7 @@ from scipy.stats import binom
 from edgepacb.errors import InputError, UsageError
 from edgepacb_server import Bundle, calibrate, evaluate
 from edgepacb_server.bundle.predictor import Predictor
-from edgepacb_server.calibration import Goal, calibrating
+from edgepacb_server.calibration import Goal, preparing
 from edgepacb_server.calibration.groups import Picks
 from edgepacb_server.calibration.split import split
 from edgepacb_server.errors import CertificationError
@@ -44,7 +44,7 @@ def false_certificates(grouped):
 @pytest.fixture
 def undetected(monkeypatch):
     """Validity must not rest on the detector, which would turn these certificates into estimates."""
-    monkeypatch.setattr(calibrating, "sign_of_dependence", lambda whole: "")
+    monkeypatch.setattr(preparing, "sign_of_dependence", lambda whole: "")
 
 
 def test_on_bursts_certificates_by_group_are_false_no_more_often_than_delta(undetected):

@@ -43,7 +43,7 @@ def test_evaluate_says_when_flips_are_beyond_chance(run, toy_bundle):
     ("options", "status", "complaint"),
     [
         ("--eta 0.001 -o b", 1, "at least 2,995 frames"),
-        ("-o b", 2, "--eta"),
+        ("--eta 0.1", 2, "with -o"),
         ("--eta 0.1 -o frames.npy", 2, "would destroy"),
         ("--eta 0.1 -o b --report b", 2, "would destroy"),
         ("--eta 0.1 -o missing/b", 1, "a folder that exists"),

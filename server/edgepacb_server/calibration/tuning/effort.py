@@ -2,8 +2,6 @@
 
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.inference.subset import Subset
 
@@ -30,6 +28,5 @@ class Effort(NamedTuple):
             return cls(tuning, targets=10)
         if tuning.predictor.task.name != "classify" or goal.max_rounds <= 2:
             return cls(tuning, targets=10, start_at=budget / 4)
-        count = min(len(tuning), max(_LEAST_SURVEYED, round(_SURVEYED_FLIPS / budget)))
-        spread = np.linspace(0, len(tuning), count, endpoint=False, dtype=np.int64)  # neighbours may be alike
-        return cls(tuning[spread], targets=10, start_at=budget / 8, call_cost=0.02)  # fewer frames forecast less well
+        some = tuning.spread(max(_LEAST_SURVEYED, round(_SURVEYED_FLIPS / budget)))
+        return cls(some, targets=10, start_at=budget / 8, call_cost=0.02)  # fewer frames forecast less well

@@ -7,17 +7,20 @@ right for the certificate to hold: a poor forecast only costs bytes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 from edgepacb_server.arrays import Flags, Floats, Ints
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.calibration.tuning.survey import Rounds, Survey
+from edgepacb_server.calibration.split import Budgets
+from edgepacb_server.calibration.tuning.survey import Survey
 
 _RIDGE = 0.3
 _RIDGE_WITH_MOVES = 10.0  # there are more weights then, and each frame stands in four times as many examples
+_RIDGE_OF_A_CLASS = 1.0  # towards the model of all flips, since a class may have few frames
+_UNSEEN_LOSSES = 2.0  # with this many, forecasts on ECG windows were about as often high as low
 _NEWTON_STEPS = 30
 _STEPS = (1, 2, 4)  # between the rungs from which the weight of a move is learned
 
@@ -27,15 +30,28 @@ class Forecast(NamedTuple):
 
     stop: StopRule
     taus: Floats
-    risks: Floats
+    risks: Floats  # of a flip, or where a class's budget is the tighter, as near to the overall budget as that
     costs: Floats  # payload, plus the cost of the rounds
+    rounds: Floats
 
     def cost_at(self, risk: float) -> float:
         """The least cost within this risk; infinite if even the safest setting exceeds it."""
         return float(self.costs[self.risks <= risk].min(initial=np.inf))
 
+    def rounds_at(self, risk: float) -> float:
+        """At the setting that gives `cost_at`."""
+        return float(self.rounds[np.where(self.risks <= risk, self.costs, np.inf).argmin()])
+
     def tau_at(self, risk: float) -> float:
         return float(self.taus[self.risks <= risk].min(initial=np.inf))
+
+
+class LossModel(NamedTuple):
+    """A model of the losses that count against one budget."""
+
+    scales: Floats  # of each frame's chance of a loss, so that a mean at the overall budget spends this one
+    refined: Floats  # weights of the stop rule's features, for the log-odds against a loss
+    unrefined: Floats  # fitted to first rounds alone, for a policy that has no others
 
 
 @dataclass(frozen=True)
@@ -44,16 +60,25 @@ class Forecaster:
 
     survey: Survey
     stop: StopRule  # without the costs of going on, which belong to a ladder
+    limits: list[LossModel]
     round_cost: float
 
     def __call__(self, rungs: Sequence[int]) -> Forecast:
         signs, _, lossy = self.survey.rounds(rungs)
         lengths = signs.code_lengths.reshape(lossy.shape)
-        odds = np.where(lossy, self.stop.log_odds(signs).reshape(lossy.shape), np.inf)
-        stop = self._with_costs(lengths)
-        confidence = odds + stop.log_cost(signs).reshape(lossy.shape)
-        costs = lengths + self.round_cost * np.arange(1, len(rungs) + 1)
-        return Forecast(stop, *_sweep(confidence, expit(-odds), costs))
+        stop, features = self._with_costs(lengths), np.array(self.stop.features(signs))
+
+        def odds(weights: Floats) -> Floats:
+            return np.where(lossy, (weights @ features[: len(weights)]).reshape(lossy.shape), np.inf)
+
+        confidence = odds(np.array(stop.weights)) + stop.log_cost(signs).reshape(lossy.shape)
+        rounds = np.broadcast_to(np.arange(1.0, len(rungs) + 1), lossy.shape)
+        chances = (
+            scales[:, np.newaxis] * expit(-odds(refined if len(rungs) > 1 else unrefined))
+            for scales, refined, unrefined in self.limits
+        )
+        taus, costs, mean_rounds, *risks = _sweep(confidence, lengths + self.round_cost * rounds, rounds, *chances)
+        return Forecast(stop, taus, np.max(risks, axis=0), costs, mean_rounds)
 
     def _with_costs(self, lengths: Ints) -> StopRule:
         """Each next round's cost as a line in the bytes so far, by least squares, kept positive and rising."""
@@ -65,8 +90,8 @@ class Forecaster:
         return replace(self.stop, fixed_costs=(*fixed.tolist(), 1.0), growths=(*growths.tolist(), 0.0))
 
 
-def _sweep(confidence: Floats, risks: Floats, costs: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each τ at which some frame stops a round sooner, with the mean risk and cost from there down."""
+def _sweep(confidence: Floats, *outcomes: Floats) -> list[Floats]:
+    """Each τ at which some frame stops a round sooner, with the mean of each outcome from there down."""
     hurdles = np.maximum.accumulate(confidence, axis=1)[:, :-1].ravel()
     order = np.argsort(-hurdles, kind="stable")
     taus = np.append(np.inf, hurdles[order])
@@ -77,35 +102,75 @@ def _sweep(confidence: Floats, risks: Floats, costs: Floats) -> tuple[Floats, Fl
         totals: Floats = np.cumsum(np.append(values[:, -1].sum(), changes))[settled] / len(values)
         return totals
 
-    return taus[settled], means(risks), means(costs)
+    return [taus[settled], *map(means, outcomes)]
 
 
-def fit_forecaster(survey: Survey, stakes: Floats, round_cost: float) -> Forecaster:
-    """`stakes` says how many ordinary flips a flip of each tuning frame is worth."""
-    targets = survey.policy.ladder
+def fit_forecaster(survey: Survey, budgets: Budgets, round_cost: float) -> Forecaster:
+    """A class that none of the surveyed frames has is left out."""
+    targets, frames = survey.policy.ladder, survey.originals
+    shown = (column for column in budgets if column is not None and frames.members(column).any())
+    survey = replace(survey, protected=tuple(sorted(shown)))
     reached = survey.trace.sigma2[survey.trace.sigma2 > 0]
     stop = StopRule(
-        margin_unit=float(np.median(survey.originals.margins)) or 1.0,
+        margin_unit=float(np.median(frames.margins)) or 1.0,
         noise_unit=float(np.exp(np.mean(np.log(reached if survey.policy.caps and reached.size else targets)))),
         protected=survey.protected,
         grain=survey.grain,
     )
     ladders = [[rung] for rung in range(len(targets))]
-    if survey.originals.predictor.task.tracks_moves:
+    first = later = _Examples.of(survey, stop, ladders, _RIDGE)
+    if frames.predictor.task.tracks_moves:
         stop = stop.heeding_moves()
         ladders += [[rung - step, rung] for step in _STEPS for rung in range(step, len(targets))]
-    examples = [_examples(survey.rounds(rungs), stop, stakes) for rungs in ladders]
-    features, flipped, weights = (np.concatenate(column) for column in zip(*examples, strict=True))
-    ridge = _RIDGE_WITH_MOVES if stop.heeds_moves else _RIDGE
-    fitted = logistic(features, ~flipped, weights, np.array(stop.weights), ridge)
-    return Forecaster(survey, replace(stop, weights=tuple(fitted.tolist())), round_cost)
+        later = _Examples.of(survey, stop, ladders, _RIDGE_WITH_MOVES)
+
+    everyone = np.ones(len(frames), bool)
+    refined = later.fit(survey.flipped, everyone)
+    limits = [LossModel(everyone * 1.0, refined, refined if first is later else first.fit(survey.flipped, everyone))]
+    stakes = np.ones(survey.flipped.shape)  # how many ordinary flips each is worth
+    for column in survey.protected:
+        members, lost = frames.members(column), survey.lost(column)
+        scales = members * budgets[None] / (wary(budgets[column], members.sum()) * members.mean())
+        stakes = np.maximum(stakes, lost * scales[:, np.newaxis])
+        weights = later.fit(lost, members, refined)
+        unrefined = weights if first is later else first.fit(lost, members, limits[0].unrefined)
+        limits.append(LossModel(scales, weights, unrefined))
+    weights = later.fit(survey.flipped, everyone, stakes=stakes) if survey.protected else refined
+    return Forecaster(survey, replace(stop, weights=tuple(weights.tolist())), limits, round_cost)
 
 
-def _examples(rounds: Rounds, stop: StopRule, stakes: Floats) -> tuple[Floats, Flags, Floats]:
-    """From a ladder's last rung: each lossy frame's features, whether it flipped, and its weight."""
-    lossy, flipped = rounds.lossy[:, -1], rounds.flipped[:, -1]
-    features = np.column_stack(stop.features(rounds.signs)).reshape(*rounds.lossy.shape, -1)[:, -1]
-    return features[lossy], flipped[lossy], np.where(flipped, stakes, 1)[lossy]
+def wary(budget: float, frames: int) -> float:
+    """The forecast rate at which a budget is really spent. A model that is fitted to few losses underrates them."""
+    return budget * (budget * frames) / (budget * frames + _UNSEEN_LOSSES)
+
+
+class _Examples(NamedTuple):
+    """The stop rule's features of each lossy frame at the last rung of some ladders, and where each is surveyed."""
+
+    features: Floats
+    rows: Ints
+    rungs: Ints
+    prior: Floats
+    ridge: float
+
+    @classmethod
+    def of(cls, survey: Survey, stop: StopRule, ladders: list[list[int]], ridge: float) -> Self:
+        parts = []
+        for rungs in ladders:
+            signs, _, lossy = survey.rounds(rungs)
+            rows = np.flatnonzero(lossy[:, -1])
+            features = np.column_stack(stop.features(signs)).reshape(*lossy.shape, -1)[rows, -1]
+            parts.append((features, rows, np.full(len(rows), rungs[-1])))
+        features, rows, lasts = map(np.concatenate, zip(*parts, strict=True))
+        return cls(features, rows, lasts, np.array(stop.weights), ridge)
+
+    def fit(self, lost: Flags, counted: Flags, near: Floats | None = None, stakes: Floats | None = None) -> Floats:
+        """The weights of the log-odds against a loss, among the `counted` frames."""
+        kept = counted[self.rows]
+        at = self.rows[kept], self.rungs[kept]
+        weights = np.ones(len(at[0])) if stakes is None else np.where(lost, stakes, 1)[at]
+        prior, ridge = (self.prior, self.ridge) if near is None else (near, _RIDGE_OF_A_CLASS)
+        return logistic(self.features[kept], ~lost[at], weights, prior, ridge)
 
 
 def logistic(features: Floats, outcomes: Flags, weights: Floats, prior: Floats, ridge: float = _RIDGE) -> Floats:

@@ -14,18 +14,18 @@ _CLEARLY_CLOSER = 0.92  # the share of the scores' error that grain may leave
 
 
 def helpful_grain(tuning: Subset, policy: Policy) -> float:
-    """The strength of grain for `policy`, which has one rung. Only a classifier of 8-bit pictures gets any."""
-    predictor, spec = tuning.predictor, policy.spec
-    if not (tuning.costly and predictor.task.name == "classify" and (spec.kind, spec.dtype) == ("image", "uint8")):
+    """The strength of grain for `policy`, which has one rung. Only large 8-bit pictures get any."""
+    predictor = tuning.predictor
+    if not (tuning.photographs and predictor.task.name in ("classify", "distance")):
         return 0.0
     frames = np.array(list(tuning[:_FRAMES].each()))
     pieces = [next(policy.pieces(frame)) for frame in frames]
     decoded = [policy.codec.decoder().feed(piece.payload, piece.exact) for piece in pieces]
-    originals = predictor.model.scores(frames)
+    straying = predictor.task.straying(predictor.model, frames)
 
     def error(strength: float) -> float:
         seen: Frame = np.array([with_grain(f, strength, p.sigma2) for f, p in zip(decoded, pieces, strict=True)])
-        return float(np.abs(predictor.model.scores(seen) - originals).mean())
+        return straying(seen)
 
     try:
         return _STRENGTH if error(_STRENGTH) < _CLEARLY_CLOSER * error(0.0) else 0.0

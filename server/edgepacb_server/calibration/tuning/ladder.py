@@ -1,6 +1,7 @@
 """Chooses rungs among the surveyed targets, and lays out the settings to test."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, TypeAlias
@@ -24,14 +25,19 @@ _LOSSY_END_RISK = 0.6  # the most of the budget that its last rung may spend
 _FINER = 4.0  # the factor by which its safer twin lowers that rung
 # The targets that one round tries, in powers of two from the one forecast to spend the budget.
 _POWERS = (-10, -5, -2.5, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+_CAP_POWER = -0.4  # where the round ends at a number of bytes, that goes as this power of the target
 
 
 class Candidate(NamedTuple):
     """A plan, with what tuning needs to compare it with others."""
 
     stages: list[Stage]
-    cost: float  # as forecast
-    target: float  # the rung at which most is decided
+    price: float  # by which plans of one kind are ranked: the cost, with allowances for a wrong forecast
+    length: float  # the payload, as forecast
+    rounds: float
+
+    def cost(self, round_cost: float) -> float:
+        return self.length + round_cost * self.rounds
 
 
 def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, effort: Effort) -> Candidate:
@@ -61,18 +67,37 @@ def refining_plan(forecaster: Forecaster, budget: float, max_rounds: int, effort
         caps = (*policy.caps[:-1], *(2 * cap for cap in policy.caps[-1:]))
         twin = replace(policy, ladder=(*policy.ladder[:-1], policy.ladder[-1] / _FINER), caps=caps)
         stages.insert(0, Stage(twin, forecast.stop, TAUS[forecast.tau_at(1.2 * forecast.risks[0]) <= TAUS]))
-    return Candidate(stages, price(rungs), policy.ladder[(len(rungs) - 1) // 2])
+    rounds = forecast.rounds_at(budget)
+    return Candidate(stages, price(rungs), forecast.cost_at(budget) - forecaster.round_cost * rounds, rounds)
 
 
 def one_round_plan(forecaster: Forecaster, budget: float) -> Candidate:
-    """Single targets, from very fine to coarse, closest together where the test is forecast to fail."""
-    policy = forecaster.survey.policy
+    """Single rungs, from very fine to coarse, closest together where the test is forecast to fail."""
+    survey, (policy, length) = forecaster.survey, one_round_policy(forecaster, budget)
+    rungs = (_moved(policy, 2.0**power) for power in _POWERS)
+    stop = StopRule(grain=survey.grain)
+    stages = [Stage(each, stop, TAUS[:1]) for each in rungs if each.ladder[0] <= survey.policy.ladder[0]]
+    return Candidate(stages, length, length, 1.0)
+
+
+def one_round_policy(forecaster: Forecaster, budget: float) -> tuple[Policy, float]:
+    """The one rung that is forecast to spend the budget, and its bytes: the exact frame's if none is fine enough."""
+    survey, policy = forecaster.survey, forecaster.survey.policy
     forecasts = [forecaster((rung,)) for rung in reversed(range(len(policy.ladder)))]
     risks = np.log(np.maximum.accumulate([forecast.risks[0] for forecast in forecasts]) + 1e-12)
-    target = float(np.exp(np.interp(np.log(budget), risks, np.log(policy.ladder[::-1]))))
-    cost = float(np.interp(np.log(budget), risks, [forecast.costs[0] for forecast in forecasts]))
-    targets = [tried for power in _POWERS if (tried := target * 2.0**power) <= policy.ladder[0]]
-    return Candidate(one_round_stages(policy, targets, forecaster.stop.grain), cost, target)
+
+    def at_budget(values: Sequence[float]) -> float:
+        return float(np.exp(np.interp(np.log(budget), risks, np.log(np.maximum(values, 1e-300)))))
+
+    length = at_budget([forecast.costs[0] - forecaster.round_cost for forecast in forecasts])
+    caps = (round(at_budget(policy.caps[::-1])),) if policy.caps else ()
+    rung = replace(policy, ladder=(min(at_budget(policy.ladder[::-1]), policy.ladder[0]),), caps=caps)
+    return rung, length if risks[0] <= np.log(budget) else max(length, float(survey.exact_lengths.mean()))
+
+
+def _moved(policy: Policy, factor: float) -> Policy:
+    caps = tuple(math.ceil(cap * factor**_CAP_POWER) for cap in policy.caps)
+    return replace(policy, ladder=(policy.ladder[0] * factor,), caps=caps)
 
 
 def one_round_stages(policy: Policy, targets: Iterable[float], grain: float = 0.0) -> list[Stage]:

@@ -5,71 +5,92 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgepacb.codecs import CODECS
 from edgepacb.frames import FrameSpec
 from edgepacb.policy import Policy, current_version
-from edgepacb_server.arrays import Floats
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.stop_rule import StopRule
 from edgepacb_server.calibration.fixed_sequence import Stage
+from edgepacb_server.calibration.split import Budgets
 from edgepacb_server.calibration.tuning.effort import Effort
 from edgepacb_server.calibration.tuning.forecast import fit_forecaster
 from edgepacb_server.calibration.tuning.grain import helpful_grain
-from edgepacb_server.calibration.tuning.ladder import TAUS, Candidate, one_round_plan, one_round_stages, refining_plan
-from edgepacb_server.calibration.tuning.screening import OPUS_TARGETS, advise_on_opus, better_codec
-from edgepacb_server.calibration.tuning.survey import in_bytes, learned_policy, survey, useful_targets
+from edgepacb_server.calibration.tuning.ladder import (
+    TAUS,
+    Candidate,
+    one_round_plan,
+    one_round_stages,
+    refining_plan,
+)
+from edgepacb_server.calibration.tuning.screening import OPUS_TARGETS, advise_on_opus, around, promising_standard
+from edgepacb_server.calibration.tuning.survey import Survey, in_bytes, learned_policy, survey, useful_targets
 from edgepacb_server.inference.subset import Subset
 
 _FEWEST_OF_A_CLASS = 3  # with fewer, tuning cannot see what compression does to that class
-_FEW_ROUNDS = 2  # with more, a codec that sends each round afresh cannot beat the embedded one
+_FEW_ROUNDS = 2  # with more, refinement itself gives each frame the bytes that it needs
 _UNLIKE_CHANNELS = 2.0  # the ratio of spreads from which scaling the channels is tried
+_WORTH_ONE_ROUND = 1.1  # the factor by which it must beat a ladder, since its test has coarser steps
 
 
-def tune(tuning: Subset, goal: Goal, budgets: dict[int | None, float]) -> list[Stage]:
+def tune(tuning: Subset, goal: Goal, budgets: Budgets) -> list[Stage]:
     """The settings to test, from safe to bold."""
-    counts = [int(tuning.members(column).sum()) for column in goal.protect]
-    if min([len(tuning), *counts]) < _FEWEST_OF_A_CLASS:
+    if not can_tune(tuning, goal):
         return _untuned(tuning.predictor.spec, goal)
-
     effort = Effort.of(tuning, goal, budgets)
-    protected = [column for column in budgets if column is not None]
 
-    def plan_for(spec: FrameSpec, codec: str, targets: list[float], relative: bool) -> Candidate:
-        policy = learned_policy(tuning, spec, codec, targets, relative)
-        grain = helpful_grain(tuning, replace(policy, ladder=(targets[len(targets) // 2],)))
-        if _suits_byte_rungs(tuning, policy, goal):
-            policy = in_bytes(policy, tuning)
-        surveyed = survey(effort.frames, policy, protected, grain)
-        forecaster = fit_forecaster(surveyed, _stakes(effort.frames, budgets), goal.round_cost)
-        if goal.max_rounds == 1:
-            return one_round_plan(forecaster, budgets[None])
-        return refining_plan(forecaster, budgets[None], goal.max_rounds, effort)
+    def cost(plan: Candidate) -> float:
+        return plan.cost(goal.round_cost)
 
-    if goal.codec == "opus":
-        return plan_for(tuning.predictor.spec, "opus", OPUS_TARGETS, True).stages
-    plans = [
-        plan_for(spec, goal.codec or "embedded", useful_targets(tuning, spec, relative, effort.targets), relative)
-        for spec, relative in _measures(tuning)
-    ]
-    best = min(plans, key=lambda plan: plan.cost)
-    if goal.codec is None and goal.max_rounds <= _FEW_ROUNDS:
-        policy = best.stages[0].policy
-        if rival := better_codec(tuning, replace(policy, ladder=(best.target,)), CODECS):
-            targets = (best.target * 2.0 ** np.arange(2, -4, -1)).tolist()
-            best = min(best, plan_for(policy.spec, rival, targets, policy.relative), key=lambda plan: plan.cost)
+    def plan_for(policy: Policy) -> Candidate:
+        return cheapest_plan([survey(effort.frames, policy)], goal, budgets, effort)
+
+    best = cheapest_plan(own_surveys(tuning, goal, effort), goal, budgets, effort)
     if goal.codec is None:
+        if rival := promising_standard(tuning, effort.frames, cost(best) - goal.round_cost, budgets[None]):
+            best = min(best, plan_for(around(rival)), key=cost)
         spec = tuning.predictor.spec
-        advise_on_opus(spec, best.cost, lambda targets: plan_for(spec, "opus", targets, True).cost)
+        advise_on_opus(spec, cost(best), lambda aims: cost(plan_for(learned_policy(tuning, spec, "opus", aims, True))))
     return best.stages
 
 
-def _suits_byte_rungs(tuning: Subset, policy: Policy, goal: Goal) -> bool:
-    """Whether rungs should end at numbers of bytes.
+def can_tune(tuning: Subset, goal: Goal) -> bool:
+    return min([len(tuning), *(int(tuning.members(column).sum()) for column in goal.protect)]) >= _FEWEST_OF_A_CLASS
+
+
+def own_surveys(tuning: Subset, goal: Goal, effort: Effort) -> list[Survey]:
+    """Of the codec that the user named, or else the embedded code, under each way of ending a rung that may win."""
+    if goal.codec == "opus":
+        return [survey(effort.frames, learned_policy(tuning, tuning.predictor.spec, "opus", OPUS_TARGETS, True))]
+    found = []
+    for spec, relative in _measures(tuning):
+        targets = useful_targets(tuning, spec, relative, effort.targets)
+        policy = learned_policy(tuning, spec, goal.codec or "embedded", targets, relative)
+        grain = helpful_grain(tuning, replace(policy, ladder=(targets[len(targets) // 2],)))
+        found += [survey(effort.frames, each, grain) for each in _rung_kinds(tuning, policy, goal)]
+    return found
+
+
+def cheapest_plan(surveys: list[Survey], goal: Goal, budgets: Budgets, effort: Effort) -> Candidate:
+    """One round is always among the choices, so that allowing more never costs more."""
+    forecasters = [fit_forecaster(each, budgets, goal.round_cost) for each in surveys]
+    single = min((one_round_plan(each, budgets[None]) for each in forecasters), key=lambda plan: plan.price)
+    if goal.max_rounds == 1:
+        return single
+    ladders = (refining_plan(each, budgets[None], goal.max_rounds, effort) for each in forecasters)
+    ladder = min(ladders, key=lambda plan: plan.price)
+    return single if _WORTH_ONE_ROUND * single.cost(goal.round_cost) < ladder.cost(goal.round_cost) else ladder
+
+
+def _rung_kinds(tuning: Subset, policy: Policy, goal: Goal) -> Iterator[Policy]:
+    """`policy` with rungs that end at σ² targets, at numbers of bytes, or both.
 
     At one σ², a busy photograph takes many times the bytes of a plain one, and its answer is no safer for them.
     """
-    photographs = tuning.costly and (policy.spec.kind, policy.spec.dtype) == ("image", "uint8")
-    return photographs and policy.codec.embedded and goal.max_rounds > _FEW_ROUNDS
+    few = goal.max_rounds <= _FEW_ROUNDS
+    by_bytes = policy.codec.embedded and not (policy.relative or goal.max_bytes) and (few or tuning.photographs)
+    if few or not by_bytes:
+        yield policy
+    if by_bytes:
+        yield in_bytes(policy, tuning)
 
 
 def _measures(tuning: Subset) -> Iterator[tuple[FrameSpec, bool]]:
@@ -85,16 +106,6 @@ def _measures(tuning: Subset) -> Iterator[tuple[FrameSpec, bool]]:
         scaled = replace(spec, scales=tuple(float(f"{spread or varied.min():.3g}") for spread in spreads))
         yield scaled, False
         yield scaled, True
-
-
-def _stakes(tuning: Subset, budgets: dict[int | None, float]) -> Floats:
-    """A protected frame's flip uses up its class's budget as fast as this many flips use up the overall one."""
-    stakes = np.ones(len(tuning))
-    for column, budget in budgets.items():
-        if column is not None:
-            members = tuning.members(column)
-            stakes[members] = np.maximum(stakes[members], budgets[None] / (budget * members.mean()))
-    return stakes
 
 
 def _untuned(spec: FrameSpec, goal: Goal) -> list[Stage]:

@@ -1,7 +1,7 @@
 """The tuning frames coded at many σ² targets, once, so that any ladder among them can be judged with no model call."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -44,8 +44,8 @@ class Survey:
     trace: Trace
     originals: Subset
     exact_lengths: Ints
-    protected: tuple[int, ...]  # the protected classes
     grain: float
+    protected: tuple[int, ...] = ()  # the protected classes
     _known_moves: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
     @property
@@ -75,11 +75,17 @@ class Survey:
             margins=at_rungs(self.trace.margins, self.originals.margins).ravel(),
             moves=np.column_stack(moves).ravel(),
         )
-        return Rounds(signs, at_rungs(self._flipped, False), sigma2 > 0)
+        return Rounds(signs, at_rungs(self.flipped, False), sigma2 > 0)
 
     @cached_property
-    def _flipped(self) -> Flags:
+    def flipped(self) -> Flags:
         return self.originals.losses(self.trace.answers)
+
+    def lost(self, column: int) -> Flags:
+        """As `flipped`, for the losses that count against a class."""
+        rows, lost = np.flatnonzero(self.originals.members(column)), np.zeros(self.trace.answers.shape, bool)
+        lost[rows] = self.originals[rows].losses(self.trace.answers[rows], column)
+        return lost
 
     @cached_property
     def _protected(self) -> Floats:
@@ -107,11 +113,12 @@ class Survey:
         return np.cumsum(np.where(repeated, 0, pieces), axis=1)
 
 
-def survey(tuning: Subset, policy: Policy, protected: Iterable[int], grain: float) -> Survey:
-    kind = ("relative" if policy.relative else "absolute") + (", scaled" if policy.spec.scales else "")
-    title = f"tuning: {len(policy.ladder)} {kind} targets, {policy.codec_name}"
+def survey(tuning: Subset, policy: Policy, grain: float = 0.0) -> Survey:
+    kind = "lengths" if policy.caps else "relative targets" if policy.relative else "targets"
+    kind = "qualities" if policy.codec.by_quality else kind + ", scaled" * bool(policy.spec.scales)
+    title = f"tuning: {len(policy.ladder)} {kind}, {policy.codec_name}"
     policy, trace = _usable_trace(tuning, policy, title, grain)
-    return Survey(policy, trace, tuning, tuning.exact_lengths(), tuple(sorted(protected)), grain)
+    return Survey(policy, trace, tuning, tuning.exact_lengths(), grain)
 
 
 def learned_policy(tuning: Subset, spec: FrameSpec, codec: str, targets: Sequence[float], relative: bool) -> Policy:
@@ -173,7 +180,9 @@ def _usable_trace(subset: Subset, policy: Policy, title: str | None, grain: floa
     """Without the coarse targets on which the model fails, as one that takes logs does on a frame of zeros."""
     while True:
         try:
-            return policy, subset.trace(policy, StopRule(grain=grain), title)
+            if (key := (policy.digest, grain, subset.positions.tobytes())) not in subset.surveyed:
+                subset.surveyed[key] = subset.trace(policy, StopRule(grain=grain), title)
+            return policy, subset.surveyed[key]
         except CompressedFrameError as error:
             if len(policy.ladder) == 1:
                 raise

@@ -72,6 +72,21 @@ def cheapest_base(tuning: Subset, goal: Goal, budgets: dict[int | None, float], 
     return best
 
 
+def ever_finer_bases(tuning: Subset, goal: Goal, budgets: list[dict[int | None, float]]) -> Iterator[Base | None]:
+    """A base for each of these ever tighter budgets. All are of the first one's family, which spares most replays."""
+    base = cheapest_base(tuning, goal, budgets[0], _FINEST_QUALITY)
+    for each in budgets:
+        if base and any(tuning.losses(base.trace.answers, column).sum() > most for column, most in _most(tuning, each)):
+            policy, params, base = base.policy, VideoParams.unpack(base.policy.params), None
+            params = replace(params, gate=_gate_level(tuning, each, params))
+            for quality in range(params.quality - 1, _FINEST_QUALITY - 1, -3):
+                finer = replace(policy, params=replace(params, quality=quality).pack())
+                if isinstance(outcome := _replayed(tuning, each, finer, math.inf), Base):
+                    base = outcome
+                    break
+        yield base
+
+
 def least_contrast(tuning: Subset) -> float:
     some = tuning[:: len(tuning) // _CONTRAST_FRAMES + 1]
     return min(contrast_of(tuning.predictor.spec, frame) for frame in some.each())
