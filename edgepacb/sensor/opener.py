@@ -4,7 +4,7 @@ import logging
 import math
 import time
 
-from edgepacb.codecs.video import VideoCodec
+from edgepacb.codecs.video import VideoCodec, VideoParams
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.placement import Size
 from edgepacb.protocol.messages import Saving
@@ -12,6 +12,7 @@ from edgepacb.protocol.sensor import SensorEnd
 from edgepacb.protocol.ticks import Ticks
 from edgepacb.sensor.entry import Entry
 from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.pace import Pace
 from edgepacb.sensor.preparing import Watcher
 from edgepacb.sensor.purse import Purse
 
@@ -35,7 +36,7 @@ class Opener:
         self._held_since: float | None = None  # the capture time since which the server's picture is out of date
         self._last_still: tuple[Entry, Frame, FrameSpec] | None = None  # the newest of the run that is being gathered
         self._holding_back = False  # the next frame's picture
-        self._coarseness = 0
+        self._coarseness, self._quick, self._pace = 0, False, Pace()
         self._codec: VideoCodec | None = None  # where it is not the policy's
         self._saved_at = dict.fromkeys(Saving, -math.inf)
         self._said, self._video = Saving.NOTHING, False
@@ -48,7 +49,7 @@ class Opener:
 
     def restart(self) -> None:
         """A session has begun, or has a new policy."""
-        self._coarseness, self._codec, self._last_still = 0, None, None
+        self._coarseness, self._quick, self._codec, self._last_still = 0, False, None, None
 
     def may_open(self, end: SensorEnd, purse: Purse, *, thins: bool) -> bool:
         """Whether a video's next frame can be paid for, or else do without its picture."""
@@ -78,7 +79,7 @@ class Opener:
         if not still:
             self.urgent |= not 0 <= entry.captured_at - self._changed_at < _STILLNESS_SECONDS
             self._changed_at = entry.captured_at
-        same = end.has_picture and follows and still and self._held_since is None
+        same = end.has_picture and follows and still and self._held_since is None and not end.holding
         if same and (end.shows_nothing or not original):
             if not self._repeat(end, entry, size, still=True, tick=original and not self.is_backlog):
                 self._keep_last_still()
@@ -88,13 +89,16 @@ class Opener:
             self._repeat(end, entry, size, still=still, tick=tick and not still)
         else:
             self._keep_last_still()
-            coarse = self._choose_quality(end, purse)
+            settings, coarse = self._choose_codec(end, purse, entry.captured_at)
             self._note(Saving.QUALITY if coarse else Saving.NOTHING if audited else Saving.AUDITS)
             original &= audited and not coarse
             if tick and original:
                 self._ticks.keep(entry.stream, entry.seq, frame, spec, still=still)
             flags = {"original": original, "still": still, "tick": tick, "repeats": same}
+            began = time.monotonic()
             end.open(entry.seq, frame, entry.captured_at, entry.name, size, **flags)
+            if settings.slow:
+                self._pace.coded(entry.captured_at, time.monotonic() - began)
             self._held_since = None
 
     def sending(self) -> None:
@@ -120,17 +124,21 @@ class Opener:
             if entry.captured_at - since > _BLIND_SECONDS:
                 self._lane.queue.note_gap(since, entry.captured_at, "budget")
 
-    def _choose_quality(self, end: SensorEnd, purse: Purse) -> bool:
-        """Returns whether it is coarser than the policy's."""
+    def _choose_codec(self, end: SensorEnd, purse: Purse, captured_at: float) -> tuple[VideoParams, bool]:
+        """The settings that there are bytes and time for, and whether they are coarser than the policy's."""
         assert end.policy is not None
         codec = end.policy.codec
         assert isinstance(codec, VideoCodec)
-        if (coarseness := purse.coarseness(end.policy.spec.nbytes)) != self._coarseness:
+        coarseness = purse.coarseness(end.policy.spec.nbytes)
+        quick = codec.settings.slow and not self._pace.keeps_up(captured_at)
+        if (coarseness, quick) != (self._coarseness, self._quick):
             chosen = codec.no_finer_than(coarseness + 0.5) if coarseness else codec
+            chosen = chosen.quick() if quick else chosen
             if chosen.settings != (self._codec or codec).settings:
                 end.code_with(chosen.stream())
-            self._coarseness, self._codec = coarseness, None if chosen is codec else chosen
-        return self._codec is not None
+            self._coarseness, self._quick, self._codec = coarseness, quick, None if chosen is codec else chosen
+        settings = (self._codec or codec).settings
+        return settings, settings.quality > codec.settings.quality
 
     def _note(self, saving: Saving) -> None:
         if saving or self._said:

@@ -24,6 +24,7 @@ class VideoFormat(ABC):
     has_parameter_sets: ClassVar[bool] = False  # which state the picture's size ahead of the picture
     octave: ClassVar[int] = 6  # the steps of CRF that double the quantiser's step
     fine: ClassVar[int] = 22  # the CRF below which the encoder starts to code noise of one grey level
+    slow_options: ClassVar[dict[str, str]] = {}  # which save enough bytes to be worth several times the CPU
 
     @abstractmethod
     def options(self, quality: int) -> dict[str, str]:
@@ -116,6 +117,7 @@ class Vp9Format(VideoFormat):
     encoder, decoder = "libvpx-vp9", "vp9"
     most_pictures = 12
     octave, fine = 10, 26
+    slow_options: ClassVar[dict[str, str]] = {"deadline": "good"}
 
     def options(self, quality: int) -> dict[str, str]:
         never = str(1 << 30)

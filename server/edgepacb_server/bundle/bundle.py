@@ -37,7 +37,7 @@ BUNDLE_FILE = FileFormat("bundle", 3)
 # Fields that count towards a bundle's id only once they are set, so that adding one renames no stored bundle.
 _UNSET: dict[str, object] = {"grain": 0.0, "skipped": 0, "task": "classify", "flip": ""}
 _UNSET |= {"estimate": False, "video": False, "groups": 0, "frame_rate": 0.0, "audit_rate": None}
-_UNSET |= {"packet_caps": (), "usual": None}
+_UNSET |= {"packet_caps": (), "usual": None, "vote": False}
 
 
 @dataclass(frozen=True, eq=False)

@@ -123,7 +123,7 @@ class OpenFrame:
 
 def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame]) -> tuple[Decided, Floats, Floats]:
     """The answers, the confidence that is held against τ (infinite for a complete frame), and the log-odds."""
-    decided = _decide(predictor, open_frames, stop.grain)
+    decided = _decide(predictor, open_frames, stop)
     facts = [(each.rounds - 1, each.code_length, each.noise, each.complete) for each in open_frames]
     rungs, code_lengths, noise, complete = map(np.array, zip(*facts, strict=True))
     moves = np.full(len(open_frames), np.nan)
@@ -136,15 +136,18 @@ def assess(predictor: Predictor, stop: StopRule, open_frames: Sequence[OpenFrame
     return decided, np.where(complete, np.inf, confidence), confidence - stop.log_cost(signs)
 
 
-def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame], grain: float) -> Decided:
+def _decide(predictor: Predictor, open_frames: Sequence[OpenFrame], stop: StopRule) -> Decided:
     """The model sees each picture of a video once. Video has no grain."""
     if not any(each.base for each in open_frames):
+        grain = stop.grain
         seen = [with_grain(each.frame, grain, each.grain_sigma2) if grain else each.frame for each in open_frames]
         return predictor.decide(np.array(seen))
     shared = [each.base if each.base and each.rounds == 1 and not each.exact else BaseAnswer() for each in open_frames]
-    unseen = {id(one): (one, each.frame) for one, each in zip(shared, open_frames, strict=True) if not one.decided}
+    unseen = {id(one): (one, each) for one, each in zip(shared, open_frames, strict=True) if not one.decided}
     if unseen:
-        answers, margins = predictor.decide(np.array([frame for _, frame in unseen.values()]))
+        frames = np.array([each.frame for _, each in unseen.values()])
+        lossy = [stop.vote and each.policy.video and each.sigma2 > 0 for _, each in unseen.values()]
+        answers, margins = predictor.task.estimate(predictor.model, frames, lossy)
         for (one, _), decided in zip(unseen.values(), zip(answers, margins.tolist(), strict=True), strict=True):
             one.decided = decided
     known = [one.decided for one in shared if one.decided]

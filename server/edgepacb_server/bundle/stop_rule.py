@@ -41,6 +41,7 @@ class StopRule:
     fixed_costs: tuple[float, ...] = (1.0,)
     growths: tuple[float, ...] = (0.0,)
     grain: float = 0.0  # of the frames that the model sees, as a share of σ_c; the weights were fitted with it
+    vote: bool = False  # a video's lossy frames get the task's `estimate` of their originals' answers
 
     @property
     def heeds_moves(self) -> bool:

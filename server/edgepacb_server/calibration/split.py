@@ -68,10 +68,14 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
 
 
 def unsplit(whole: Subset, goal: Goal) -> Split:
-    """For one video, which has no independent frames to hold out: all of them both tune and estimate."""
+    """For one video, which has no independent frames to hold out: all of them both tune and estimate.
+
+    The ledger gives its promise, so tuning may use the margin under η where that would be dear to keep.
+    """
     require_enough(whole, goal)
-    limits = constraints(goal, whole)
-    return Split(whole, {limit.column: limit.allowed / limit.frames for limit in limits}, whole, limits)
+    overall, *others = limits = constraints(goal, whole)
+    within_eta = overall._replace(allowed=math.floor(goal.eta * overall.frames + 1e-9))
+    return Split(whole, {limit.column: limit.allowed / limit.frames for limit in limits}, whole, [within_eta, *others])
 
 
 def budgets_at(parts: Split, goal: Goal, more: int) -> Budgets:

@@ -12,7 +12,7 @@ from edgepacb.codecs.video import VideoParams
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.video import cautious, video_codec
 from edgepacb_server.calibration.binomial import allowed_flips
-from edgepacb_server.calibration.tuning.video import cheapest_base, least_contrast
+from edgepacb_server.calibration.tuning.video import BaseSearch, least_contrast
 from edgepacb_server.inference.subset import Subset
 from edgepacb_server.steering.recording import FineRecording
 
@@ -50,7 +50,10 @@ class Tuning(NamedTuple):
         return max(steps, int(self.params.gate > finest.gate))
 
     def finer(self, octaves: int) -> VideoParams:
-        """Each octave halves the quantiser's step, and about doubles the bytes. None goes past the finest base."""
+        """Each octave halves the quantiser's step, and about doubles the bytes. None goes past the finest base.
+
+        A scene that calls for any has answers that are not sure, so none of its changes is held back.
+        """
         params, finest = self.params, _finest(self.codec)
         gate = finest.gate if octaves >= self.headroom else max(finest.gate, params.gate / _GATE_STEP**octaves)
         return replace(
@@ -58,6 +61,7 @@ class Tuning(NamedTuple):
             sampling=finest.sampling if octaves >= min(2, max(self.headroom, 1)) else params.sampling,
             quality=min(params.quality, max(finest.quality, params.quality - octaves * _octave(self.codec))),
             gate=min(params.gate, gate),
+            hold=1.0 if octaves else params.hold,
         )
 
     def pack(self) -> list[Any]:
@@ -71,7 +75,7 @@ class Tuning(NamedTuple):
 def learn(bundle: Bundle, recording: FineRecording) -> Tuning | None:
     """Calibrate on a recording, as if its pictures were the originals. None if it has too few.
 
-    It takes about a minute of one core for a small detector, so call it in the background.
+    It takes a minute or more of one core for a small detector, so call it in the background.
     """
     predictor, goal, spec = bundle.predictor, bundle.goal, bundle.predictor.spec
     with tempfile.TemporaryFile() as file:
@@ -86,7 +90,7 @@ def learn(bundle: Bundle, recording: FineRecording) -> Tuning | None:
             among = max(1, count if column is None else int(frames.members(column).sum()))
             budgets[column] = max(0, allowed_flips(among, eta, goal.delta)) / among
         codec = recording.policy.codec_name
-        base = cheapest_base(frames, goal, budgets, finest=cautious(codec).quality + 1)
+        base = BaseSearch(frames, goal, budgets, vote=bundle.stop.vote).cheapest(cautious(codec).quality + 1)
         scene = float(np.mean(list(map(predictor.task.doubt, frames.margins)))), least_contrast(frames)
     recorded = recording.bytes / max(recording.active, count)
     if base is None or base.trace.code_lengths.mean() > recorded:

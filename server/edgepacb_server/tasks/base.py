@@ -64,6 +64,10 @@ class Task(ABC):
     @abstractmethod
     def decide(self, model: Model, frames: Frame) -> Decided: ...
 
+    def estimate(self, model: Model, frames: Frame, lossy: Sequence[bool]) -> Decided:
+        """As `decide`, but each `lossy` frame gets the likeliest answer of its original, which may not be its own."""
+        return self.decide(model, frames)
+
     @abstractmethod
     def flipped(self, served: Any, original: Any) -> bool: ...
 

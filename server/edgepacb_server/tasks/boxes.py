@@ -1,4 +1,4 @@
-"""The overlap of boxes: suppression, matching, and how near suppression came to choosing otherwise.
+"""The overlap of boxes: suppression, voting, matching, and how near suppression came to choosing otherwise.
 
 Boxes are the rows of a table, best first, with the columns of a `Box`. Each function compares every pair, which a
 crowded frame makes some 300,000, so the loops are kernels.
@@ -21,6 +21,7 @@ COLUMN, SCORE, _X1, _Y1, _X2, _Y2 = range(len(Box._fields))
 SCORE_SPREAD = 0.05
 _IOU_SPREAD = 0.1
 _NO_RIVAL = 10.0  # in such spreads
+_VOTE_SPREAD = 0.08  # the gap in score over which a candidate's vote falls by e
 
 
 def as_table(candidates: Candidates) -> Floats:
@@ -39,6 +40,21 @@ def suppress(table: Floats, most_overlap: float | None) -> Floats:
     return kept[: _suppress(table, most_overlap, kept)]
 
 
+def vote(kept: Floats, candidates: Floats, most_overlap: float, sure: float) -> Floats:
+    """An estimate of what suppression keeps of the original, from what it `kept` of a lossy frame's `candidates`.
+
+    Compression may have changed which candidate won, so each box moves to the mean of its rivals. It may also have let
+    one through that overlaps a better box by nearly too much, so such a box is left out unless its score is `sure`.
+    """
+    near = max(most_overlap - _IOU_SPREAD, most_overlap / 2)
+    gaps = np.abs(kept[:, SCORE, np.newaxis] - candidates[:, SCORE])
+    weights = (_overlaps(kept, candidates) > near) * np.exp(-gaps / _VOTE_SPREAD)
+    voted, totals = kept.copy(), weights.sum(axis=1, keepdims=True)
+    np.divide(weights @ candidates[:, _X1:], totals, out=voted[:, _X1:], where=totals > 0)  # a box may have no area
+    contested = np.tril(_overlaps(voted, voted) > near, -1).any(axis=1)
+    return voted[~contested | (voted[:, SCORE] >= sure)]
+
+
 def matched_scores(boxes: Sequence[Box], others: Sequence[Box], least_overlap: float) -> list[float]:
     """For each box, the best score among `others` of its class that overlap it by at least this, or else 0."""
     scores = (_overlaps(boxes, others) >= least_overlap) * [other.score for other in others]
@@ -54,7 +70,7 @@ def unmatched(boxes: Sequence[Box], others: Sequence[Box], least_overlap: float)
     return [box for at, box in enumerate(boxes) if at not in paired]
 
 
-def _overlaps(boxes: Sequence[Box], others: Sequence[Box]) -> Floats:
+def _overlaps(boxes: Sequence[Box] | Floats, others: Sequence[Box] | Floats) -> Floats:
     overlaps = np.zeros((len(boxes), len(others)))
     if overlaps.size:
         _fill_overlaps(np.array(boxes, np.float64), np.array(others, np.float64), overlaps)

@@ -26,6 +26,7 @@ from edgepacb_server.tasks.boxes import (
     rivalry,
     suppress,
     unmatched,
+    vote,
 )
 from edgepacb_server.tasks.class_names import ClassNames
 from edgepacb_server.tasks.classes import Classes
@@ -88,13 +89,20 @@ class Detect(Task):
         return task, classes
 
     def decide(self, model: Model, frames: Frame) -> Decided:
+        return self.estimate(model, frames, [False] * len(frames))
+
+    def estimate(self, model: Model, frames: Frame, lossy: Sequence[bool]) -> Decided:
+        """A lossy frame's candidates vote, unless the model has done its own suppression."""
         answers, margins = [], []
-        for candidates in model.candidates(frames, self._floor):
+        for candidates, votes in zip(model.candidates(frames, self._floor), lossy, strict=True):
             table = as_table(candidates)
             if self.columns:
                 table = table[(table[:, COLUMN, np.newaxis] == self.columns).any(axis=1)]
             kept = suppress(table, self.nms_iou)
-            answers.append(Boxes(as_boxes(kept[kept[:, SCORE] >= self.min_score - self.band])))
+            found = kept[kept[:, SCORE] >= self.min_score - self.band]
+            if votes and self.nms_iou is not None and len(found):
+                found = vote(found, table, self.nms_iou, self.min_score + self.band)
+            answers.append(Boxes(as_boxes(found)))
             margins.append(self._margin(kept, table))
         return Decided(answers, np.array(margins))
 

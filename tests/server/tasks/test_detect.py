@@ -11,7 +11,7 @@ from edgepacb_server import calibrate, evaluate
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.models.base import Candidates
-from edgepacb_server.tasks.boxes import as_boxes, as_table, matched_scores, suppress
+from edgepacb_server.tasks.boxes import as_boxes, as_table, matched_scores, suppress, vote
 from edgepacb_server.tasks.detect import Detect
 from tests import toy
 
@@ -144,3 +144,20 @@ def test_a_letterbox_is_grey_and_boxes_stay_out_of_it():
     spec = FrameSpec((8, 8), "uint8", "image", fit="letterbox")
     assert fit(np.zeros((20, 40), np.uint8), spec)[:, 0].tolist() == [114, 114, 0, 0, 0, 0, 114, 114]
     assert TASK.served(boxes(0.9, shift=-1), placement((20, 40), spec)).boxes[0][2:] == (0, 0, 40, 20)
+
+
+@pytest.mark.parametrize(
+    ("other", "lefts"),
+    [
+        ([0, 0.9, 2, 0, 12, 10], [1]),  # a rival that suppression dropped
+        ([1, 0.9, 2, 0, 12, 10], [0, 2]),  # another class
+        ([0, 0.7, 4, 0, 14, 10], [0.3]),  # a doubtful box that suppression nearly dropped
+        ([0, 0.76, 4, 0, 14, 10], [0.59, 3.41]),  # a sure one
+        ([0, 0.7, 6, 0, 16, 10], [0, 6]),  # a neighbour
+        ([0, 0.7, 5, 5, 5, 5], [0, 5]),  # a box with no area
+    ],
+)
+def test_a_vote_averages_rivals_and_leaves_out_only_a_doubtful_double(other, lefts):
+    table = np.array([[0, 0.9, 0, 0, 10, 10], other], float)
+    voted = as_boxes(vote(suppress(table, 0.45), table, 0.45, sure=0.75))
+    assert [box.x1 for box in voted] == pytest.approx(lefts, abs=0.01)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -24,13 +24,16 @@ from edgepacb_server.inference.subset import Subset
 
 # The likeliest first, since a search stops replaying whatever already costs more than the best so far.
 _FAMILIES: tuple[tuple[str, Sampling], ...] = (
-    *(("h265", "420"), ("vp9", "444"), ("h264", "444")),
-    *(("h265", "444"), ("vp9", "420"), ("h264", "420")),
+    *(("h265", "444"), ("vp9", "444"), ("h264", "444")),
+    *(("h265", "420"), ("vp9", "420"), ("h264", "420")),
 )
 _FAMILIES_TRIED = 3
 _FINEST_QUALITY = 8
 _CHEAP = 150  # bytes a frame, under which no other family saves enough to be worth its replays
 _GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
+_HOLDS = (64.0, 32.0, 16.0)
+_HELD_TO = 0.75  # of the frames that pass the gate; a hold that spares fewer is not worth its flips
+_MOSTLY_HELD = 0.5
 _GATE_SHARE = 1 / 3  # of the budget
 _REFINED_SHARE = 0.15  # of frames, at the safest τ; beyond that a finer base is cheaper
 _HEADROOM = 0.5  # of τ under the most doubtful frame seen, where no frame is to be refined
@@ -47,12 +50,14 @@ class Base(NamedTuple):
 
 def video_plan(tuning: Subset, goal: Goal, budgets: dict[int | None, float], *, held_out: bool) -> list[Stage]:
     """Where other frames will test the plan, it starts with finer bases, since those frames may need one."""
-    best = cheapest_base(tuning, goal, budgets, _FINEST_QUALITY)
+    best = BaseSearch(tuning, goal, budgets, certifying=held_out).cheapest(_FINEST_QUALITY)
     if best is None:  # only refinement, to the exact frame if need be, can keep this model's answers
         spec = tuning.predictor.spec
         codec, _ = _families(spec, goal)[0]
         policy = video_policy(spec, codec, replace(cautious(codec), gate=0.0))
-        stage = _refining(tuning, goal, Base(policy, tuning.trace(policy, StopRule(), "replaying a fine base")))
+        stage = _refining(
+            tuning, goal, Base(policy, tuning.trace(policy, StopRule(vote=True), "replaying a fine base"))
+        )
         return [replace(stage, taus=TAUS)]
     stage = _refining(tuning, goal, best)
     boldest = replace(stage, taus=stage.taus[-1:])
@@ -61,15 +66,95 @@ def video_plan(tuning: Subset, goal: Goal, budgets: dict[int | None, float], *, 
     return [boldest]
 
 
-def cheapest_base(tuning: Subset, goal: Goal, budgets: dict[int | None, float], finest: int) -> Base | None:
-    """Of those with a CRF from `finest` up. None if none stays within the budgets."""
-    spec, best = tuning.predictor.spec, None
-    params = VideoParams("444", finest, 0.0, contrast=max(DAYLIGHT, least_contrast(tuning)))
-    params = replace(params, gate=_gate_level(tuning, budgets, params))
-    for codec, sampling in _families(spec, goal):
-        if best is None or best.trace.code_lengths.mean() > _CHEAP:
-            best = _coarsest(tuning, budgets, codec, replace(params, sampling=sampling), best)
-    return best
+@dataclass(frozen=True)
+class BaseSearch:
+    """The search for the cheapest base that keeps the tuning frames' losses within the budgets."""
+
+    tuning: Subset
+    goal: Goal
+    budgets: dict[int | None, float]
+    vote: bool = True
+    certifying: bool = False  # a certificate must describe every sensor, and needs its margin under η
+
+    def cheapest(self, finest: int) -> Base | None:
+        """Of those with a CRF from `finest` up, if there is one."""
+        params = self._gated(VideoParams("444", finest, 0.0, contrast=max(DAYLIGHT, least_contrast(self.tuning))))
+        wide = self if self.certifying else replace(self, budgets=self.budgets | {None: self.goal.eta})
+        best = None
+        for codec, sampling in _families(self.tuning.predictor.spec, self.goal):
+            if best is None or best.trace.code_lengths.mean() > _CHEAP:
+                slow = bool(video_codec(codec).format.slow_options) and not self.certifying
+                best = wide._coarsest(codec, replace(params, sampling=sampling, slow=slow), best)
+        return best and self._with_margin(best, wide, finest)
+
+    def _gated(self, params: VideoParams) -> VideoParams:
+        """With the highest level that suits the frames, and then the highest hold that does, if it spares enough."""
+        for gated in (replace(params, gate=level) for level in _GATES):
+            if (passing := self._passing(gated)) < math.inf:
+                holds = (replace(gated, hold=hold) for hold in _HOLDS)
+                return next((each for each in holds if self._passing(each) <= _HELD_TO * passing), gated)
+        return params
+
+    def _passing(self, params: VideoParams) -> float:
+        """The frames that pass the gate; infinite if letting their answers stand would use much of the budgets."""
+        tuning = self.tuning
+        passed = np.fromiter(gate_passes(tuning.predictor.spec, params, tuning.each()), bool)
+        standing = tuning.answers[np.maximum.accumulate(np.where(passed, np.arange(len(tuning)), 0))]
+        suits = all(tuning.losses(standing, column).sum() <= _GATE_SHARE * most for column, most in self._most())
+        return int(passed.sum()) if suits else math.inf
+
+    def _most(self) -> Iterator[tuple[int | None, float]]:
+        """The losses that each budget allows among these frames."""
+        for column, budget in self.budgets.items():
+            yield column, budget * (len(self.tuning) if column is None else int(self.tuning.members(column).sum()))
+
+    def _coarsest(self, codec: str, params: VideoParams, best: Base | None) -> Base | None:
+        """Bisect one family's qualities, from that of `params` up, for a base that is cheaper than `best`."""
+        low, high = params.quality, video_codec(codec).qualities[-1]
+        while low <= high:
+            quality = (low + high + 1) // 2
+            policy = video_policy(self.tuning.predictor.spec, codec, replace(params, quality=quality))
+            outcome = self._replayed(policy, math.inf if best is None else best.trace.code_lengths.sum())
+            best = outcome if isinstance(outcome, Base) else best
+            low, high = (low, quality - 1) if outcome == "too coarse" else (quality + 1, high)
+        return best
+
+    def _with_margin(self, coarsest: Base, wide: Self, finest: int) -> Base:
+        """The first base within the budgets, from the `coarsest` within the `wide` ones up to twice its bytes.
+
+        Failing that, the one with the fewest flips. Ties in a model flip some frames at any quality, and where twice
+        the bytes do not meet the budgets, ten times would do so only by luck.
+
+        Where the gate holds back most frames, a wrong answer stands for many. Flips are then a few long runs, which a
+        sample easily lacks, so the whole octave is taken as a margin.
+        """
+        policy, best = coarsest.policy, coarsest
+        octave, most = video_codec(policy.codec_name).format.octave, dict(self._most())[None] + 1e-9
+        if np.mean(coarsest.trace.code_lengths[:, 0] == 0) > _MOSTLY_HELD and not self.certifying:
+            steps = min(octave, VideoParams.unpack(policy.params).quality - finest)
+            if isinstance(outcome := wide._replayed(finer_base(policy, steps), math.inf), Base):
+                return outcome
+        for steps in (round(octave * third / 3) for third in (1, 2, 3)):
+            if self._flips(best) > most and VideoParams.unpack(policy.params).quality - steps >= finest:
+                outcome = wide._replayed(finer_base(policy, steps), math.inf)
+                best = min(best, outcome, key=self._flips) if isinstance(outcome, Base) else best
+        return best
+
+    def _flips(self, base: Base) -> int:
+        return int(self.tuning.losses(base.trace.answers).sum())
+
+    def _replayed(self, policy: Policy, most_bytes: float) -> Base | Literal["too coarse", "too dear"]:
+        """The replay ends as soon as the base has lost."""
+        spare, traces, params = dict(self._most()), [], VideoParams.unpack(policy.params)
+        title = f"tuning: {policy.codec_name} {':'.join(params.sampling)} at CRF {params.quality}"
+        for frames, trace in self.tuning.traces(policy, StopRule(vote=self.vote), title):
+            traces.append(trace)
+            spare = {column: left - frames.losses(trace.answers, column).sum() for column, left in spare.items()}
+            if min(spare.values()) < -1e-9:
+                return "too coarse"
+            if (most_bytes := most_bytes - trace.code_lengths.sum()) <= 0:
+                return "too dear"
+        return Base(policy, Trace.joined(traces))
 
 
 def ever_finer_bases(tuning: Subset, goal: Goal, budgets: list[dict[int | None, float]]) -> Iterator[Base | None]:
@@ -95,7 +180,7 @@ def least_contrast(tuning: Subset) -> float:
 def cautious_start(spec: FrameSpec, goal: Goal) -> tuple[Policy, StopRule]:
     """For a cold start: a fine base that is not refined until a ledger asks."""
     codec, _ = _families(spec, goal)[0]
-    return video_policy(spec, codec, cautious(codec), (0.0,)), StopRule(tau=float(TAUS[-1]))
+    return video_policy(spec, codec, cautious(codec), (0.0,)), StopRule(tau=float(TAUS[-1]), vote=True)
 
 
 def _families(spec: FrameSpec, goal: Goal) -> list[tuple[str, Sampling]]:
@@ -111,52 +196,6 @@ def _families(spec: FrameSpec, goal: Goal) -> list[tuple[str, Sampling]]:
     if trouble and not found:
         raise trouble
     return found[:_FAMILIES_TRIED]
-
-
-def _gate_level(tuning: Subset, budgets: dict[int | None, float], params: VideoParams) -> float:
-    """The highest at which letting the last answer stand would, by itself, use little of the budgets."""
-    for level in _GATES:
-        passed = np.fromiter(gate_passes(tuning.predictor.spec, replace(params, gate=level), tuning.each()), bool)
-        standing = tuning.answers[np.maximum.accumulate(np.where(passed, np.arange(len(tuning)), 0))]
-        if all(tuning.losses(standing, column).sum() <= _GATE_SHARE * most for column, most in _most(tuning, budgets)):
-            return level
-    return 0.0
-
-
-def _most(tuning: Subset, budgets: dict[int | None, float]) -> Iterator[tuple[int | None, float]]:
-    """The losses that each budget allows among these frames."""
-    for column, budget in budgets.items():
-        yield column, budget * (len(tuning) if column is None else int(tuning.members(column).sum()))
-
-
-def _coarsest(
-    tuning: Subset, budgets: dict[int | None, float], codec: str, params: VideoParams, best: Base | None
-) -> Base | None:
-    """Bisect one family's qualities, from that of `params` up, for a base that is cheaper than `best`."""
-    low, high = params.quality, video_codec(codec).qualities[-1]
-    while low <= high:
-        quality = (low + high + 1) // 2
-        policy = video_policy(tuning.predictor.spec, codec, replace(params, quality=quality))
-        outcome = _replayed(tuning, budgets, policy, math.inf if best is None else best.trace.code_lengths.sum())
-        best = outcome if isinstance(outcome, Base) else best
-        low, high = (low, quality - 1) if outcome == "too coarse" else (quality + 1, high)
-    return best
-
-
-def _replayed(
-    tuning: Subset, budgets: dict[int | None, float], policy: Policy, most_bytes: float
-) -> Base | Literal["too coarse", "too dear"]:
-    """The replay ends as soon as the base has lost."""
-    spare, traces, params = dict(_most(tuning, budgets)), [], VideoParams.unpack(policy.params)
-    title = f"tuning: {policy.codec_name} {':'.join(params.sampling)} at CRF {params.quality}"
-    for frames, trace in tuning.traces(policy, StopRule(), title):
-        traces.append(trace)
-        spare = {column: left - frames.losses(trace.answers, column).sum() for column, left in spare.items()}
-        if min(spare.values()) < -1e-9:
-            return "too coarse"
-        if (most_bytes := most_bytes - trace.code_lengths.sum()) <= 0:
-            return "too dear"
-    return Base(policy, Trace.joined(traces))
 
 
 def _refining(tuning: Subset, goal: Goal, base: Base) -> Stage:
@@ -175,7 +214,7 @@ def _refining(tuning: Subset, goal: Goal, base: Base) -> Stage:
 
 def _fitted_rule(tuning: Subset, trace: Trace, sigma2: float) -> tuple[StopRule, Floats]:
     """With each frame's confidence at its base. One base shows only how flips go with the margin."""
-    stop = StopRule(margin_unit=float(np.median(tuning.margins)) or 1.0, noise_unit=sigma2)
+    stop = StopRule(margin_unit=float(np.median(tuning.margins)) or 1.0, noise_unit=sigma2, vote=True)
     nothing = np.zeros(len(tuning))
     signs = Signs(
         nothing.astype(int), trace.sigma2[:, 0], trace.code_lengths[:, 0], nothing, trace.margins[:, 0], nothing

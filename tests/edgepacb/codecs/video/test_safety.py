@@ -75,6 +75,8 @@ def test_parameter_sets_come_only_once_and_only_in_a_keyframe(name):
         [3, "420", 30, 0.0, b"", 10.0],
         [2, "420", 30, 0.0, b"", -1.0],
         [2, "420", 30, 0.0, b""],
+        [2, "420", 30, 0.0, b"", 10.0, 0.5, False],
+        [2, "420", 30, 0.0, b"", 10.0, 2.0, "good"],
         [1, "422", 30, 0.0, b""],
         [1, ["420"], 30, 0.0, b""],
         [1, "420", True, 0.0, b""],
@@ -93,6 +95,7 @@ def test_malformed_parameters_are_refused(fields):
 
 def test_parameters_survive_packing():
     assert VideoParams.unpack(VideoParams("420", np.int64(30), 150, b"x").pack()) == VideoParams("420", 30, 150.0, b"x")
+    assert VideoParams.unpack((saving := VideoParams("444", 30, 15.0, hold=16, slow=True)).pack()) == saving
 
 
 @pytest.mark.parametrize(
