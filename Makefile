@@ -9,14 +9,21 @@ CASES := $(if $(DIGITS),--digits-model $(DIGITS_MODEL) --digits-calibrate $(DIGI
 	--digits-stream $(DIGITS)/stream.npz) $(if $(PHOTOS),--photos-model $(PHOTOS_MODEL) \
 	--photos-calibrate $(PHOTOS)/calibrate --photos-stream $(PHOTOS)/stream)
 
-.PHONY: demo test lint test-fleet bench bench-video bench-signals bench-latency bench-field clean
+.PHONY: demo test kernels checked-kernels lint test-fleet bench bench-video bench-signals bench-latency bench-field clean
 
 demo: .venv/.product
 	$(BIN)/edgepacb demo
 
 test: .venv/.tools
 	tests/install-programs.sh g++ mosquitto openssl chromium chromedriver=chromium-driver
+	$(MAKE) -s -j 2 kernels checked-kernels
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Compiled side by side first, or each worker of the tests would compile them all for itself.
+kernels:
+	$(BIN)/edgepacb compile
+checked-kernels:
+	$(ONE_THREAD) $(BIN)/pytest -q tests/edgepacb/codecs/test_safety.py -k within_bounds
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -134,7 +134,7 @@ def test_after_an_outage_live_frames_go_first_and_the_backlog_follows_with_audit
     assert len(live.status()["feeds"]) == 1
 
 
-def test_a_spool_keeps_a_cameras_own_packets_and_only_where_something_changed(live, tmp_path, capsys):
+def test_a_spool_keeps_a_cameras_own_packets_and_only_where_something_changed(daylight, live, tmp_path, capsys):
     with av.open(clip := tmp_path / "clip.mkv", "w") as container:
         stream = container.add_stream("libx264", 10, {"g": "10", "crf": "10"}, width=128, height=128)
         for frame in [*[EMPTY] * 60, *WALK[5:15], *[EMPTY] * 60]:

@@ -111,7 +111,7 @@ def test_a_bundle_of_larger_frames_asks_for_a_restart(toy_bundle):
     larger = replace(old, policy=replace(old.policy, spec=replace(old.policy.spec, shape=(1024, 1024))))
     with serving(toy_bundle) as live:
         with pytest.raises(InputError, match="restart the server"):
-            live.server._replace(live.guarantee, larger)
+            live.server._replace("toy", live.guarantee, larger)
         assert live.status()["bundle"] == old.id
 
 
