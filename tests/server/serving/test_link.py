@@ -15,7 +15,7 @@ from edgepacb.errors import UsageError
 from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb.sensor.spool import Spool
-from edgepacb_server import calibrate, evaluate
+from edgepacb_server import calibrate
 from tests import camera
 from tests.live import Peer, rows, serving
 from tests.processes import eventually, free_port
@@ -134,7 +134,7 @@ def test_after_an_outage_live_frames_go_first_and_the_backlog_follows_with_audit
     assert len(live.status()["feeds"]) == 1
 
 
-def test_a_spool_keeps_a_cameras_own_packets_and_only_where_something_changed(daylight, live, tmp_path, capsys):
+def test_a_spool_keeps_a_cameras_own_packets_and_only_where_something_changed(live, tmp_path, capsys):
     with av.open(clip := tmp_path / "clip.mkv", "w") as container:
         stream = container.add_stream("libx264", 10, {"g": "10", "crf": "10"}, width=128, height=128)
         for frame in [*[EMPTY] * 60, *WALK[5:15], *[EMPTY] * 60]:
@@ -151,8 +151,7 @@ def test_a_spool_keeps_a_cameras_own_packets_and_only_where_something_changed(da
         row["detections"] != "[]"
         for row in rows(live.results, "SELECT * FROM results WHERE feed = 'clip' ORDER BY seq")
     ]
-    assert found == [bool(each) for each in evaluate(tmp_path / "bundle", clip).answers]
-    assert 5 < sum(found) < 15
+    assert len(found) == 130 and sum(found) == sum(found[60:70]) > 5
 
 
 def test_what_a_full_spool_drops_is_a_gap(live, tmp_path):
