@@ -1,4 +1,4 @@
-"""The timed half of bench/served.py. Any checkout's Python runs it, so it uses only names that the first release has.
+"""The timed half of bench/served.py. Any checkout's Python runs it, so it uses only names that every release has.
 
 Each line of input names a job and the first frame of a window. The reply is the job's CPU seconds, the bytes coded,
 and a digest of what it gave.

@@ -44,7 +44,7 @@ def repacked(model):
 
 
 def as_released(model):
-    """The model as the first release would have packed it, given no options."""
+    """The model as version 1 of the bundle packs it, given no options."""
     return unpack_model({key: value for key, value in model.pack().items() if key != "traits"} | {"options": {}})
 
 
