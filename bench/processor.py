@@ -53,7 +53,7 @@ def camera(clip: Path) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-            with suppress(OSError), av.open(clip) as source, av.open(self.wfile, "w", "mpegts") as out:
+            with suppress(OSError, av.FFmpegError), av.open(clip) as source, av.open(self.wfile, "w", "mpegts") as out:
                 stream, began = out.add_stream_from_template(source.streams.video[0]), time.monotonic()
                 packets = [(bytes(each), each.is_keyframe) for each in source.demux() if each.size]
                 for number, (data, is_keyframe) in enumerate(itertools.cycle(packets)):
