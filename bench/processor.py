@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from ctypes import c_long
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -27,7 +28,7 @@ from bench.links import locked_server
 from edgepacb_server import Bundle
 from tests.processes import Process, eventually
 
-RATE, SECONDS, SETTLING_SECONDS = 10, 60, 20
+RATE, SECONDS, SETTLING_SECONDS = 10, 40, 10
 WIDTH, HEIGHT, FRAMES, NOISE = 1920, 1080, 200, 2
 
 
@@ -47,8 +48,8 @@ def film(recording: Path, path: Path, bitrate: str, *, still: bool) -> None:
 
 
 @contextmanager
-def camera(clip: Path) -> Iterator[str]:
-    """The URL at which the clip plays for ever, in real time."""
+def camera(clip: Path, rate: float) -> Iterator[str]:
+    """The URL at which the clip plays for ever, at so many frames a second."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -57,7 +58,7 @@ def camera(clip: Path) -> Iterator[str]:
                 stream, began = out.add_stream_from_template(source.streams.video[0]), time.monotonic()
                 packets = [(bytes(each), each.is_keyframe) for each in source.demux() if each.size]
                 for number, (data, is_keyframe) in enumerate(itertools.cycle(packets)):
-                    time.sleep(max(0, began + number / RATE - time.monotonic()))
+                    time.sleep(max(0, began + number / rate - time.monotonic()))
                     packet = av.Packet(data)
                     packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, RATE), is_keyframe
                     packet.pts = packet.dts = number
@@ -69,7 +70,7 @@ def camera(clip: Path) -> Iterator[str]:
         server.shutdown()
 
 
-def plain(url: str, size: tuple[int, int], sampling: str | None, options: dict[str, str]) -> None:
+def plain(url: str, size: tuple[int, int], sampling: str | None, options: dict[str, str], done: c_long) -> None:
     """Decode, scale with libswscale's bilinear filter, and code with x265, on one thread. With no sampling, decode."""
     encoder, scaler = av.CodecContext.create("libx265", "w"), VideoReformatter()
     (encoder.height, encoder.width), encoder.pix_fmt = size, f"yuv{sampling or 420}p"
@@ -81,6 +82,7 @@ def plain(url: str, size: tuple[int, int], sampling: str | None, options: dict[s
                 small = scaler.reformat(picture, encoder.width, encoder.height, encoder.pix_fmt, threads=1)
                 small.pict_type = av.video.frame.PictureType.NONE
                 encoder.encode(small)
+            done.value += 1
 
 
 @contextmanager
@@ -99,33 +101,37 @@ def agent(bundle: Path, urls: list[str]) -> Iterator[psutil.Process]:
             for feed in server.status()["feeds"]:
                 print(f"  {feed['feed']}: {feed['frames']} frames, {feed['audits']} audits, {feed['looks']} looks,")
                 print(f"  CRF {feed['quality']}. {feed['steering']['words']}")
+            print(f"  The agent holds {psutil.Process(process.popen.pid).memory_info().rss / 1e6:.0f} MB.")
 
 
-def compare(bundle: Path, clip: Path, samplings: list[str | None]) -> None:
+def compare(bundle: Path, clip: Path, rate: float, samplings: list[str | None]) -> None:
     codec = Bundle.load(bundle).policy.codec
     assert codec.name == "h265", "calibrate the bundle with --codec h265"
     options = codec.format.options(codec.settings.quality)
-    with camera(clip) as url, ExitStack() as stack:
-        contenders = {}
-        for sampling in samplings:
-            arguments = url, codec.spec.shape[:2], sampling, options
+    with camera(clip, rate) as url, ExitStack() as stack:
+        contenders, counters = {}, [multiprocessing.RawValue(c_long) for _ in samplings]
+        for sampling, done in zip(samplings, counters, strict=True):
+            arguments = url, codec.spec.shape[:2], sampling, options, done
             (process := multiprocessing.get_context("spawn").Process(target=plain, args=arguments)).start()
             stack.callback(process.kill)
             contenders[f"the plain pipeline in {sampling}" if sampling else "decoding"] = psutil.Process(process.pid)
         contenders["the agent"] = stack.enter_context(agent(bundle, [url]))
-        readings = []
+        readings, counts = [], []
         for wait in (0, SECONDS):
             time.sleep(wait)
             readings.append([sum(each.cpu_times()[:2]) for each in contenders.values()])
-        costs = 1000 * np.subtract(*readings[::-1]) / (SECONDS * RATE)
-        for name, cost in zip(contenders, costs, strict=True):
-            print(f"{clip.stem}: {name} takes {cost:.1f} ms a frame, and the agent {costs[-1] / cost:.2f} times that.")
+            counts.append([each.value for each in counters])
+        assert np.allclose(np.subtract(*counts[::-1]), SECONDS * rate, rtol=0.03), "the machine is too busy to keep up"
+        costs = 1000 * np.subtract(*readings[::-1]) / (SECONDS * rate)
+        print(f"{clip.stem}: the agent takes {costs[-1]:.1f} ms a frame.")
+        for name, cost in zip(contenders, costs[:-1], strict=False):
+            print(f"  That is {costs[-1] / cost:.2f} times the {cost:.1f} ms of {name}.")
 
 
-def memory(bundle: Path, clip: Path) -> None:
+def memory(bundle: Path, clip: Path, rate: float) -> None:
     sizes = []
     for cameras in (1, 3):
-        with camera(clip) as url, agent(bundle, [url] * cameras) as process:
+        with camera(clip, rate) as url, agent(bundle, [url] * cameras) as process:
             time.sleep(SECONDS)
             sizes.append(process.memory_info().rss / 1e6)
     print(f"One camera takes {sizes[0]:.0f} MB, and each further one {(sizes[1] - sizes[0]) / 2:.0f}.")
@@ -136,6 +142,7 @@ def main() -> None:
     for name in ("bundle", "crowd", "room"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--bitrate", default="4M", help="the cameras', which decides what decoding costs")
+    parser.add_argument("--rate", type=float, default=RATE, help="frames a second; fewer suit a busy machine")
     parser.add_argument("--clips", type=Path, help="a folder in which to keep the cameras' clips, and to look for them")
     parser.add_argument("--only", choices=(parts := ["crowd", "still", "memory"]), nargs="+", default=parts)
     args = parser.parse_args()
@@ -146,9 +153,9 @@ def main() -> None:
             if not clip.exists():
                 film(args.room if still else args.crowd, clip, args.bitrate, still=still)
             if part == "memory":
-                memory(args.bundle, clip)
+                memory(args.bundle, clip, args.rate)
             else:
-                compare(args.bundle, clip, [None] if still else ["420", "444"])
+                compare(args.bundle, clip, args.rate, [None] if still else ["420", "444"])
 
 
 if __name__ == "__main__":

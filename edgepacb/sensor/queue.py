@@ -28,6 +28,9 @@ _T = TypeVar("_T")
 
 _CALLBACK_SECONDS = 10.0  # that `close` waits for a callback to return
 _STILL_DELAY = 2 * RUN_SECONDS  # before a still frame is written: its run has had its answer by then
+_STILL_AT_ONCE = (
+    4  # frames for which a sender is woken, unless its own timer comes first: waking costs more than they do
+)
 _NOTE_SECONDS = 600.0  # between writes that only say how long a camera was watched, or has been down
 _DROPPED_AT_ONCE = 256  # rows, while that frees none of the recordings that they share
 
@@ -96,7 +99,7 @@ class FrameQueue:
         self.newest_at = entry.captured_at
         if tell:
             self._waiters[entry.seq] = entry.position, entry.name, tell
-        if self.live.wanted:
+        if self.live.wanted and (tell or not entry.still or self.live.untaken >= _STILL_AT_ONCE):
             self.live.wanted = False
             self.live.wake()
         return True

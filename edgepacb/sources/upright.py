@@ -102,7 +102,10 @@ class Planes(Decoded):
             )
             for plane, (tall, wide) in zip(picture.planes, steps, strict=True)
         )
-        rgb = scaling.coloured(y, u, v, scaling.matrix(*_MATRICES[picture.colorspace], full_range=self._full_range))
+        gains = scaling.matrix(*_MATRICES[picture.colorspace], full_range=self._full_range).copy()
+        # Models get video through FFmpeg or OpenCV, whose usual way for subsampled colour rounds down by about a level.
+        gains[0] += steps[1] != steps[0]
+        rgb = scaling.coloured(y, u, v, gains)
         return np.ascontiguousarray(upright.turned(rgb.reshape(down[2], across[2], 3)))
 
     def pack(self) -> bytes:
