@@ -1,4 +1,4 @@
-"""A fixed camera with a detector: bytes beside H.264 and H.265, a quiet scene, and the agent's CPU and memory.
+"""A fixed camera with a detector: bytes beside H.264 and H.265, a quiet scene, and the agent's memory.
 
 Run `python -m bench.video MODEL CLIPS`. MODEL is a detector with a class `person`. CLIPS holds lossless clips at 10
 frames a second: room- and plaza-calibrate.mkv, room- and plaza-stream.mkv, and quiet.mkv, whose first 600 frames show
@@ -22,8 +22,6 @@ import psutil
 from bench import video_peers
 from bench.links import locked_server
 from edgepacb import Agent, Result
-from edgepacb.codecs.video import ffmpeg
-from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.protocol.answers import Box, Boxes
 from edgepacb.sources import open_source
 from edgepacb_server import Bundle, calibrate, evaluate
@@ -130,34 +128,6 @@ def quiet(scenes: Scenes) -> None:
     print(f"Earlier frames with an invented box: {sum(bool(each.detections) for each in (*empty, *later[:first]))}.")
 
 
-def processor(scenes: Scenes) -> None:
-    """The agent's CPU time, on frames in memory, beside its own encoder's on pictures that are ready for it."""
-    for title, scene, eta, frames in (
-        ("The crowd", "plaza", 0.1, scenes.frames("plaza-stream")),
-        ("The empty room", "room", 0.02, scenes.frames("quiet")[:EMPTY_FRAMES]),
-    ):
-        codec = Bundle.load(scenes.bundle(scene, eta)).policy.codec
-        layout = PictureLayout.of(codec.spec, codec.settings.sampling)
-        pictures, alone, whole = [layout.planes(layout.padded(frame)).copy() for frame in frames], [], []
-        with (
-            tempfile.TemporaryDirectory() as state,
-            locked_server(scenes.bundle(scene, eta), "--state", state) as server,
-        ):
-            for _ in range(3):
-                writer, began = ffmpeg.PacketWriter(codec.format, layout, codec.settings.quality), time.process_time()
-                for picture in pictures:
-                    writer.write(picture)
-                alone.append(time.process_time() - began)
-                with Agent(server.url, **server.keys) as agent:
-                    began = time.process_time()
-                    assert len(list(agent.stream(frames))) == len(frames)
-                    whole.append(time.process_time() - began)
-        ours, encoder = (1000 * min(each) / len(frames) for each in (whole, alone))
-        print(
-            f"{title}: the agent takes {ours:.2f} ms a frame and its encoder {encoder:.2f}, {ours / encoder:.2f} times."
-        )
-
-
 def memory(scenes: Scenes) -> None:
     """An hour of the room, as fast as it goes."""
     frames, sizes = scenes.frames("room-stream"), []
@@ -170,7 +140,7 @@ def memory(scenes: Scenes) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (payloads, quiet, processor, memory)}
+    parts = {each.__name__: each for each in (payloads, quiet, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("clips", type=Path)
