@@ -87,6 +87,17 @@ class BaseSearch:
                 best = wide._coarsest(codec, replace(params, sampling=sampling, slow=slow), best)
         return best and self._with_margin(best, wide, finest)
 
+    def at_least_as_fine(self, base: Base) -> Base | None:
+        """That one, or else the coarsest of its family that is within the budgets, in steps of three."""
+        if all(self.tuning.losses(base.trace.answers, column).sum() <= most for column, most in self._most()):
+            return base
+        params = self._gated(replace(VideoParams.unpack(base.policy.params), gate=0.0, hold=1.0))
+        for quality in range(params.quality - 1, _FINEST_QUALITY - 1, -3):
+            finer = replace(base.policy, params=replace(params, quality=quality).pack())
+            if isinstance(outcome := self._replayed(finer, math.inf), Base):
+                return outcome
+        return None
+
     def _gated(self, params: VideoParams) -> VideoParams:
         """With the highest level that suits the frames, and then the highest hold that does, if it spares enough."""
         for gated in (replace(params, gate=level) for level in _GATES):
@@ -159,17 +170,10 @@ class BaseSearch:
 
 def ever_finer_bases(tuning: Subset, goal: Goal, budgets: list[dict[int | None, float]]) -> Iterator[Base | None]:
     """A base for each of these ever tighter budgets. All are of the first one's family, which spares most replays."""
-    base = cheapest_base(tuning, goal, budgets[0], _FINEST_QUALITY)
-    for each in budgets:
-        if base and any(tuning.losses(base.trace.answers, column).sum() > most for column, most in _most(tuning, each)):
-            policy, params, base = base.policy, VideoParams.unpack(base.policy.params), None
-            params = replace(params, gate=_gate_level(tuning, each, params))
-            for quality in range(params.quality - 1, _FINEST_QUALITY - 1, -3):
-                finer = replace(policy, params=replace(params, quality=quality).pack())
-                if isinstance(outcome := _replayed(tuning, each, finer, math.inf), Base):
-                    base = outcome
-                    break
-        yield base
+    base = BaseSearch(tuning, goal, budgets[0]).cheapest(_FINEST_QUALITY)
+    yield base
+    for each in budgets[1:]:
+        yield (base := base and BaseSearch(tuning, goal, each).at_least_as_fine(base))
 
 
 def least_contrast(tuning: Subset) -> float:

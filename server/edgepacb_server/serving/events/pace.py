@@ -10,7 +10,7 @@ _ALIKE_IF_SHORT, _ALIKE_IF_LONG = 2, 4
 
 
 @dataclass(slots=True)
-class Pace:
+class Cadence:
     """The steady pause between a feed's frames, in `seconds` of capture time, or 0. A lost frame leaves it as it is."""
 
     seconds: float = 0.0

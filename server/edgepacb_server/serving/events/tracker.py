@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
-from edgepacb_server.serving.events.pace import Pace
+from edgepacb_server.serving.events.pace import Cadence
 from edgepacb_server.serving.events.sightings import GAP, Glimpse, Sighting
 from edgepacb_server.serving.events.table import UNFINISHED, WHOLE, Owed
 from edgepacb_server.serving.feeds import MAX_FEEDS
@@ -65,13 +65,13 @@ class Tracker:
         self.changes = 0  # rises whenever the table changes
         self._alerts = alerts  # those that each event is to have
         self._lasting: dict[str, _Lasting] = {}
-        self._paces: dict[tuple[str, bool], Pace] = {}  # of each feed, and of its backlog
+        self._paces: dict[tuple[str, bool], Cadence] = {}  # of each feed, and of its backlog
 
     def resume(self, sql: sqlite3.Connection) -> None:
         """Take up the events that were lasting when the server stopped."""
         query = f"SELECT id, feed, last_seen_at, pace FROM events WHERE {UNFINISHED} AND ended_at IS NULL"
         for key, feed, at, pace in sql.execute(query):
-            self._lasting[key], self._paces[feed, False] = _Lasting(at, pace), Pace(pace)
+            self._lasting[key], self._paces[feed, False] = _Lasting(at, pace), Cadence(pace)
 
     def take(self, sql: sqlite3.Connection, frames: Sequence[IncomingFrame]) -> None:
         """Take frames that are new to the results."""
@@ -115,7 +115,7 @@ class Tracker:
     def _pace(self, scene: Glimpse, backlog: bool) -> float:
         """Once this frame has come. A backlog starts from that of its feed's live frames."""
         if (pace := self._paces.pop((scene.feed.name, backlog), None)) is None:
-            pace = Pace(self._paces.get((scene.feed.name, False), Pace()).seconds)
+            pace = Cadence(self._paces.get((scene.feed.name, False), Cadence()).seconds)
             if len(self._paces) > 2 * MAX_FEEDS:
                 del self._paces[next(iter(self._paces))]
         self._paces[scene.feed.name, backlog] = pace

@@ -14,7 +14,7 @@ from edgepacb.cli import main
 from edgepacb.protocol.answers import Box, Boxes
 from edgepacb.protocol.messages import FeedGap
 from edgepacb_server.serving.events import tracker
-from edgepacb_server.serving.events.pace import Pace
+from edgepacb_server.serving.events.pace import Cadence
 from edgepacb_server.serving.events.timeline import EventLog, EventQuery
 from edgepacb_server.serving.guarantee.cameras import LateVisit
 from edgepacb_server.serving.incoming import Identity
@@ -129,7 +129,7 @@ def test_at_a_slow_pace_an_event_lasts_until_a_frame_shows_it_over_even_across_a
     [([0, 10], 0), ([0, 10.4, 20.4, 40], 10), ([0, 10, 20, 21], 0), ([0, 900, 1800], 0), (range(0, 4500, 900), 900)],
 )
 def test_only_steady_pauses_are_a_pace(times, seconds):
-    pace = Pace()
+    pace = Cadence()
     for at in times:
         pace.see(at, at)
     assert pace.seconds == pytest.approx(seconds)
