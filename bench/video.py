@@ -1,4 +1,4 @@
-"""A fixed camera with a detector: bytes beside H.264 and H.265, a quiet scene, and the agent's memory.
+"""A fixed camera with a detector: bytes beside H.265, a quiet scene, and the agent's memory.
 
 Run `python -m bench.video MODEL CLIPS`. MODEL is a detector with a class `person`. CLIPS holds lossless clips at 10
 frames a second: room- and plaza-calibrate.mkv, room- and plaza-stream.mkv, and quiet.mkv, whose first 600 frames show
@@ -9,10 +9,9 @@ import argparse
 import itertools
 import tempfile
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +24,14 @@ from edgepacb import Agent, Result
 from edgepacb.protocol.answers import Box, Boxes
 from edgepacb.sources import open_source
 from edgepacb_server import Bundle, calibrate, evaluate
-from edgepacb_server.calibration.binomial import allowed_flips
 from edgepacb_server.inference.subset import Subset
 from tests.relay import Relay
 
 TASK = {"detect": "person", "min_score": 0.65, "band": 0.1, "nms_iou": 0.45, "fit": "stretch"}
-# Each scene and η, with a CRF at which H.265 is known to do well there.
-CASES = (("room", 0.02, 37), ("plaza", 0.1, 29), ("plaza", 0.02, None))
+CASES = (("room", 0.02), ("plaza", 0.1), ("plaza", 0.02))
 RATE, EMPTY_FRAMES = 10, 600
-_PEERS = (("h264", "420"), ("h265", "420"), ("h265", "444"))
-_CRFS = range(47, 7, -2)
+_STARTS = range(3)  # a clip's flips move by a third when it starts a frame later
+_CRFS = {"room": (38, 43, 46), "plaza": (20, 26, 29, 33)}
 _DAY = RATE * 86_400 / 1e6  # from bytes a frame to megabytes a day
 
 
@@ -60,46 +57,42 @@ def answer_of(result: Result) -> Boxes:
     return Boxes(tuple(Box(0, each.score, *each.box) for each in result.detections))
 
 
-def _through(peer: tuple[str, str], crf: int, clip: Subset) -> tuple[float, int]:
-    """A plain codec's mean bytes and its flips."""
-    lengths, decoded = video_peers.transmit(peer[0], crf, clip.each(), peer[1])
+def _plain(crf: int, clip: Subset) -> tuple[float, float]:
+    """Plain H.265's mean bytes and its share of flips."""
+    lengths, decoded = video_peers.transmit("h265", crf, clip.each())
     answers = Subset.whole(clip.predictor, np.array(decoded)).answers
-    return float(np.mean(lengths)), int(clip.losses(answers).sum())
-
-
-def _coarsest(peer: tuple[str, str], clip: Subset, eta: float) -> int | None:
-    """By bisection, under the limit on flips that edgepacb's calibration keeps."""
-    allowed = allowed_flips(len(clip), eta, 0.05)
-    at = bisect_left(_CRFS, True, key=lambda crf: _through(peer, crf, clip)[1] <= allowed)
-    return _CRFS[at] if at < len(_CRFS) else None
+    return float(np.mean(lengths)), float(clip.losses(answers).mean())
 
 
 def payloads(scenes: Scenes) -> None:
-    print("| Scene, η | Codec | Payload bytes | Flips |\n|---|---|--:|--:|")
-    for scene, eta, known_crf in CASES:
+    """A bundle's own setting, beside plain H.265's curve at the same flips. Each is the mean of three starts."""
+    for scene, eta in CASES:
         bundle, frames = Bundle.load(scenes.bundle(scene, eta)), scenes.frames(f"{scene}-stream")
-        row = partial(print, f"| {scene}, {eta:.0%} |", flush=True)
+        runs = [evaluate(bundle, frames[start:]) for start in _STARTS]
+        length, flips = np.mean([(run.mean_code_length, run.flipped.mean()) for run in runs], axis=0)
+        print(f"{scene}, η = {eta:.0%}: {length:,.0f} bytes, {flips:.1%} flips; {bundle.describe_policy()}")
+        clip = Subset.whole(bundle.predictor, frames)
+        curve = np.array([np.mean([_plain(crf, clip[start:]) for start in _STARTS], axis=0) for crf in _CRFS[scene]])
+        print("  H.265:", "; ".join(f"{each:,.0f} bytes, {share:.1%}" for each, share in curve))
+        logs = np.log(curve[np.argsort(curve[:, 1])])
+        equal = np.exp(np.interp(np.log(flips), logs[:, 1], logs[:, 0], left=np.nan, right=np.nan))
+        print(f"  At equal flips it takes {equal:,.0f} bytes, and edgepacb {length / equal:.2f} of that.", flush=True)
+
+
+def live(scenes: Scenes) -> None:
+    """Through a real server, which steers and audits. Capture times are a camera's, but the frames do not wait."""
+    for scene, eta in CASES:
+        predictor, frames = Bundle.load(scenes.bundle(scene, eta)).predictor, scenes.frames(f"{scene}-stream")
         with scenes.agent(scene, eta) as (agent, relay, counters):
-            results = list(agent.stream(frames))
-            audits = counters()["audits"]
-        originals = Subset.whole(bundle.predictor, frames).answers
-        flips = list(map(bundle.predictor.task.flipped, map(answer_of, results), originals))
-        setting = bundle.describe_policy().split("; ")[1]
-        row(
-            f"edgepacb ({setting}) | {np.mean([r.code_length for r in results]):,.0f} |",
-            f"{np.mean(flips):.1%} | {audits} audits; {relay.up / len(frames):,.0f} up, "
-            f"{relay.down / len(frames):,.0f} down",
+            began = time.time()
+            futures = [agent.submit(frame, captured_at=began + at / RATE) for at, frame in enumerate(frames)]
+            results = [future.result() for future in futures]
+            audits, up, down = np.array([counters()["audit_bytes"], relay.up, relay.down]) / len(frames)
+        flips = list(map(predictor.task.flipped, map(answer_of, results), Subset.whole(predictor, frames).answers))
+        print(
+            f"{scene}, η = {eta:.0%}: {np.mean(flips):.1%} flips, {np.mean([r.code_length for r in results]):,.0f}",
+            f"bytes of payload and {audits:,.0f} of audits; {up:,.0f} up and {down:,.0f} down.",
         )
-        tuning, stream = (
-            Subset.whole(bundle.predictor, scenes.frames(f"{scene}-{n}")) for n in ("calibrate", "stream")
-        )
-        tried = [(peer, _coarsest(peer, tuning, eta), "calibrated") for peer in _PEERS]
-        for peer, crf, how in tried + [(("h265", "420"), known_crf, "fixed")] * bool(known_crf):
-            if crf is None:
-                row(f"{' '.join(peer)} | no CRF is fine enough | |")
-                continue
-            length, flips = _through(peer, crf, stream)
-            row(f"{' '.join(peer)}, {how} CRF {crf} | {length:,.0f} | {flips / len(frames):.1%} |")
 
 
 def quiet(scenes: Scenes) -> None:
@@ -140,7 +133,7 @@ def memory(scenes: Scenes) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (payloads, quiet, memory)}
+    parts = {each.__name__: each for each in (payloads, live, quiet, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("clips", type=Path)
