@@ -139,6 +139,8 @@ class FeedAgent(Agent):
                 self._fail(failure(item.index, item.name, str(error)))
             if self._ending:
                 break
+        with self._lock:
+            self._queue.gaps.expect_no_more()
         if repeats:
             self._say(f"skipped {repeats:,} frames that this spool took before; a new spool sends them again")
 

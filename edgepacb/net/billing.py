@@ -20,13 +20,21 @@ _FRAMING = 42  # ZeroMQ's, with CURVE
 
 def billed(link: socket.socket) -> int | None:
     """By the kernel's count, which only Linux gives."""
+    if counts := _counts(link):
+        received, segments_out, segments_in, sent = counts
+        family = socket.AddressFamily(link.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN))
+        return received + sent + (segments_out + segments_in) * _HEADER.get(family, 0)
+    return None
+
+
+def received(link: socket.socket) -> int | None:
+    return counts[0] if (counts := _counts(link)) else None
+
+
+def _counts(link: socket.socket) -> tuple[int, ...] | None:
     if sys.platform == "linux":
         with suppress(OSError, struct.error):
-            received, segments_out, segments_in, sent = _TCP_INFO.unpack(
-                link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            )
-            family = socket.AddressFamily(link.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN))
-            return int(received + sent + (segments_out + segments_in) * _HEADER.get(family, 0))
+            return _TCP_INFO.unpack(link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
     return None
 
 

@@ -31,10 +31,6 @@ class Liveness:
     def expect(self, size: int) -> None:
         self._largest = max(self._largest, size)
 
-    def allow(self, seconds: float) -> None:
-        """Bear so much more silence, until nothing is owed."""
-        self._largest += round(seconds * SLOWEST_LINK)
-
     def heard(self, now: float) -> None:
         self._quiet_since, self._pong_due = now, False
 

@@ -52,7 +52,7 @@ class BacklogSender(ZmqSender):
         self._opener.restart()
         if not self.connected:
             logger.info("sending a backlog of %s frames", f"{self._lane.waiting:,}")
-        self.connected, self.rejection, self._failures = True, None, 0
+        self.connected, self.rejection = True, None
 
     def _may_open(self, end: SensorEnd) -> int:
         spare = self._queue.live.untaken <= _LIVE_LAG and self.purse.can_spare(end.unsent_bytes)

@@ -32,6 +32,7 @@ _EVENTS = (
 _UNACKNOWLEDGED_MS = 120_000  # after this the kernel gives up on a link that swallows our bytes
 _GREETING = b"\xff" + bytes(8) + b"\x7f\x03"  # ZMTP 3's signature and version; a peer answers with all of its own
 _MECHANISM = slice(12, 32)
+_STEP_SECONDS = 4.0  # for each step of connecting. A dead link is given up soon, so that one that returns is soon found
 _PROBE_SECONDS = 3.0
 
 
@@ -65,10 +66,10 @@ class Connection:
         server: Endpoint,
         keys: Credentials | None,
         bill: Callable[[int], None],
-        handshake_seconds: float,
     ) -> None:
         """`bill` is told of the bytes that it is billed, as they add up."""
-        self.reached = self._shaken = False
+        self.reached = self.shaken = False
+        self._progress = 0, time.monotonic()  # of the handshake: the bytes that have come, and when the last did
         self._meter, self._port = billing.Meter(bill), server.port
         self._tcp: socket.socket | None = None  # a second handle on ZeroMQ's, which can be read after that has closed
         self._floods = FloodGuard(m.MAX_SERVER_MESSAGE)
@@ -81,8 +82,7 @@ class Connection:
             zmq.MAXMSGSIZE: m.MAX_SERVER_MESSAGE,
             zmq.RCVHWM: 8,
             zmq.SNDHWM: 4 * m.MAX_WINDOW,  # the protocol's window keeps the queue far below this
-            zmq.CONNECT_TIMEOUT: round(1000 * handshake_seconds),
-            zmq.HANDSHAKE_IVL: round(1000 * handshake_seconds),
+            zmq.CONNECT_TIMEOUT: round(1000 * _STEP_SECONDS),
             zmq.TCP_MAXRT: _UNACKNOWLEDGED_MS,
         }
         for option, value in options.items():
@@ -117,6 +117,8 @@ class Connection:
         while self._monitor in ready and self._monitor.poll(0):
             self._floods.note(event := recv_monitor_message(self._monitor))
             self._note(event["event"], event["value"])
+        if self._tcp and not self.shaken:
+            self._check_progress(self._tcp, time.monotonic())
         if self._floods.cut_floods(time.monotonic()):
             raise ProtocolError("a message without an end")
 
@@ -128,16 +130,22 @@ class Connection:
         self._monitor.close(0)
         self._socket.close()
 
+    def _check_progress(self, tcp: socket.socket, now: float) -> None:
+        if (received := billing.received(tcp)) != self._progress[0]:
+            self._progress = received or 0, now
+        elif now > self._progress[1] + _STEP_SECONDS:
+            raise LinkError("the handshake got no answer; the link is down or the server is stalled")
+
     def _note(self, event: int, descriptor: int) -> None:
         if event == zmq.EVENT_CONNECTED:
-            self.reached = True
+            self.reached, self._progress = True, (0, time.monotonic())
             with contextlib.suppress(OSError, IndexError), borrowed(descriptor) as tcp:  # which may be closed already
                 self._tcp = tcp.dup() if tcp.getpeername()[1] == self._port else None
         elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            self._shaken = True
+            self.shaken = True
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             raise RejectedError("the server does not allow this sensor's key; copy its .pub file to the --allow folder")
-        elif self._shaken:
+        elif self.shaken:
             raise LinkError("the connection was closed")
         elif self.reached:
             raise HandshakeError("the connection was closed during the handshake")

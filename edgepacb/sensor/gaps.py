@@ -59,6 +59,9 @@ class Gaps:
         self._seen, self._seen_at, self.used = (self._stream, round(date * 1000)), now, True
         self._usual = self._least = interval
 
+    def expect_no_more(self) -> None:
+        self._seen_at = None
+
     def see(self, captured_at: float, now: float) -> None:
         if self._seen_at is not None:
             self.check(now)

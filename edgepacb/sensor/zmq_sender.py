@@ -27,8 +27,6 @@ logger = logging.getLogger(__name__)
 
 _LAST_REPORT_SECONDS = 0.25
 _HANDSHAKES_BEFORE_BLAME = 3
-# A dead link is given up soon, so that one that returns is soon found. Every eighth try allows for a very slow one.
-_HANDSHAKE_SECONDS = (*[5.0] * 7, 30.0)
 # While answers are owed, new frames wait this long for company: a message costs more than a digit does.
 _GATHER_SECONDS, _GATHER_FRAMES = 0.005, 64
 _FEW_FRAMES = 8  # that are not reported as a backlog
@@ -51,7 +49,7 @@ class ZmqSender(Sender):
         self._waiting_since: float | None = None  # of the oldest unsent frame
         self._hurrying = 0  # callers that are blocked until answers come
         self._gaps_reported = 0, 0.0  # how many had begun at the last report, and when that was
-        self._failed_handshakes = self._failures = 0
+        self._failed_handshakes = 0
         self._unreached = 0  # connections that no one took; each moves on to the host's next address
 
     @property
@@ -69,19 +67,17 @@ class ZmqSender(Sender):
 
     def _connect(self) -> None:
         addresses = resolve(self._server)
-        address, seconds = addresses[self._unreached % len(addresses)], _HANDSHAKE_SECONDS[self._failures % 8]
-        self._failures += 1
-        with closing(Connection(self._context, address, self._keys, self.purse.spend, seconds)) as link:
+        address = addresses[self._unreached % len(addresses)]
+        with closing(Connection(self._context, address, self._keys, self.purse.spend)) as link:
             try:
-                self._converse(link, Liveness(time.monotonic(), PATIENCE), seconds)
+                self._converse(link, Liveness(time.monotonic(), PATIENCE))
             finally:
                 self._unreached += not link.reached
 
-    def _converse(self, link: Connection, liveness: Liveness, handshake_seconds: float) -> None:
+    def _converse(self, link: Connection, liveness: Liveness) -> None:
         self._lane.rewind()
         self._fetches.clear()
         end, wait = self._greet(link, liveness), TICK
-        liveness.allow(handshake_seconds - _HANDSHAKE_SECONDS[0])
         while not self._is_done():
             answers: dict[int, Receipt | str] = {}
             try:
@@ -110,7 +106,7 @@ class ZmqSender(Sender):
                 wait = 0.0 if end.has_outgoing else wait
             self._turn()
             now = time.monotonic()
-            liveness.excuse(now - listened_at, now)
+            liveness.excuse(now - listened_at if link.shaken else PATIENCE, now)  # a handshake has its own limits
             self._ping(link, liveness, end, now)
         self._report_last(link, liveness)
 
@@ -191,7 +187,7 @@ class ZmqSender(Sender):
         if not self.connected:
             logger.info("connected to %s", self._server.url)
         self._welcomed, self.connected, self.rejection = True, True, None
-        self._failed_handshakes = self._failures = 0
+        self._failed_handshakes = 0
 
     def _take_notice(self, notice: m.Notice) -> None:
         self._set_trouble(f"the server says: {notice.trouble}" if notice.trouble else "")

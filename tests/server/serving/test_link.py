@@ -219,3 +219,13 @@ def test_old_frames_wait_for_the_budget_and_keep_their_pictures(live):
     with Agent(live.url, budget="20kB/2s") as agent:
         futures = film(agent, [camera.scene(None, noise.normal(0, 60, EMPTY.shape)) for _ in range(25)])
     assert all(each.result().code_length for each in futures) and agent.billed_bytes > 4000
+
+
+def test_a_handshake_that_a_dead_link_swallows_is_soon_given_up_but_a_slow_one_is_not(live, monkeypatch):
+    monkeypatch.setattr("edgepacb.sensor.connection._STEP_SECONDS", 1.0)
+    with Relay(live.url, delay=0.25) as relay:
+        relay.swallowing = True
+        with Agent(relay.url, timeout=20) as agent:
+            eventually(lambda: "handshake got no answer" in agent._sender.trouble, 20)
+            relay.swallowing = False
+            assert agent.classify(EMPTY).code_length
