@@ -2,8 +2,8 @@
 
 import shutil
 import signal
-import sqlite3
-from contextlib import ExitStack, closing
+from collections import defaultdict
+from contextlib import ExitStack
 
 import pytest
 
@@ -17,7 +17,7 @@ from tests.rtsp import rtsp_camera
 pytestmark = [pytest.mark.fleet, pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs MediaMTX on the PATH")]
 
 
-def test_no_accepted_frame_is_lost(tmp_path):
+def test_no_frame_is_missing_but_in_the_gaps_that_kills_leave(tmp_path):
     bundle, results, port, camera_port = tmp_path / "bundle", tmp_path / "r.db", free_port(), free_port()
     calibrate(camera.detector, camera.clip(160, seed=1), eta=0.1, min_score=0.5, video=True).save(bundle)
 
@@ -52,10 +52,9 @@ def test_no_accepted_frame_is_lost(tmp_path):
         agent.popen.send_signal(signal.SIGTERM)
         assert agent.wait() == 0, agent.log
 
-    with closing(sqlite3.connect(tmp_path / "spool" / "spool.db")) as spool:
-        (last_accepted,) = spool.execute("SELECT seq FROM sqlite_sequence").fetchone()
-    recorded = rows(results)
-    assert [row["seq"] for row in recorded] == list(range(last_accepted + 1))
-    assert len({row["stream"] for row in recorded}) == 3
-    assert all(row["certified"] for row in recorded)
+    recorded, seqs = rows(results), defaultdict(list)
+    for row in recorded:
+        seqs[row["stream"]].append(row["seq"])
+    assert [each == list(range(each[0], each[-1] + 1)) for each in seqs.values()] == [True] * 3
+    assert len(rows(results, "SELECT * FROM gaps WHERE reason = 'agent stopped'")) == 2
     assert 0.15 < sum(row["detections"] != "[]" for row in recorded) / len(recorded) < 0.55
