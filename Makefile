@@ -51,6 +51,7 @@ bench-video: .venv/.tools
 	$(BIN)/python -m bench.tasks --detector $(DETECTOR) --clips $(CLIPS)/plaza-calibrate.mkv $(CLIPS)/plaza-stream.mkv
 	$(BIN)/python -m bench.video $(DETECTOR) $(CLIPS)
 	$(BIN)/python -m bench.camera $(DETECTOR) $(CLIPS)
+	$(BIN)/python -m bench.link $(DETECTOR) $(CLIPS)
 
 bench-signals: export PYTHONPATH := $(SIGNALS)
 bench-signals: .venv/.tools

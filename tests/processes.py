@@ -45,6 +45,11 @@ class Process:
         return self._err.read_text()
 
     @property
+    def printed(self):
+        """Bytes of standard output."""
+        return self._out.stat().st_size
+
+    @property
     def lines(self):
         """Each whole line of JSON printed so far."""
         return [json.loads(line) for line in self._out.read_text().split("\n")[:-1]]
