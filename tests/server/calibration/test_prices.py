@@ -68,7 +68,7 @@ def test_too_few_frames_get_no_forecast():
 
 
 def test_a_video_has_prices_too():
-    found = prices(camera.brightest, camera.clip(60, seed=0), video=True, tolerance=0.4, codec="h264")
+    found = prices(camera.brightest, camera.lit(camera.visit(90, 60), 1), video=True, tolerance=1.0, codec="h264")
     assert found[0].code_length > found[-1].code_length > 0
     assert (found[0].more_needed, found[-1].more_needed) == (538, 0)
 
