@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from edgepacb.cli.feeds import FeedPlan
+from edgepacb.codecs.video import warm_up
 from edgepacb.errors import FrameError, InputError
 from edgepacb.net.billing import MONTH_SECONDS, in_words
 from edgepacb.result import Result, as_json, text_line
@@ -121,6 +122,7 @@ class FeedAgent(Agent):
     def _read_source(self, source: Source) -> None:
         repeats, skipped, last_at = 0, 0, None
         if source.live:
+            warm_up()  # or the camera's first frames would be dropped while kernels load
             self._queue.expect_frames(1 / source.options.fps if source.options.fps else 0.0)
         for item in source:
             if source.live and source.skipped > skipped and last_at and item.captured_at:

@@ -49,6 +49,7 @@ def test_no_frame_is_missing_but_in_the_gaps_that_kills_leave(tmp_path):
             agent.kill()
             agent = start_agent()
         go_on()
+        eventually(lambda: len({row["stream"] for row in rows(results)}) == 3)  # those rows may be from the spool
         agent.popen.send_signal(signal.SIGTERM)
         assert agent.wait() == 0, agent.log
 
