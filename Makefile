@@ -17,13 +17,13 @@ demo: .venv/.product
 test: .venv/.tools
 	tests/install-programs.sh g++ mosquitto openssl chromium chromedriver=chromium-driver
 	$(MAKE) -s -j 2 kernels checked-kernels
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/pytest -q -n 3 --dist loadfile -k "not decoders_stay_within_bounds"
 
-# Compiled side by side first, or each worker of the tests would compile them all for itself.
+# These compile side by side first, or each worker of the tests would compile for itself.
 kernels:
 	$(BIN)/edgepacb compile
 checked-kernels:
-	$(ONE_THREAD) $(BIN)/pytest -q tests/edgepacb/codecs/test_safety.py -k within_bounds
+	$(ONE_THREAD) $(BIN)/pytest -q tests/edgepacb/codecs/test_safety.py -k decoders_stay_within_bounds
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import io
 import shutil
 from contextlib import closing
 
+import msgpack
 import numpy as np
 import pytest
 from PIL import Image
@@ -27,6 +28,7 @@ from edgepacb_server.serving.guarantee.standing import SavedStanding, Standing
 from edgepacb_server.serving.incoming import Identity
 from edgepacb_server.serving.state import State
 from edgepacb_server.serving.state_format import restored
+from edgepacb_server.steering.camera import SteeredCamera
 from tests import camera, toy
 from tests.live import rows, serving
 from tests.processes import ROOT, eventually
@@ -147,8 +149,10 @@ def test_a_servers_state_of_version_3(frozen):
         assert (kept.sensor_name, kept.records[0].packet) == ("node", bytes(range(20)))
     cold = ("tests.camera:watchman", "--video", "--eta", 0.02, "--shape", "64,64,3", "--min-score", 0.5)
     with serving(*cold, "--codec", "h264", "--state", frozen / "state-3") as live:
-        (feed,) = live.status()["feeds"]
-    assert (feed["misses"][0]["month"], feed["misses"][0]["reported"], feed["steering"]["tunings"]) == ("2026-03", 1, 1)
+        (misses,), steered = live.status()["feeds"][0]["misses"], SteeredCamera(live.guarantee.base, float, audits=True)
+    (saved,) = rows(frozen / "state-3" / "state.db", "SELECT camera FROM cameras")
+    steered.restore(msgpack.unpackb(saved["camera"]), course=True)  # as under the bundle that it was tuned for
+    assert (misses["month"], misses["reported"], steered.tunings) == ("2026-03", 1, 1)
 
 
 def test_keys(tmp_path):

@@ -29,7 +29,8 @@ def test_packets_get_the_answers_of_evaluate(task, nets):
 
 
 def test_a_size_may_be_a_list_or_a_whole_shape(nets):
-    bundle, packet = Bundle.load(nets / "detect.bundle"), Encoder(nets / "detect.policy").encode(STREAM[0] | 128)
+    bundle, packets = Bundle.load(nets / "detect.bundle"), map(Encoder(nets / "detect.policy").encode, STREAM)
+    packet = next(each for each in packets if bundle.answer(each).detections)
     one, *others = (bundle.answer(packet, size=size).detections for size in ((24, 16), [24, 16], (24, 16, 3)))
     assert others == [one, one] != [bundle.answer(packet).detections] * 2
     for size in ((0, 0), 24, (2.5, 4), "24"):

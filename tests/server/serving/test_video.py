@@ -57,7 +57,9 @@ def sent(monkeypatch):
 def test_video_takes_a_fraction_of_the_bytes_and_claims_no_confidence(bundle):
     result, loaded = evaluate(bundle, STREAM), Bundle.load(bundle)
     # A scene that is mostly held back is tuned well under its η, so stills get a lower one, for like flips.
-    stills = calibrate(camera.detector, camera.clip(160, seed=1), eta=0.02, min_score=0.5, max_rounds=1)
+    stills = calibrate(
+        camera.detector, camera.clip(160, seed=1), eta=0.02, min_score=0.5, max_rounds=1, codec="embedded"
+    )
     assert binom.sf(result.flips - 1, result.frames, 0.1) > 0.001
     assert np.mean(result.code_lengths == 0) > 0.4
     assert result.mean_code_length < evaluate(stills, STREAM).mean_code_length

@@ -65,7 +65,7 @@ def test_a_fetched_clip_equals_the_cameras_frames_and_its_size_costs_little(tmp_
         with Process("agent", folder, "--server", relay.url, *keep) as agent:
             (folder / "yard.mkv").write_bytes(source.read_bytes())
             first = eventually(lambda: get(live, "/events").json()[1:], 120)[-1]["id"]
-            eventually(lambda: len(list((tmp_path / "kept").glob("*.mkv"))) == 2)
+            eventually(lambda: len(list((tmp_path / "kept").glob("*.mkv"))) == 3)
             before = relay.up
             get(live, f"/events/{first}/fetch?size", "POST")
             size = eventually(lambda: get(live, f"/events/{first}/fetch").json()["size"])
