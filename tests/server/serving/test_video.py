@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from edgepacb import Agent, FrameError
+from edgepacb import Agent, FrameError, compress
 from edgepacb.cli import main
 from edgepacb.errors import RejectedError, UsageError
 from edgepacb.protocol import messages as m
@@ -56,13 +56,12 @@ def sent(monkeypatch):
 
 def test_video_takes_a_fraction_of_the_bytes_and_claims_no_confidence(bundle):
     result, loaded = evaluate(bundle, STREAM), Bundle.load(bundle)
-    # A scene that is mostly held back is tuned well under its η, so stills get a lower one, for like flips.
-    stills = calibrate(
-        camera.detector, camera.clip(160, seed=1), eta=0.02, min_score=0.5, max_rounds=1, codec="embedded"
-    )
+    with serving(bundle, *NO_AUDITS) as live, Agent(live.url) as agent:
+        errors = [each.sigma2 for each in agent.stream(STREAM)]
+    stills = [len(bytes(compress(frame, max_sigma2=error))) for frame, error in zip(STREAM, errors, strict=True)]
     assert binom.sf(result.flips - 1, result.frames, 0.1) > 0.001
     assert np.mean(result.code_lengths == 0) > 0.4
-    assert result.mean_code_length < evaluate(stills, STREAM).mean_code_length
+    assert result.mean_code_length < np.mean(stills) / 2
     assert (loaded.estimate, loaded.certificate.bound, loaded.policy.ladder[-1]) == (True, 1, 0)
     assert "Certified" not in loaded.certificate.summary()
 
