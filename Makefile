@@ -17,7 +17,7 @@ demo: .venv/.product
 test: .venv/.tools
 	tests/install-programs.sh g++ mosquitto openssl chromium chromedriver=chromium-driver
 	$(MAKE) -s -j 2 kernels checked-kernels
-	$(ONE_THREAD) $(BIN)/pytest -q -n 3 --dist loadfile -k "not decoders_stay_within_bounds"
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile -k "not decoders_stay_within_bounds"
 
 # These compile side by side first, or each worker of the tests would compile for itself.
 kernels:

@@ -35,6 +35,7 @@ def notifications(tmp_path):
         yield {"NOTIFY_SOCKET": f"@edgepacb-test-{os.getpid()}"}, lambda: listener.recv(100).decode()
 
 
+@pytest.mark.fleet
 def test_every_frame_is_recorded_once_through_kills_and_a_cut_link(toy_bundle, keyring, tmp_path):
     port = free_port()
     assert fault_run(tmp_path, toy_bundle, FRAMES[:1500], 3, [(port, 0)], f"127.0.0.1:{port}", keyring)["streams"] == 3

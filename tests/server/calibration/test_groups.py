@@ -54,6 +54,7 @@ def test_on_bursts_certificates_by_group_are_false_no_more_often_than_delta(unde
     assert sum(not bundle.certificate.exact for bundle in bundles) > REPEATS / 2
 
 
+@pytest.mark.fleet
 def test_on_the_same_bursts_certificates_by_frame_are_false_too_often(undetected):
     assert any(count >= TOO_MANY for count, _ in false_certificates(grouped=False))
 

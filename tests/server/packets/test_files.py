@@ -136,6 +136,7 @@ def test_sigterm_ends_a_watch_with_every_packet_written(nets, tmp_path):
     assert [each.packet for each in read_packets(out)] == [Encoder(nets / "classify.policy").encode(STREAM[0])]
 
 
+@pytest.mark.fleet
 def test_threads_change_neither_the_bytes_nor_their_order(run, tmp_path):
     frames = toy.textures(24, seed=2)
     np.save("large.npy", frames)

@@ -21,6 +21,8 @@ from tests.live import Peer, rows, serving
 from tests.processes import eventually, free_port
 from tests.relay import Relay
 
+pytestmark = pytest.mark.usefixtures("daylight")
+
 EMPTY, START = camera.scene(None), 1_700_000_000
 WALK = [camera.scene(left) for left in range(0, 50, 2)]
 
