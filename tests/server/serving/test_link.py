@@ -59,9 +59,10 @@ def test_still_empty_frames_cost_a_byte_each_and_each_has_its_row(live):
         assert not futures[-1].done()
         visit = film(agent, WALK[10:11], 903)[0]
         eventually(visit.done, 20)  # though no one waits for it
-        assert agent.billed_bytes - before - live.status()["feeds"][0]["audit_bytes"] < 900 + 4000
+        # A look may be on its way, and the agent counts it before the others do.
+        eventually(lambda: agent.billed_bytes - before - live.status()["feeds"][0]["audit_bytes"] < 900 + 4000, 20)
         eventually(lambda: live.status()["feeds"][0]["billed_month"] == pytest.approx(relay.billed, rel=0.15), 20)
-        assert agent.billed_bytes == pytest.approx(relay.billed, rel=0.1)
+        eventually(lambda: agent.billed_bytes == pytest.approx(relay.billed, rel=0.1), 20)
     recorded = rows(live.results)
     assert [row["captured_at"] for row in recorded] == [round(START + n / 10 + n % 7 / 1000, 3) for n in range(904)]
     assert [row["detections"] != "[]" for row in recorded] == [False] * 903 + [True]
