@@ -107,7 +107,7 @@ def agent(bundle: Path, urls: list[str]) -> Iterator[psutil.Process]:
 def compare(bundle: Path, clip: Path, rate: float, samplings: list[str | None]) -> None:
     codec = Bundle.load(bundle).policy.codec
     assert codec.name == "h265", "calibrate the bundle with --codec h265"
-    options = codec.format.options(codec.settings.quality)
+    options = codec.format.options(codec.settings)
     with camera(clip, rate) as url, ExitStack() as stack:
         contenders, counters = {}, [multiprocessing.RawValue(c_long) for _ in samplings]
         for sampling, done in zip(samplings, counters, strict=True):

@@ -45,12 +45,6 @@ def coins(monkeypatch):
 
 
 @pytest.fixture
-def daylight(monkeypatch):
-    """The toy camera's wall is dim enough for steering to choose a finer base than the one that `evaluate` replays."""
-    monkeypatch.setattr("edgepacb_server.steering.steering._UNTRIED_DIMNESS", 0)
-
-
-@pytest.fixture
 def keyring(tmp_path):
     """A folder with server, sensor and stranger key pairs, and `allowed`, which lists the sensor alone."""
     folder = tmp_path / "keys"

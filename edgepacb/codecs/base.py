@@ -84,11 +84,6 @@ class Codec(ABC):
         return self
 
     @property
-    def holding(self) -> bool:
-        """Whether this stream may be holding back a change, and so must be given the next frame even if it is still."""
-        return False
-
-    @property
     def broken(self) -> bool:
         """Whether a damaged piece has ended this stream, so that only a new one can go on."""
         return False

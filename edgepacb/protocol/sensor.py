@@ -152,11 +152,6 @@ class SensorEnd:
         return self._picture is not None
 
     @property
-    def holding(self) -> bool:
-        """Whether that picture may be out of date although the scene is still, so that no run may begin."""
-        return self._stream is not None and self._stream.holding
-
-    @property
     def shows_nothing(self) -> bool:
         """Whether the scene has had an empty answer since it last changed."""
         return self._empty_seq >= self._changed_seq >= 0

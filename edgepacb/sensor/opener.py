@@ -79,7 +79,7 @@ class Opener:
         if not still:
             self.urgent |= not 0 <= entry.captured_at - self._changed_at < _STILLNESS_SECONDS
             self._changed_at = entry.captured_at
-        same = end.has_picture and follows and still and self._held_since is None and not end.holding
+        same = end.has_picture and follows and still and self._held_since is None
         if same and (end.shows_nothing or not original):
             if not self._repeat(end, entry, size, still=True, tick=original and not self.is_backlog):
                 self._keep_last_still()

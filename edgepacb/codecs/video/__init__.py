@@ -83,10 +83,6 @@ class VideoCodec(Codec):
         return type(self)(self.spec, replace(self.settings, slow=False).pack()) if self.settings.slow else self
 
     @property
-    def holding(self) -> bool:
-        return self._stream is not None and self._stream.holding
-
-    @property
     def broken(self) -> bool:
         return self._stream is not None and self._stream.broken
 
@@ -147,7 +143,7 @@ class Vp9(VideoCodec):
 def gate_passes(spec: FrameSpec, params: VideoParams, frames: Iterable[Frame]) -> Iterator[bool]:
     """Which of these consecutive frames the gate lets through to the encoder."""
     layout = PictureLayout.of(spec, "444")
-    gate = Gate(layout, params.gate, params.contrast, hold=params.hold)
+    gate = Gate(layout, params.gate, params.contrast)
     return (gate.passes(layout.padded(frame)) for frame in frames)
 
 

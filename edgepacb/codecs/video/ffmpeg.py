@@ -8,6 +8,7 @@ import numpy as np
 from av.codec.codec import UnknownCodecError
 
 from edgepacb.codecs.video.formats import VideoFormat
+from edgepacb.codecs.video.params import VideoParams
 from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.errors import DecodeError, InputError
 from edgepacb.frames import Frame
@@ -30,12 +31,12 @@ def require(video_format: VideoFormat) -> None:
 class PacketWriter:
     """An FFmpeg encoder."""
 
-    def __init__(self, video_format: VideoFormat, layout: PictureLayout, quality: int, slow: bool = False) -> None:
-        self._layout, self.quality, self._count = layout, quality, 0
+    def __init__(self, video_format: VideoFormat, layout: PictureLayout, params: VideoParams) -> None:
+        self._layout, self.quality, self._count = layout, params.quality, 0
         self._context = context = _context(video_format.encoder, "w")
         context.width, context.height, context.pix_fmt = layout.width, layout.height, layout.pixel_format
         context.framerate, context.time_base = _RATE, 1 / _RATE
-        context.options = video_format.options(quality) | (video_format.slow_options if slow else {})
+        context.options = video_format.options(params)
         try:
             context.open()
         except av.FFmpegError as error:

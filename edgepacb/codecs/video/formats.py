@@ -1,18 +1,21 @@
 """The three video formats: their encoders' settings, and which bytes of their packets are sent.
 
 All are set for low delay: each picture gives one packet at once, and only the first is a keyframe. What serves the
-human eye at the cost of σ² (adaptive quantisation, psycho-visual tuning) is off.
+human eye at the cost of σ² (adaptive quantisation, psycho-visual tuning) is off. So is a CRF's habit of coding
+motion more coarsely than rest: the eye forgives that, but a model's answers flip just where things move.
 """
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from edgepacb.codecs.video.params import VideoParams
 from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.errors import DecodeError
 
 _DECODER_BYTES = 1 << 21  # whatever the pictures' size
 _PIXEL_BYTES = {"420": 3, "444": 5}  # samples, motion vectors and margins
 _START_CODE = b"\0\0\1"
+_STEADY = ":qcomp=1"  # for x264 and x265; libvpx is steady by itself
 
 
 class VideoFormat(ABC):
@@ -24,11 +27,11 @@ class VideoFormat(ABC):
     has_parameter_sets: ClassVar[bool] = False  # which state the picture's size ahead of the picture
     octave: ClassVar[int] = 6  # the steps of CRF that double the quantiser's step
     fine: ClassVar[int] = 22  # the CRF below which the encoder starts to code noise of one grey level
-    slow_options: ClassVar[dict[str, str]] = {}  # which save enough bytes to be worth several times the CPU
+    has_slow: ClassVar[bool] = False  # a setting that saves enough bytes to be worth several times the CPU
 
     @abstractmethod
-    def options(self, quality: int) -> dict[str, str]:
-        """The encoder's, for a CRF."""
+    def options(self, params: VideoParams) -> dict[str, str]:
+        """The encoder's."""
 
     @abstractmethod
     def is_keyframe(self, trimmed: bytes) -> bool: ...
@@ -84,12 +87,12 @@ class H265Format(_NalFormat):
     keyframe_types = (32, 33, 34, 20)  # VPS, SPS, PPS and IDR_N_LP
     slice_header = b"\x02\x01"  # TRAIL_R
 
-    def options(self, quality: int) -> dict[str, str]:
+    def options(self, params: VideoParams) -> dict[str, str]:
         settings = (
             "keyint=-1:scenecut=0:open-gop=0:pools=none:frame-threads=1:wpp=0:info=0:log-level=none:"
             "aq-mode=0:psy-rd=0:psy-rdoq=0:sao=0:weightp=0"
-        )
-        return {"crf": str(quality), "preset": "veryfast", "tune": "zerolatency", "x265-params": settings}
+        ) + _STEADY * params.steady
+        return {"crf": str(params.quality), "preset": "veryfast", "tune": "zerolatency", "x265-params": settings}
 
     def unit_type(self, unit: bytes) -> int:
         return int.from_bytes(unit[:1]) >> 1
@@ -103,9 +106,9 @@ class H264Format(_NalFormat):
     keyframe_types = (7, 8, 5)  # SPS, PPS and IDR
     slice_header = b"\x41"  # not IDR, and kept for reference
 
-    def options(self, quality: int) -> dict[str, str]:
-        settings = "keyint=infinite:scenecut=0:cpu-independent=1"
-        return {"crf": str(quality), "preset": "medium", "tune": "zerolatency,psnr", "x264-params": settings}
+    def options(self, params: VideoParams) -> dict[str, str]:
+        settings = "keyint=infinite:scenecut=0:cpu-independent=1" + _STEADY * params.steady
+        return {"crf": str(params.quality), "preset": "medium", "tune": "zerolatency,psnr", "x264-params": settings}
 
     def unit_type(self, unit: bytes) -> int:
         return int.from_bytes(unit[:1]) & 0x1F
@@ -117,12 +120,12 @@ class Vp9Format(VideoFormat):
     encoder, decoder = "libvpx-vp9", "vp9"
     most_pictures = 12
     octave, fine = 10, 26
-    slow_options: ClassVar[dict[str, str]] = {"deadline": "good"}
+    has_slow = True
 
-    def options(self, quality: int) -> dict[str, str]:
-        never = str(1 << 30)
-        settings = {"b": "0", "g": never, "lag-in-frames": "0", "deadline": "realtime", "cpu-used": "5", "aq-mode": "0"}
-        return {"crf": str(quality), **settings}
+    def options(self, params: VideoParams) -> dict[str, str]:
+        never, deadline = str(1 << 30), "good" if params.slow else "realtime"
+        settings = {"b": "0", "g": never, "lag-in-frames": "0", "deadline": deadline, "cpu-used": "5", "aq-mode": "0"}
+        return {"crf": str(params.quality), **settings}
 
     def is_keyframe(self, trimmed: bytes) -> bool:
         return bool(trimmed) and not trimmed[0] & 0x0C  # neither `show_existing_frame` nor `frame_type` is set

@@ -24,7 +24,7 @@ class VideoParams:
     gate: float  # the change below which a frame is held back; 0 holds none back
     refinement: bytes = b""  # the embedded code's parameters, for frames less their bases
     contrast: float = DAYLIGHT  # a scene with less gets a finer quality and gate, in proportion; at 0 none does
-    hold: float = 1.0  # the factor by which the gate's level rises, for a moment, near the last frame's changes
+    steady: bool = True  # every frame has the same quantiser; stored bundles may have been certified without that
     slow: bool = False  # the encoder takes longer for fewer bytes, if its format has such a setting
 
     def __post_init__(self) -> None:
@@ -33,12 +33,10 @@ class VideoParams:
         for name, value in (("gate's level", self.gate), ("contrast", self.contrast)):
             if not 0 <= value < math.inf:
                 raise InputError(f"the {name} is {value}; give a finite number from 0 up")
-        if not 1 <= self.hold < math.inf:
-            raise InputError(f"the hold is {self.hold}; give a finite number from 1 up")
 
     def pack(self) -> bytes:
         fields = [self.sampling, int(self.quality), float(self.gate), self.refinement, float(self.contrast)]
-        savings = [float(self.hold), self.slow] if self.hold > 1 or self.slow else []
+        savings = [self.steady, self.slow] if self.steady or self.slow else []
         return bytes(msgpack.packb([FORMAT, *fields, *savings]))
 
     @classmethod
@@ -47,8 +45,8 @@ class VideoParams:
         try:
             match _migrate(msgpack.unpackb(packed, max_array_len=8, max_map_len=0)):
                 case [2, sampling, quality, float(gate), bytes(refinement), float(contrast), *savings]:
-                    if type(quality) is int and list(map(type, savings)) in ([], [float, bool]):
-                        return cls(sampling, quality, gate, refinement, contrast, *savings)
+                    if type(quality) is int and list(map(type, savings)) in ([], [bool, bool]):
+                        return cls(sampling, quality, gate, refinement, contrast, *(savings or (False, False)))
         except ValueError:
             pass
         raise InputError("the video codec's parameters are malformed, or from a later edgepacb; calibrate again")

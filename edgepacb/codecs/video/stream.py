@@ -1,6 +1,7 @@
 """A stream of bases. A base is the picture that the video codec gives for a frame."""
 
 import math
+from dataclasses import replace
 
 from edgepacb.codecs.exact import CHECKSUM_BYTES, checksum, max_payload
 from edgepacb.codecs.video import ffmpeg
@@ -31,10 +32,6 @@ class BaseStream:
     @property
     def broken(self) -> bool:
         return self._decoder is None
-
-    @property
-    def holding(self) -> bool:
-        return self._writer is not None and self._writer.gate.holding
 
     def write(self, frame: Frame) -> tuple[bytes, Frame] | None:
         """The next frame's payload and base.
@@ -68,24 +65,24 @@ class _BaseWriter:
 
     def __init__(self, video_format: VideoFormat, layout: PictureLayout, params: VideoParams) -> None:
         self._format, self._layout = video_format, layout
-        self._params, self.gate = params, Gate(layout, params.gate, params.contrast, hold=params.hold)
+        self._params, self._gate = params, Gate(layout, params.gate, params.contrast)
         self._packets: ffmpeg.PacketWriter | None = None
         self._decoder = _BaseDecoder(video_format, layout)
 
     def write(self, frame: Frame) -> tuple[bytes, Frame]:
         padded = self._layout.padded(frame)
-        if not self.gate.passes(padded):
+        if not self._gate.passes(padded):
             return b"", self._decoder.last()
         quality = self._quality(padded)
         if self._packets is None or not -_FINER < (quality - self._packets.quality) / self._format.octave < _COARSER:
-            self._packets = ffmpeg.PacketWriter(self._format, self._layout, quality, self._params.slow)
+            self._packets = ffmpeg.PacketWriter(self._format, self._layout, replace(self._params, quality=quality))
         trimmed = self._format.trim(self._packets.write(self._layout.planes(padded)))
         base = self._decoder.decode(trimmed)
         return trimmed + checksum(base.data), base
 
     def _quality(self, padded: Frame) -> int:
         """The CRF that keeps the error in proportion to the scene's contrast, unless that would code its noise."""
-        quality, scene, octave = self._params.quality, self.gate.scene, self._format.octave
+        quality, scene, octave = self._params.quality, self._gate.scene, self._format.octave
         if not scene or (dimness := scene.dimness(self._params.contrast)) == 1:
             return quality
         above_noise = self._format.fine + octave * math.log2(max(scene.noise(padded), _ROUNDING_NOISE))

@@ -37,15 +37,13 @@ def finer_base(policy: Policy, steps: int) -> Policy:
 def tighter(policy: Policy, level: int) -> Policy:
     """With a base that is finer, and a gate that is stricter, by so many steps."""
     params = VideoParams.unpack(policy.params)
-    hold = 1.0 if level else params.hold
-    gated = replace(policy, params=replace(params, gate=params.gate / _STRICTER_GATE**level, hold=hold).pack())
+    gated = replace(policy, params=replace(params, gate=params.gate / _STRICTER_GATE**level).pack())
     return finer_base(gated, _FINER_BASE * level)
 
 
 def describe_base(codec: str, params: VideoParams) -> str:
     gate = f"a gate at {params.gate:.3g}" if params.gate else "no gate"
-    hold = f" that holds up to {params.gate * params.hold:,.0f}" if params.hold > 1 else ""
-    return f"{'slow ' * params.slow}{codec} {':'.join(params.sampling)} at CRF {params.quality}, with {gate}{hold}"
+    return f"{'slow ' * params.slow}{codec} {':'.join(params.sampling)} at CRF {params.quality}, with {gate}"
 
 
 def describe_video(policy: Policy) -> str:

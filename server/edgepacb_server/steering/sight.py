@@ -1,7 +1,10 @@
 """What the server has seen of one video frame."""
 
+import math
 from typing import NamedTuple
 
+from edgepacb.codecs.video import contrast_of
+from edgepacb.codecs.video.kernels import CELL
 from edgepacb.codecs.video.stillness import Motion
 from edgepacb.policy import Policy
 from edgepacb.protocol.answers import Answer
@@ -30,6 +33,11 @@ class Sight(NamedTuple):
     @property
     def policy(self) -> Policy:
         return self.frame.policy
+
+    @property
+    def contrast(self) -> float:
+        """About the original's. A coarse base wipes out fine texture, which its σ² then holds."""
+        return math.hypot(contrast_of(self.policy.spec, self.frame.frame), math.sqrt(self.frame.sigma2) / CELL)
 
     @property
     def counts(self) -> bool:

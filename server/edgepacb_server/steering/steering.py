@@ -8,7 +8,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from edgepacb.codecs.video import VideoParams, contrast_of
+from edgepacb.codecs.video import VideoParams
 from edgepacb_server.steering.sight import Sight
 from edgepacb_server.steering.tuning import Tuning
 
@@ -74,7 +74,7 @@ class Steering:
     def see(self, sight: Sight) -> None:
         course = self.course
         if sight.motion.tick and not sight.motion.still:
-            self._see_light(contrast_of(sight.policy.spec, sight.frame.frame))
+            self._see_light(sight.contrast)
         if sight.counts:
             course.memory = min(course.memory + 1, _MEMORY)
             course.doubt += (min(sight.doubt, 2.0) - course.doubt) / course.memory

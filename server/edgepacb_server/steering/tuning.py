@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from edgepacb.codecs.video import VideoParams
+from edgepacb.codecs.video import VideoParams, contrast_of
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.video import cautious, video_codec
 from edgepacb_server.calibration.binomial import allowed_flips
@@ -38,9 +38,11 @@ class Tuning(NamedTuple):
         codec, params = bundle.policy.codec_name, VideoParams.unpack(bundle.policy.params)
         params = replace(params, contrast=params.contrast or VideoParams.contrast, refinement=b"")
         doubt = bundle.predictor.task.doubt(bundle.stop.margin_unit)  # that unit is the scene's median margin
+        contrast = min(contrast_of(bundle.policy.spec, probe) for probe in bundle.predictor.probes)
         if not bundle.certificate.frames:
-            doubt, params = 0.0, replace(params, quality=params.quality + _UNTUNED_OCTAVES * _octave(codec))
-        return cls(codec, params, doubt, 0.0, bundle.certificate.mean_code_length)
+            doubt = contrast = 0.0
+            params = replace(params, quality=params.quality + _UNTUNED_OCTAVES * _octave(codec))
+        return cls(codec, params, doubt, contrast, bundle.certificate.mean_code_length)
 
     @property
     def headroom(self) -> int:
@@ -50,10 +52,7 @@ class Tuning(NamedTuple):
         return max(steps, int(self.params.gate > finest.gate))
 
     def finer(self, octaves: int) -> VideoParams:
-        """Each octave halves the quantiser's step, and about doubles the bytes. None goes past the finest base.
-
-        A scene that calls for any has answers that are not sure, so none of its changes is held back.
-        """
+        """Each octave halves the quantiser's step, and about doubles the bytes. None goes past the finest base."""
         params, finest = self.params, _finest(self.codec)
         gate = finest.gate if octaves >= self.headroom else max(finest.gate, params.gate / _GATE_STEP**octaves)
         return replace(
@@ -61,7 +60,6 @@ class Tuning(NamedTuple):
             sampling=finest.sampling if octaves >= min(2, max(self.headroom, 1)) else params.sampling,
             quality=min(params.quality, max(finest.quality, params.quality - octaves * _octave(self.codec))),
             gate=min(params.gate, gate),
-            hold=1.0 if octaves else params.hold,
         )
 
     def pack(self) -> list[Any]:

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -16,12 +17,11 @@ from edgepacb.protocol import messages as m
 from edgepacb.protocol.sensor import SensorEnd
 from edgepacb.sensor.spool import Spool
 from edgepacb_server import calibrate
+from edgepacb_server.bundle.video import finer_base
 from tests import camera
 from tests.live import Peer, rows, serving
 from tests.processes import eventually, free_port
 from tests.relay import Relay
-
-pytestmark = pytest.mark.usefixtures("daylight")
 
 EMPTY, START = camera.scene(None), 1_700_000_000
 WALK = [camera.scene(left) for left in range(0, 50, 2)]
@@ -31,7 +31,9 @@ WALK = [camera.scene(left) for left in range(0, 50, 2)]
 def calibrated(tmp_path_factory):
     path = tmp_path_factory.mktemp("link") / "video.bundle"
     options = {"min_score": 0.5, "video": True, "codec": "h264", "max_rounds": 1}
-    calibrate(camera.detector, camera.clip(80, seed=1), eta=0.1, **options).save(path)
+    bundle = calibrate(camera.detector, camera.clip(80, seed=1), eta=0.1, **options)
+    policy = finer_base(bundle.policy, 12)  # at which no frame flips
+    replace(bundle, policy=policy, certificate=replace(bundle.certificate, policy_digest=policy.digest)).save(path)
     return path
 
 

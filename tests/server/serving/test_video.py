@@ -22,8 +22,6 @@ from tests.live import Peer, rows, serving
 from tests.processes import eventually
 from tests.relay import Relay
 
-pytestmark = pytest.mark.usefixtures("daylight")
-
 STREAM = camera.clip(160, seed=2)
 NO_AUDITS = ("--slack", 10**9)
 

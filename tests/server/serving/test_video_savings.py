@@ -1,4 +1,4 @@
-"""Voting, holding and the slow encoder, from tuning through a real server and agent."""
+"""Voting and the slow encoder, from tuning through a real server and agent."""
 
 import time
 from dataclasses import replace
@@ -65,24 +65,12 @@ def test_only_lossy_frames_vote_and_only_under_a_bundle_that_was_made_so(tmp_pat
     assert evaluate(exact, WALK).answers == voted.original_answers
 
 
-def test_a_change_that_was_held_is_sent_although_the_scene_has_gone_still(tmp_path):
-    """Each frame waits for its answer, so the sensor knows that the standing one is empty."""
-    frames = [camera.scene(None), camera.visit(40)[4], *[camera.visit(90)[4]] * 14]
-    frames = [frame.astype(np.uint8) for frame in frames]
-    bundle_of(camera.detector, "h264", VideoParams("444", 22, 150.0, contrast=5.0, hold=64.0)).save(
-        tmp_path / "video.bundle"
-    )
-    with serving(tmp_path / "video.bundle", *NO_AUDITS) as live, Agent(live.url) as agent:
-        results = [agent.classify(frame, captured_at=10**9 + at) for at, frame in enumerate(frames)]
-    assert [bool(each.detections) for each in results] == [False] * 11 + [True] * 5
-
-
 def test_a_sensor_that_is_too_slow_changes_to_the_quick_encoder_and_loses_nothing(tmp_path, monkeypatch):
     written, start, write = [], ffmpeg.PacketWriter.__init__, ffmpeg.PacketWriter.write
 
     def starting(self, *settings):
         start(self, *settings)
-        self.slow = settings[-1]
+        self.slow = settings[-1].slow
 
     def writing(self, planes):
         written.append(self.slow)

@@ -65,7 +65,7 @@ def test_a_surprise_in_a_look_gets_a_finer_base_but_a_crowds_ties_do_not():
 def pass_time(steering, frames, light=1.0, doubt=0.0):
     """Steering alone sees so many busy frames. Gives the looks that it took, and the CRF at each frame."""
     picture, looks, qualities = camera.lit(SURE[:1], light)[0], 0, []
-    frame = SimpleNamespace(frame=picture, policy=SimpleNamespace(spec=FrameSpec.of(picture)))
+    frame = SimpleNamespace(frame=picture, sigma2=0.0, policy=SimpleNamespace(spec=FrameSpec.of(picture)))
     for number in range(frames):
         steering.see(Sight(None, Motion(False, number % 100 == 0), b"", frame, None, doubt, False))
         if steering.wants_look:
@@ -146,4 +146,10 @@ def test_a_low_ledger_gets_a_finer_base_and_refinement_only_last(coarse, level):
 
 def test_a_bundle_whose_settings_are_absolute_is_steered_relative_to_contrast(coarse):
     policy = replace(coarse.policy, params=msgpack.packb([1, "420", 40, 150.0, b""]))
-    assert SteeredCamera(replace(coarse, policy=policy), float).policy == SteeredCamera(coarse, float).policy
+    assert SteeredCamera(replace(coarse, policy=policy), float).base[1] == VideoParams("420", 40, 150.0, steady=False)
+
+
+def test_a_dim_scene_that_a_bundle_was_calibrated_on_is_not_steered_finer_though_its_base_loses_the_texture(coarse):
+    policy = replace(coarse.policy, params=VideoParams("420", 51, 150.0).pack())
+    show(rig := Rig(replace(coarse, policy=policy)), EMPTY + SURE)
+    assert quality(rig) == 51

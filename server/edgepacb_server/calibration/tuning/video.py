@@ -31,9 +31,6 @@ _FAMILIES_TRIED = 3
 _FINEST_QUALITY = 8
 _CHEAP = 150  # bytes a frame, under which no other family saves enough to be worth its replays
 _GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
-_HOLDS = (64.0, 32.0, 16.0)
-_HELD_TO = 0.75  # of the frames that pass the gate; a hold that spares fewer is not worth its flips
-_MOSTLY_HELD = 0.5
 _GATE_SHARE = 1 / 3  # of the budget
 _REFINED_SHARE = 0.15  # of frames, at the safest τ; beyond that a finer base is cheaper
 _HEADROOM = 0.5  # of τ under the most doubtful frame seen, where no frame is to be refined
@@ -83,7 +80,7 @@ class BaseSearch:
         best = None
         for codec, sampling in _families(self.tuning.predictor.spec, self.goal):
             if best is None or best.trace.code_lengths.mean() > _CHEAP:
-                slow = bool(video_codec(codec).format.slow_options) and not self.certifying
+                slow = video_codec(codec).format.has_slow and not self.certifying
                 best = wide._coarsest(codec, replace(params, sampling=sampling, slow=slow), best)
         return best and self._with_margin(best, wide, finest)
 
@@ -91,7 +88,7 @@ class BaseSearch:
         """That one, or else the coarsest of its family that is within the budgets, in steps of three."""
         if all(self.tuning.losses(base.trace.answers, column).sum() <= most for column, most in self._most()):
             return base
-        params = self._gated(replace(VideoParams.unpack(base.policy.params), gate=0.0, hold=1.0))
+        params = self._gated(replace(VideoParams.unpack(base.policy.params), gate=0.0))
         for quality in range(params.quality - 1, _FINEST_QUALITY - 1, -3):
             finer = replace(base.policy, params=replace(params, quality=quality).pack())
             if isinstance(outcome := self._replayed(finer, math.inf), Base):
@@ -99,20 +96,14 @@ class BaseSearch:
         return None
 
     def _gated(self, params: VideoParams) -> VideoParams:
-        """With the highest level that suits the frames, and then the highest hold that does, if it spares enough."""
-        for gated in (replace(params, gate=level) for level in _GATES):
-            if (passing := self._passing(gated)) < math.inf:
-                holds = (replace(gated, hold=hold) for hold in _HOLDS)
-                return next((each for each in holds if self._passing(each) <= _HELD_TO * passing), gated)
-        return params
-
-    def _passing(self, params: VideoParams) -> float:
-        """The frames that pass the gate; infinite if letting their answers stand would use much of the budgets."""
+        """With the highest level at which the answers that would stand use little of the budgets."""
         tuning = self.tuning
-        passed = np.fromiter(gate_passes(tuning.predictor.spec, params, tuning.each()), bool)
-        standing = tuning.answers[np.maximum.accumulate(np.where(passed, np.arange(len(tuning)), 0))]
-        suits = all(tuning.losses(standing, column).sum() <= _GATE_SHARE * most for column, most in self._most())
-        return int(passed.sum()) if suits else math.inf
+        for gated in (replace(params, gate=level) for level in _GATES):
+            passed = np.fromiter(gate_passes(tuning.predictor.spec, gated, tuning.each()), bool)
+            standing = tuning.answers[np.maximum.accumulate(np.where(passed, np.arange(len(tuning)), 0))]
+            if all(tuning.losses(standing, column).sum() <= _GATE_SHARE * most for column, most in self._most()):
+                return gated
+        return params
 
     def _most(self) -> Iterator[tuple[int | None, float]]:
         """The losses that each budget allows among these frames."""
@@ -135,16 +126,9 @@ class BaseSearch:
 
         Failing that, the one with the fewest flips. Ties in a model flip some frames at any quality, and where twice
         the bytes do not meet the budgets, ten times would do so only by luck.
-
-        Where the gate holds back most frames, a wrong answer stands for many. Flips are then a few long runs, which a
-        sample easily lacks, so the whole octave is taken as a margin.
         """
         policy, best = coarsest.policy, coarsest
         octave, most = video_codec(policy.codec_name).format.octave, dict(self._most())[None] + 1e-9
-        if np.mean(coarsest.trace.code_lengths[:, 0] == 0) > _MOSTLY_HELD and not self.certifying:
-            steps = min(octave, VideoParams.unpack(policy.params).quality - finest)
-            if isinstance(outcome := wide._replayed(finer_base(policy, steps), math.inf), Base):
-                return outcome
         for steps in (round(octave * third / 3) for third in (1, 2, 3)):
             if self._flips(best) > most and VideoParams.unpack(policy.params).quality - steps >= finest:
                 outcome = wide._replayed(finer_base(policy, steps), math.inf)

@@ -33,8 +33,9 @@ def error(codec, frames):
 @pytest.mark.parametrize("haze", [0, 180])
 def test_a_scene_of_low_contrast_is_coded_more_finely_but_not_under_the_first_format(name, haze):
     frames, quality = lit(walk(3, ROOM.shape), 0.1, haze=haze), codec_class(name).qualities[-8]
-    absolute = codec_class(name)(SPEC, msgpack.packb([1, "444", quality, 0.0, b""]))
-    assert absolute.settings == VideoParams("444", quality, 0.0, contrast=0.0)
+    stored = VideoParams.unpack(msgpack.packb([1, "444", quality, 0.0, b""]))
+    assert stored == VideoParams("444", quality, 0.0, contrast=0.0, steady=False)
+    absolute = codec_class(name)(SPEC, VideoParams("444", quality, 0.0, contrast=0.0).pack())
     assert error(video_codec(name, ROOM, quality=quality), frames) < error(absolute, frames) / 3
 
 

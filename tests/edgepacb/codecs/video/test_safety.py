@@ -95,7 +95,7 @@ def test_malformed_parameters_are_refused(fields):
 
 def test_parameters_survive_packing():
     assert VideoParams.unpack(VideoParams("420", np.int64(30), 150, b"x").pack()) == VideoParams("420", 30, 150.0, b"x")
-    assert VideoParams.unpack((saving := VideoParams("444", 30, 15.0, hold=16, slow=True)).pack()) == saving
+    assert VideoParams.unpack((saving := VideoParams("444", 30, 15.0, steady=False, slow=True)).pack()) == saving
 
 
 @pytest.mark.parametrize(

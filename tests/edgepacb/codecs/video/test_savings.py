@@ -1,36 +1,25 @@
-"""The gate's hold, and the slow encoder with a sensor's test of its own pace."""
+"""The steady quantiser, and the slow encoder with a sensor's test of its own pace."""
 
+import msgpack
 import numpy as np
 import pytest
 
 from edgepacb.codecs import codec_class
-from edgepacb.codecs.video import VideoParams, gate_passes
+from edgepacb.codecs.video import VideoParams
 from edgepacb.frames import FrameSpec
 from edgepacb.sensor.pace import Pace
 from tests.edgepacb.codecs.video.scenes import receive, send, walk
 
 
-def yard(near=0, far=0):
-    """Two tiles, at its two ends, are brighter by so much."""
-    frame = np.full((64, 192), 60, np.uint8)
-    frame[:16, :16] += near
-    frame[:16, -16:] += far
-    return frame
-
-
-@pytest.mark.parametrize(
-    ("later", "passing"),
-    [
-        ([yard(120)] * 12, [9]),  # a shift where something has just happened comes late
-        ([yard(160)], [0]),  # unless it is large
-        ([yard(100, far=20)], [0]),  # a faint newcomer elsewhere is never held
-        ([yard(100)] * 9 + [yard(120)], [9]),  # nor is one in the same place, once the moment has passed
-    ],
-)
-def test_a_hold_is_brief_and_only_near_the_last_change(later, passing):
-    params = VideoParams("420", 30, 150.0, contrast=0.0, hold=16.0)
-    passed = list(gate_passes(FrameSpec.of(yard(), "image"), params, [yard(), yard(100), *later]))
-    assert passed[:2] == [True, True] and np.flatnonzero(passed[2:]).tolist() == passing
+@pytest.mark.parametrize("name", ["h264", "h265"])
+def test_motion_is_coded_as_finely_as_rest_unless_a_stored_bundle_says_otherwise(name):
+    """Noise has nothing to predict it from, so a CRF takes it for the wildest motion."""
+    frames = np.random.default_rng(0).integers(64, 192, (8, 64, 64), np.uint8)
+    new, stored = VideoParams("420", 24, 0.0, contrast=0.0).pack(), msgpack.packb([1, "420", 24, 0.0, b""])
+    steady, varying = (
+        send(codec_class(name)(FrameSpec.of(frames[0], "image"), each), frames) for each in (new, stored)
+    )
+    assert varying[-1].sigma2 > 1.5 * steady[-1].sigma2
 
 
 def test_the_slow_encoder_sends_less_and_one_decoder_reads_both():
