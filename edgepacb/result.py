@@ -1,7 +1,7 @@
 """What a sensor learns of each frame."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,12 +45,12 @@ class Result:
 
 
 def as_json(record: Any) -> dict[str, Any]:
-    """Plain values from a result or a row of results, without the fields of other tasks."""
+    """Plain values from a result, a detection or a row of results, without the fields of other tasks."""
     names = record._fields if isinstance(record, tuple) else record.__slots__  # type: ignore[attr-defined]
     fields = {name: value for name in names if (value := getattr(record, name)) is not None or name == "name"}
     fields.pop("words", None)
     if "detections" in fields:
-        fields["detections"] = [asdict(each) for each in fields["detections"]]
+        fields["detections"] = list(map(as_json, fields["detections"]))
     if isinstance(fields.get("answer"), np.ndarray):
         fields["answer"] = fields["answer"].tolist()
     return fields

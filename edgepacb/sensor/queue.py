@@ -28,9 +28,8 @@ _T = TypeVar("_T")
 
 _CALLBACK_SECONDS = 10.0  # that `close` waits for a callback to return
 _STILL_DELAY = 2 * RUN_SECONDS  # before a still frame is written: its run has had its answer by then
-_STILL_AT_ONCE = (
-    4  # frames for which a sender is woken, unless its own timer comes first: waking costs more than they do
-)
+# A camera's frames wait for company anyway, and coding several in a row finds the processor's caches warm.
+GATHERING_SECONDS, _GATHERED_FRAMES = 0.5, 5
 _NOTE_SECONDS = 600.0  # between writes that only say how long a camera was watched, or has been down
 _DROPPED_AT_ONCE = 256  # rows, while that frees none of the recordings that they share
 
@@ -43,6 +42,7 @@ class Stretch:
     untaken: int = 0
     wake: Callable[[], None] = lambda: None  # called when it gets a frame, if that is `wanted`
     wanted: bool = False
+    since: float = 0.0  # when the oldest of the untaken frames came, on the monotonic clock
 
 
 class FrameQueue:
@@ -75,7 +75,7 @@ class FrameQueue:
         self.settling = threading.RLock()  # held while outcomes are told
         self._hear, self._flush, self._spool_after = hear, flush, spool_after
         self._waiters: dict[int, tuple[int, str | None, Tell]] = {}  # by seq: a frame's position, name and callback
-        self._shut = False
+        self._shut = self._was_still = False
         self._drops, self._disk_trouble = ThrottledLog(logger), ThrottledLog(logger)
         self._last_dropped = -2, 0  # its seq and time
         spool.notes = lambda: {"gaps": self.gaps.pack()} if self.gaps.used else {}
@@ -85,7 +85,7 @@ class FrameQueue:
         if self.closed:
             raise EdgepacbError("the agent is closed; make a new one")
         entry.seq, entry.stream = self.spool.next_seq, self.spool.stream
-        self.gaps.see(entry.captured_at, time.monotonic())
+        self.gaps.see(entry.captured_at, now := time.monotonic())
         while not self._append(entry, origin):
             if not self.drops:
                 return False
@@ -95,11 +95,13 @@ class FrameQueue:
                     tell(_dropped(entry))
                 return True
         self.unsettled += 1
+        self.live.since = self.live.since if self.live.untaken else now
         self.live.untaken += 1
-        self.newest_at = entry.captured_at
+        stirs = not entry.still and (self._was_still or not 0 <= entry.captured_at - self.newest_at < GATHERING_SECONDS)
+        self.newest_at, self._was_still = entry.captured_at, entry.still
         if tell:
             self._waiters[entry.seq] = entry.position, entry.name, tell
-        if self.live.wanted and (tell or not entry.still or self.live.untaken >= _STILL_AT_ONCE):
+        if self.live.wanted and (tell or stirs or not entry.motion or self.live.untaken >= _GATHERED_FRAMES):
             self.live.wanted = False
             self.live.wake()
         return True

@@ -21,6 +21,7 @@ from edgepacb.sensor.lane import Lane
 from edgepacb.sensor.opener import Opener
 from edgepacb.sensor.policy_cache import PolicyCache
 from edgepacb.sensor.preparing import fitted
+from edgepacb.sensor.queue import GATHERING_SECONDS
 from edgepacb.sensor.sender import TICK, Sender
 
 logger = logging.getLogger(__name__)
@@ -229,6 +230,8 @@ class ZmqSender(Sender):
             self._opener.note_wait(self._lane.waiting)
             return TICK / 5
         entries, spec = self._lane.take(count, end.hello.stream), end.policy.spec
+        if entries and end.policy.video:  # their wait for company began in the queue
+            self._waiting_since = self._waiting_since or max(self._lane.stretch.since, now - GATHERING_SECONDS)
         fits = [partial(fitted, entry, spec) for entry in entries]
         shared = fits if end.policy.video else self.workers.start_all(fits, spec.size)
         for entry, fitting in zip(entries, shared, strict=True):

@@ -38,7 +38,7 @@ class VideoCodec(Codec):
     embedded = True
     video = True
     format: ClassVar[VideoFormat]
-    qualities: ClassVar[range]  # the CRFs that it takes
+    qualities: ClassVar[range]
     defaults: ClassVar[VideoParams]  # what empty `params` stand for: a cautious quality, and no gate
 
     def __init__(self, spec: FrameSpec, params: bytes = b"") -> None:
@@ -51,7 +51,7 @@ class VideoCodec(Codec):
         self.settings = VideoParams.unpack(params) if params else self.defaults
         if self.settings.quality not in self.qualities:
             least, most = self.qualities[0], self.qualities[-1]
-            raise InputError(f"{self.name} has no quality {self.settings.quality}; give a CRF from {least} to {most}")
+            raise InputError(f"{self.name} has no quality {self.settings.quality}; give one from {least} to {most}")
         self._layout = PictureLayout.of(spec, self.settings.sampling)
         self._refinement = Refinement(spec, self.settings.refinement)
         self._stream: BaseStream | None = None
@@ -156,7 +156,7 @@ def warm_up() -> None:
     """Compile the video kernels, which needs no PyAV."""
     frame = np.zeros((1, 1, 3), np.uint8)
     layout = PictureLayout.of(FrameSpec.of(frame), "420")
-    padded, gate = layout.padded(frame), Gate(layout, 1.0, 0.0)
+    padded, gate = layout.padded(frame), Gate(layout, 1.0, 1.0)
     layout.frame(layout.planes(padded))
     for _ in range(2):  # the second frame is the first to be compared
         gate.passes(padded)

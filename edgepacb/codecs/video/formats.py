@@ -15,7 +15,6 @@ from edgepacb.errors import DecodeError
 _DECODER_BYTES = 1 << 21  # whatever the pictures' size
 _PIXEL_BYTES = {"420": 3, "444": 5}  # samples, motion vectors and margins
 _START_CODE = b"\0\0\1"
-_STEADY = ":qcomp=1"  # for x264 and x265; libvpx is steady by itself
 
 
 class VideoFormat(ABC):
@@ -25,8 +24,8 @@ class VideoFormat(ABC):
     decoder: ClassVar[str]
     most_pictures: ClassVar[int]  # that a stream can make its decoder hold
     has_parameter_sets: ClassVar[bool] = False  # which state the picture's size ahead of the picture
-    octave: ClassVar[int] = 6  # the steps of CRF that double the quantiser's step
-    fine: ClassVar[int] = 22  # the CRF below which the encoder starts to code noise of one grey level
+    octave: ClassVar[int] = 6  # the steps of quality that double the quantiser's step
+    fine: ClassVar[int] = 22  # the quality below which the encoder starts to code noise of one grey level
     has_slow: ClassVar[bool] = False  # a setting that saves enough bytes to be worth several times the CPU
 
     @abstractmethod
@@ -63,6 +62,9 @@ class _NalFormat(VideoFormat):
     @abstractmethod
     def unit_type(self, unit: bytes) -> int: ...
 
+    def _rate(self, params: VideoParams) -> dict[str, str]:
+        return {"qp" if params.steady else "crf": str(params.quality)}
+
     def is_keyframe(self, trimmed: bytes) -> bool:
         return trimmed.startswith(_START_CODE)
 
@@ -91,8 +93,8 @@ class H265Format(_NalFormat):
         settings = (
             "keyint=-1:scenecut=0:open-gop=0:pools=none:frame-threads=1:wpp=0:info=0:log-level=none:"
             "aq-mode=0:psy-rd=0:psy-rdoq=0:sao=0:weightp=0"
-        ) + _STEADY * params.steady
-        return {"crf": str(params.quality), "preset": "veryfast", "tune": "zerolatency", "x265-params": settings}
+        )
+        return {**self._rate(params), "preset": "veryfast", "tune": "zerolatency", "x265-params": settings}
 
     def unit_type(self, unit: bytes) -> int:
         return int.from_bytes(unit[:1]) >> 1
@@ -107,8 +109,8 @@ class H264Format(_NalFormat):
     slice_header = b"\x41"  # not IDR, and kept for reference
 
     def options(self, params: VideoParams) -> dict[str, str]:
-        settings = "keyint=infinite:scenecut=0:cpu-independent=1" + _STEADY * params.steady
-        return {"crf": str(params.quality), "preset": "medium", "tune": "zerolatency,psnr", "x264-params": settings}
+        settings = "keyint=infinite:scenecut=0:cpu-independent=1"
+        return {**self._rate(params), "preset": "medium", "tune": "zerolatency,psnr", "x264-params": settings}
 
     def unit_type(self, unit: bytes) -> int:
         return int.from_bytes(unit[:1]) & 0x1F
@@ -125,7 +127,7 @@ class Vp9Format(VideoFormat):
     def options(self, params: VideoParams) -> dict[str, str]:
         never, deadline = str(1 << 30), "good" if params.slow else "realtime"
         settings = {"b": "0", "g": never, "lag-in-frames": "0", "deadline": deadline, "cpu-used": "5", "aq-mode": "0"}
-        return {"crf": str(params.quality), **settings}
+        return {"crf": str(params.quality), **settings}  # which libvpx holds steady
 
     def is_keyframe(self, trimmed: bytes) -> bool:
         return bool(trimmed) and not trimmed[0] & 0x0C  # neither `show_existing_frame` nor `frame_type` is set

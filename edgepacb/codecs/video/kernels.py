@@ -84,6 +84,23 @@ def tile_changes(cells: Array, others: Array, across: int, channels: int, change
             tile += 1
 
 
+@kernel
+def tile_spreads(cells: Array, across: int, channels: int, spreads: Array) -> None:
+    """For each tile, the variance of its cells' sums over all channels, times the square of its number of cells."""
+    side, tile = TILE // CELL, 0
+    for top in range(0, cells.size, side * across):
+        for left in range(top, top + across, side * channels):
+            total = squares = 0
+            for start in range(left, left + side * across, across):
+                for cell in range(start, start + side * channels, channels):
+                    brightness = 0
+                    for i in range(cell, cell + channels):
+                        brightness += int64(get(cells, i))
+                    total, squares = total + brightness, squares + brightness * brightness
+            put(spreads, tile, side * side * squares - total * total)
+            tile += 1
+
+
 @inlined
 def _third(value: int) -> int:
     return int32(int32(int32(value) * int32(_THIRD)) >> 16)

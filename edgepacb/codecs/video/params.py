@@ -20,11 +20,11 @@ class VideoParams:
     """What tuning picks for a video codec."""
 
     sampling: Sampling  # of colour: at half the width and height, or in full
-    quality: int  # the encoder's CRF, among its codec's `qualities`; lower is finer
+    quality: int  # the encoder's QP or CRF, among its codec's `qualities`; lower is finer
     gate: float  # the change below which a frame is held back; 0 holds none back
     refinement: bytes = b""  # the embedded code's parameters, for frames less their bases
     contrast: float = DAYLIGHT  # a scene with less gets a finer quality and gate, in proportion; at 0 none does
-    steady: bool = True  # every frame has the same quantiser; stored bundles may have been certified without that
+    steady: bool = True  # it is a QP, the same for all frames; a stored bundle may have been certified with a CRF
     slow: bool = False  # the encoder takes longer for fewer bytes, if its format has such a setting
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
-"""A picture's contrast and noise. A CRF and a gate's level are in grey levels, but a model sees contrast."""
+"""A picture's contrast and noise. A quantiser and a gate's level are in grey levels, but a model sees contrast."""
 
+import math
 from functools import cached_property
 from typing import Self
 
@@ -36,12 +37,12 @@ class Scene:
         """How much brighter it is, as the median cell has it that has changed, and was neither black nor white."""
         now, before = self.cells[::_GAIN_CELLS], other.cells[::_GAIN_CELLS]
         lit = (before > 0) & (before < _WHITE) & (now != before)
-        return float(np.median(now[lit] / before[lit])) if lit.any() else 1.0
+        return _quantile(now[lit] / before[lit], 0.5) or 1.0
 
     @cached_property
     def contrast(self) -> float:
         """The upper quartile of the tiles' spreads, so that a lamp in a dark yard does not count as daylight."""
-        return self.quantile(self._spreads, 0.75)
+        return math.sqrt(self.quantile(self._spreads, 0.75)) / (self._layout.spec.channels * TILE**2)
 
     def dimness(self, contrast: float) -> float:
         """The factor by which it falls short of that contrast, from 1 up."""
@@ -58,14 +59,16 @@ class Scene:
 
     def quantile(self, by_tile: Frame, share: float) -> float:
         """Of a value for each tile. Flat tiles, such as a letterbox's bars, are left out; 0 if all are flat."""
-        values = by_tile[self._spreads > 0]
-        return float(np.partition(values, at := int(share * len(values)))[at]) if len(values) else 0.0
+        return _quantile(by_tile[self._spreads > 0], share)
 
     @cached_property
     def _spreads(self) -> Frame:
-        """For each tile, the standard deviation of its cells' brightness."""
-        layout, side = self._layout, TILE // CELL
-        sums = self.cells.reshape(-1, layout.spec.channels) @ np.ones(layout.spec.channels, np.float32)
-        tiles = sums.reshape(layout.height // TILE, side, -1, side).transpose(1, 3, 0, 2).reshape(side * side, -1)
-        spreads: Frame = tiles.std(axis=0) / (layout.spec.channels * CELL**2)
+        """For each tile, the variance of its cells' brightness, on the kernel's scale."""
+        layout, channels = self._layout, self._layout.spec.channels
+        spreads = np.empty(layout.area // TILE**2, np.int64)
+        kernels.tile_spreads(self.cells, layout.width * channels // CELL, channels, spreads)
         return spreads
+
+
+def _quantile(values: Frame, share: float) -> float:
+    return float(np.partition(values, at := int(share * len(values)))[at]) if len(values) else 0.0

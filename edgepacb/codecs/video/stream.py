@@ -12,7 +12,7 @@ from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.errors import DecodeError
 from edgepacb.frames import Frame
 
-# Another CRF takes a new encoder, and so a keyframe. It is worth one once it is this many octaves away.
+# Another quality takes a new encoder, and so a keyframe. It is worth one once it is this many octaves away.
 _FINER, _COARSER = 0.5, 0.75
 _ROUNDING_NOISE = 0.3  # which every 8-bit picture has
 
@@ -81,7 +81,7 @@ class _BaseWriter:
         return trimmed + checksum(base.data), base
 
     def _quality(self, padded: Frame) -> int:
-        """The CRF that keeps the error in proportion to the scene's contrast, unless that would code its noise."""
+        """The one that keeps the error in proportion to the scene's contrast, unless that would code its noise."""
         quality, scene, octave = self._params.quality, self._gate.scene, self._format.octave
         if not scene or (dimness := scene.dimness(self._params.contrast)) == 1:
             return quality

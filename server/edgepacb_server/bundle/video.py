@@ -12,7 +12,7 @@ from edgepacb.policy import Policy, current_version
 _CAUTIOUS_GATE = 15.0
 _ANY_BASE = 255.0**2  # the first rung's target: the base is sent whatever its σ²
 _STRICTER_GATE = 4.0  # the factor by which its level falls at each step
-_FINER_BASE = 4  # the CRF falls by so much
+_FINER_BASE = 4  # the quantiser falls by so much
 
 
 def video_policy(spec: FrameSpec, codec: str, params: VideoParams, refinements: Sequence[float] = ()) -> Policy:
@@ -29,7 +29,7 @@ def cautious(codec: str) -> VideoParams:
 
 
 def finer_base(policy: Policy, steps: int) -> Policy:
-    """With a CRF that is lower by so many steps."""
+    """With a quantiser that is lower by so many steps."""
     params = VideoParams.unpack(policy.params)
     return replace(policy, params=replace(params, quality=max(1, params.quality - steps)).pack())
 
@@ -43,7 +43,7 @@ def tighter(policy: Policy, level: int) -> Policy:
 
 def describe_base(codec: str, params: VideoParams) -> str:
     gate = f"a gate at {params.gate:.3g}" if params.gate else "no gate"
-    return f"{'slow ' * params.slow}{codec} {':'.join(params.sampling)} at CRF {params.quality}, with {gate}"
+    return f"{'slow ' * params.slow}{codec} {':'.join(params.sampling)} at quantiser {params.quality}, with {gate}"
 
 
 def describe_video(policy: Policy) -> str:

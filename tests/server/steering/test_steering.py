@@ -63,7 +63,7 @@ def test_a_surprise_in_a_look_gets_a_finer_base_but_a_crowds_ties_do_not():
 
 
 def pass_time(steering, frames, light=1.0, doubt=0.0):
-    """Steering alone sees so many busy frames. Gives the looks that it took, and the CRF at each frame."""
+    """Steering alone sees so many busy frames. Gives the looks that it took, and the quantiser at each frame."""
     picture, looks, qualities = camera.lit(SURE[:1], light)[0], 0, []
     frame = SimpleNamespace(frame=picture, sigma2=0.0, policy=SimpleNamespace(spec=FrameSpec.of(picture)))
     for number in range(frames):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from edgepacb.codecs.video import contrast_of
 from edgepacb.codecs.video.gate import Gate
 from edgepacb.codecs.video.pictures import PictureLayout
 from edgepacb.frames import FrameSpec
@@ -56,3 +57,12 @@ def test_slow_change_adds_up():
     frames = [np.full((64, 64), 100 + number, np.uint8) for number in range(11)]
     gate = Gate(layout_of(frames[0]), 25, contrast=0.0)
     assert [number for number, frame in enumerate(frames) if gate.passes(frame.ravel())] == [0, 5, 10]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_contrast_is_the_upper_quartile_of_the_spreads_of_the_tiles_that_are_not_flat(channels):
+    frame = np.random.default_rng(0).integers(0, 256, (64, 96, channels), np.uint8)
+    frame[:16] = 114
+    cells = frame[16:].reshape(3, 4, 4, 6, 4, 4, channels).mean(axis=(2, 5, 6))
+    spreads = np.sort(cells.std(axis=(1, 3)).ravel())
+    assert contrast_of(FrameSpec.of(frame, "image"), frame) == pytest.approx(spreads[18 * 3 // 4])

@@ -11,7 +11,7 @@ const CHARTS = [
   ["Payload a frame", (point, before) => rise("payload_bytes")(point, before) / (rise("frames")(point, before) || 1), bytes],
   ["Bytes of audits so far", (point) => point.audit_bytes, bytes],
   ["Flips that audits have found", (point) => point.audit_flips, plain],
-  ["Steering: the base's CRF, where lower is finer", (point) => point.quality, plain],
+  ["Steering: the base's quantiser, where lower is finer", (point) => point.quality, plain],
 ];
 
 export async function showDetail(feed) {
