@@ -4,6 +4,8 @@ import itertools
 import shutil
 import sys
 import time
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -163,3 +165,19 @@ def test_video_says_what_it_needs(tmp_path, caplog):
     arguments = ["calibrate", "tests.camera:brightest", str(tmp_path / "clip.mkv"), "-o", str(tmp_path / "b")]
     assert main([*arguments, "--tolerance", "20", "--eta", "0.01"]) == 1
     assert "--video will take far fewer bytes" in caplog.text
+
+
+def test_cameras_that_have_left_give_up_their_memory_and_keep_their_visits(bundle, monkeypatch):
+    monkeypatch.setattr("edgepacb_server.serving.guarantee.cameras._MOST_ABSENT", 1)
+    monkeypatch.setattr("edgepacb_server.serving.page.latest._ABSENT_BYTES", STREAM[0].nbytes)
+    with serving(bundle, *NO_AUDITS) as live:
+        for name in "abcd":
+            with Agent(live.url, feed=name) as agent:
+                assert agent.classify(camera.scene(20)).detections
+        cameras, first = live.guarantee.cameras, live.server.pipeline.feeds.by_name["a"]
+        eventually(lambda: list(cameras.by_feed) == ["d"])
+        [tallies] = cameras.find(first).visits.months.values()
+        assert [each.reported for each in tallies.values()] == [1]
+        assert urlopen(f"{live.page}feed/latest.jpg?feed=d").status == 200
+        with pytest.raises(HTTPError, match="404"):
+            urlopen(f"{live.page}feed/latest.jpg?feed=a")

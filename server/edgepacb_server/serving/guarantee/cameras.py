@@ -28,6 +28,7 @@ from edgepacb_server.steering.tuning import Tuning, learn
 logger = logging.getLogger(__name__)
 
 _FAR_TOO_COARSE = 2  # octaves, from which a frame is sent again rather than answered
+_MOST_ABSENT = 16  # cameras without a session that keep their pictures and recordings
 
 
 class LateVisit(NamedTuple):
@@ -49,6 +50,7 @@ class Cameras:
         self._bundle, self._key, self._database = bundle, key, state.database
         self._new = partial(SteeredCamera, bundle, random.SystemRandom().random, audits=audits)
         self.by_feed: dict[str, SteeredCamera] = {}
+        self._feeds: dict[str, Feed] = {}  # of those
         self._job: tuple[str, Future[Tuning | None]] | None = None
         with self._database.transaction() as sql:
             rows = sql.execute("SELECT feed, bundle, camera FROM cameras").fetchall()
@@ -57,6 +59,7 @@ class Cameras:
     def of(self, feed: Feed) -> SteeredCamera:
         if (camera := self.by_feed.get(feed.name)) is None:
             camera = self.by_feed[feed.name] = self._new()
+            self._feeds[feed.name] = feed
             if saved := self._saved.pop(feed.name, None):
                 camera.restore(msgpack.unpackb(saved[0]), course=saved[1])
         return camera
@@ -121,6 +124,7 @@ class Cameras:
 
     def poll(self) -> None:
         """Tune one camera at a time, which bounds the memory, the disk and the CPU that tuning takes."""
+        self._put_away()
         if self._job and self._job[1].done():
             (feed, job), self._job = self._job, None
             if error := job.exception():
@@ -133,6 +137,14 @@ class Cameras:
             if not self._job and camera.recording and camera.recording.full:
                 logger.info("tuning %s on its own frames", printable(feed))
                 self._job = feed, in_background(partial(learn, self._bundle, camera.recording))
+
+    def _put_away(self) -> None:
+        """Keep no more of the cameras that left first than a restart would."""
+        absent = [feed for feed in self._feeds.values() if not feed.counters.sessions]
+        for feed in sorted(absent, key=lambda feed: -feed.counters.last_heard)[_MOST_ABSENT:]:
+            if not (self.by_feed[feed.name].unsaved or (self._job and self._job[0] == feed.name)):
+                self._saved[feed.name] = msgpack.packb(self.by_feed[feed.name].pack()), True
+                del self.by_feed[feed.name], self._feeds[feed.name]
 
     def _steers(self, incoming: IncomingFrame) -> bool:
         """Whether it shows how the policy does now. A backlog is old, and a budget's pictures may be coarser."""

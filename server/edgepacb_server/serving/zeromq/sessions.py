@@ -118,7 +118,7 @@ class Sessions:
                 self._greet(peer, session, message, now)
             elif session:
                 self._dispatch(session, message, len(data), now)
-            elif not (peer.route in self._greetings and isinstance(message, m.Ping | m.Fetched)):
+            elif not (peer.route in self._greetings and isinstance(message, m.Ping | m.Fetched | m.ClipPart)):
                 raise ProtocolError("a message outside any session")
         except ProtocolError as error:
             self._refuse(
