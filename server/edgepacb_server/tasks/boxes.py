@@ -22,6 +22,7 @@ SCORE_SPREAD = 0.05
 _IOU_SPREAD = 0.1
 _NO_RIVAL = 10.0  # in such spreads
 _VOTE_SPREAD = 0.08  # the gap in score over which a candidate's vote falls by e
+_PART = 0.8  # the share of a box that lies within another, from which it may be only a part of that one
 
 
 def as_table(candidates: Candidates) -> Floats:
@@ -44,14 +45,17 @@ def vote(kept: Floats, candidates: Floats, most_overlap: float, sure: float) -> 
     """An estimate of what suppression keeps of the original, from what it `kept` of a lossy frame's `candidates`.
 
     Compression may have changed which candidate won, so each box moves to the mean of its rivals. It may also have let
-    one through that overlaps a better box by nearly too much, so such a box is left out unless its score is `sure`.
+    one through that overlaps a better box by nearly too much, or made a head or a leg look like a whole person within a
+    better box. Such a box is left out unless its score is `sure`.
     """
     near = max(most_overlap - _IOU_SPREAD, most_overlap / 2)
     gaps = np.abs(kept[:, SCORE, np.newaxis] - candidates[:, SCORE])
     weights = (_overlaps(kept, candidates) > near) * np.exp(-gaps / _VOTE_SPREAD)
     voted, totals = kept.copy(), weights.sum(axis=1, keepdims=True)
     np.divide(weights @ candidates[:, _X1:], totals, out=voted[:, _X1:], where=totals > 0)  # a box may have no area
-    contested = np.tril(_overlaps(voted, voted) > near, -1).any(axis=1)
+    overlaps, areas = _overlaps(voted, voted), np.prod(voted[:, _X2:] - voted[:, _X1:_X2], axis=1, keepdims=True)
+    within = overlaps / (1 + overlaps) * (areas + areas.T) > _PART * areas  # on the left is their intersection
+    contested = np.tril((overlaps > near) | within, -1).any(axis=1)
     return voted[~contested | (voted[:, SCORE] >= sure)]
 
 

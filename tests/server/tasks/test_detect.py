@@ -154,6 +154,10 @@ def test_a_letterbox_is_grey_and_boxes_stay_out_of_it():
         ([0, 0.7, 4, 0, 14, 10], [0.3]),  # a doubtful box that suppression nearly dropped
         ([0, 0.76, 4, 0, 14, 10], [0.59, 3.41]),  # a sure one
         ([0, 0.7, 6, 0, 16, 10], [0, 6]),  # a neighbour
+        ([0, 0.7, 3, 0, 7, 4], [0]),  # a doubtful part
+        ([0, 0.76, 3, 0, 7, 4], [0, 3]),  # a sure one, such as a child in front
+        ([1, 0.7, 3, 0, 7, 4], [0, 3]),  # a part that is of another class
+        ([0, 0.7, 7, 0, 11, 4], [0, 7]),  # a small neighbour
         ([0, 0.7, 5, 5, 5, 5], [0, 5]),  # a box with no area
     ],
 )
