@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ _FAMILIES_TRIED = 3
 _FINEST_QUALITY = 8
 _CHEAP = 150  # bytes a frame, under which no other family saves enough to be worth its replays
 _GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
+_MARGINS = (3, 6)  # steps of the quantiser; the second is for a base that has had bad luck at the first
 _GATE_SHARE = 1 / 3  # of the budget
 _REFINED_SHARE = 0.15  # of frames, at the safest τ; beyond that a finer base is cheaper
 _HEADROOM = 0.5  # of τ under the most doubtful frame seen, where no frame is to be refined
@@ -74,7 +75,7 @@ class BaseSearch:
     certifying: bool = False  # a certificate must describe every sensor, and needs its margin under η
 
     def cheapest(self, finest: int) -> Base | None:
-        """Of those with a CRF from `finest` up, if there is one."""
+        """Of those with a quantiser from `finest` up, if there is one."""
         params = self._gated(VideoParams("444", finest, 0.0, contrast=max(DAYLIGHT, least_contrast(self.tuning))))
         wide = self if self.certifying else replace(self, budgets=self.budgets | {None: self.goal.eta})
         best = None
@@ -82,7 +83,7 @@ class BaseSearch:
             if best is None or best.trace.code_lengths.mean() > _CHEAP:
                 slow = video_codec(codec).format.has_slow and not self.certifying
                 best = wide._coarsest(codec, replace(params, sampling=sampling, slow=slow), best)
-        return best and self._with_margin(best, wide, finest)
+        return wide._with_margin(best, finest) if best and not self.certifying else best
 
     def at_least_as_fine(self, base: Base) -> Base | None:
         """That one, or else the coarsest of its family that is within the budgets, in steps of three."""
@@ -121,27 +122,19 @@ class BaseSearch:
             low, high = (low, quality - 1) if outcome == "too coarse" else (quality + 1, high)
         return best
 
-    def _with_margin(self, coarsest: Base, wide: Self, finest: int) -> Base:
-        """The first base within the budgets, from the `coarsest` within the `wide` ones up to twice its bytes.
+    def _with_margin(self, coarsest: Base, finest: int) -> Base:
+        """A little finer, since the coarsest of many bases to pass on one sample has had luck.
 
-        Failing that, the one with the fewest flips. Ties in a model flip some frames at any quality, and where twice
-        the bytes do not meet the budgets, ten times would do so only by luck.
+        It goes no further. Ties in a model flip some frames at any quality, and the ledger keeps the promise.
         """
-        policy, best = coarsest.policy, coarsest
-        octave, most = video_codec(policy.codec_name).format.octave, dict(self._most())[None] + 1e-9
-        for steps in (round(octave * third / 3) for third in (1, 2, 3)):
-            if self._flips(best) > most and VideoParams.unpack(policy.params).quality - steps >= finest:
-                outcome = wide._replayed(finer_base(policy, steps), math.inf)
-                best = min(best, outcome, key=self._flips) if isinstance(outcome, Base) else best
-        return best
-
-    def _flips(self, base: Base) -> int:
-        return int(self.tuning.losses(base.trace.answers).sum())
+        room = VideoParams.unpack(coarsest.policy.params).quality - finest
+        finer = (self._replayed(finer_base(coarsest.policy, steps), math.inf) for steps in _MARGINS if steps <= room)
+        return next((each for each in finer if isinstance(each, Base)), coarsest)
 
     def _replayed(self, policy: Policy, most_bytes: float) -> Base | Literal["too coarse", "too dear"]:
         """The replay ends as soon as the base has lost."""
         spare, traces, params = dict(self._most()), [], VideoParams.unpack(policy.params)
-        title = f"tuning: {policy.codec_name} {':'.join(params.sampling)} at CRF {params.quality}"
+        title = f"tuning: {policy.codec_name} {':'.join(params.sampling)} at quantiser {params.quality}"
         for frames, trace in self.tuning.traces(policy, StopRule(vote=self.vote), title):
             traces.append(trace)
             spare = {column: left - frames.losses(trace.answers, column).sum() for column, left in spare.items()}
