@@ -4,7 +4,6 @@ Run `python -m bench.camera MODEL CLIPS`, with the MODEL and CLIPS of `bench.vid
 room-stream as its light falls to 12%, and visits.mkv, an empty room with six short visits by day and by night.
 """
 
-import argparse
 import tempfile
 import time
 from bisect import bisect_left
@@ -21,7 +20,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from bench import video_peers
-from bench.video import RATE, TASK, Scenes, answer_of
+from bench.video import RATE, TASK, Scenes, answer_of, parser_for
 from edgepacb import Agent, Result
 from edgepacb.net.endpoints import Endpoint
 from edgepacb.protocol.answers import Boxes
@@ -186,11 +185,7 @@ def month(site: Site) -> None:
 
 def main() -> None:
     cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", *CHANGES, "month"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("clips", type=Path)
-    parser.add_argument("--bundles", type=Path, help="a folder in which to keep the room's bundle, and to look for it")
-    parser.add_argument("--only", nargs="+", default=cases, metavar="CLIP[,cold|,tuned]")
+    parser = parser_for(__doc__, cases, metavar="CLIP[,cold|,tuned]")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -3,7 +3,6 @@
 Run `python -m bench.link MODEL CLIPS`, with the MODEL and CLIPS of `bench.video`. It needs MediaMTX on the PATH.
 """
 
-import argparse
 import itertools
 import shutil
 import sqlite3
@@ -22,8 +21,8 @@ import numpy as np
 import psutil
 
 from bench.links import locked_server
-from bench.video import EMPTY_FRAMES, RATE, Scenes
-from edgepacb import Agent, Result
+from bench.video import EMPTY_FRAMES, RATE, Scenes, at_own_speed, parser_for
+from edgepacb import Agent
 from edgepacb.net.billing import MONTH_SECONDS
 from edgepacb.protocol.ticks import LOOK_BYTES
 from edgepacb_server import calibrate
@@ -88,15 +87,6 @@ def cameras(folder: Path, clips: Sequence[Path]) -> Iterator[list[str]]:
             server.kill()
 
 
-def at_own_speed(agent: Agent, frames: Iterable[np.ndarray]) -> list[Result]:
-    began, futures = time.monotonic(), []
-    for number, frame in enumerate(frames):
-        time.sleep(max(0, began + number / RATE - time.monotonic()))
-        futures.append(agent.submit(frame))
-    agent.close()
-    return [each.result() for each in futures]
-
-
 def idle(scenes: Scenes, folder: Path, bundle: Path) -> None:
     clip = encoded(scenes.frames("quiet")[:EMPTY_FRAMES], folder / "idle.mkv", 352, 352)
     results, seconds = folder / "idle.db", 300
@@ -147,20 +137,6 @@ def _day_of_runs(results: Path) -> int:
             sql.execute("UPDATE last SET seq = seq + ?", (frames,))
             sql.execute("INSERT INTO frames SELECT * FROM last")
         return (sql.execute("PRAGMA page_count").fetchone()[0] - before) * 4096
-
-
-def room(scenes: Scenes, folder: Path, bundle: Path) -> None:
-    frames = scenes.frames("room-stream")
-    for run in range(3):
-        with locked_server(bundle, "--state", folder / f"room-{run}") as server, Relay(server.url) as relay:
-            results = at_own_speed(agent := Agent(relay.url, **server.keys), frames)
-            (feed,), payload = server.status()["feeds"], sum(each.code_length for each in results)
-        sizes = (relay.billed, agent.billed_bytes, payload, feed["audit_bytes"])
-        print(
-            "Room, bytes a frame: {:.0f} billed ({:.0f} by the agent's count); {:.0f} payload, {:.0f} audits".format(
-                *(each / len(frames) for each in sizes)
-            )
-        )
 
 
 def crowd(scenes: Scenes, folder: Path, bundle: Path) -> None:
@@ -296,13 +272,8 @@ def _site(clips: list[Path], bundle: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (idle, room, crowd, offline, site, toy_site)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("clips", type=Path)
-    parser.add_argument("--bundles", type=Path, help="a folder in which to keep the bundles, and to look for them")
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    args = parser.parse_args()
+    parts = {each.__name__: each for each in (idle, crowd, offline, site, toy_site)}
+    args = parser_for(__doc__, parts).parse_args()
     with tempfile.TemporaryDirectory() as name:
         scenes = Scenes(args.model, args.clips, args.bundles or Path(name))
         bundle = Path(shutil.copy(scenes.bundle("room", 0.02), Path(name, "served.bundle")))

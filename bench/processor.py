@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_long
+from dataclasses import replace
 from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -70,15 +71,15 @@ def camera(clip: Path, rate: float) -> Iterator[str]:
         server.shutdown()
 
 
-def plain(url: str, size: tuple[int, int], sampling: str | None, options: dict[str, str], done: c_long) -> None:
-    """Decode, scale with libswscale's bilinear filter, and code with x265, on one thread. With no sampling, decode."""
+def plain(url: str, size: tuple[int, int], options: dict[str, str] | None, done: c_long) -> None:
+    """Decode, scale with libswscale's bilinear filter, and code 4:2:0 with x265, on one thread; or only decode."""
     encoder, scaler = av.CodecContext.create("libx265", "w"), VideoReformatter()
-    (encoder.height, encoder.width), encoder.pix_fmt = size, f"yuv{sampling or 420}p"
-    encoder.framerate, encoder.time_base, encoder.options = Fraction(RATE), Fraction(1, RATE), options
+    (encoder.height, encoder.width), encoder.pix_fmt = size, "yuv420p"
+    encoder.framerate, encoder.time_base, encoder.options = Fraction(RATE), Fraction(1, RATE), options or {}
     with av.open(url, options={"analyzeduration": "500000"}) as source:
         source.streams.video[0].thread_count = encoder.thread_count = 1
         for picture in source.decode(video=0):
-            if sampling:
+            if options:
                 small = scaler.reformat(picture, encoder.width, encoder.height, encoder.pix_fmt, threads=1)
                 small.pict_type = av.video.frame.PictureType.NONE
                 encoder.encode(small)
@@ -100,21 +101,22 @@ def agent(bundle: Path, urls: list[str]) -> Iterator[psutil.Process]:
             assert "dropped" not in process.log[settled:], f"the machine is too busy to keep up: {process.log}"
             for feed in server.status()["feeds"]:
                 print(f"  {feed['feed']}: {feed['frames']} frames, {feed['audits']} audits, {feed['looks']} looks,")
-                print(f"  CRF {feed['quality']}. {feed['steering']['words']}")
+                print(f"  quantiser {feed['quality']}. {feed['steering']['words']}")
             print(f"  The agent holds {psutil.Process(process.popen.pid).memory_info().rss / 1e6:.0f} MB.")
 
 
-def compare(bundle: Path, clip: Path, rate: float, samplings: list[str | None]) -> None:
+def compare(bundle: Path, clip: Path, rate: float, *, still: bool) -> None:
     codec = Bundle.load(bundle).policy.codec
     assert codec.name == "h265", "calibrate the bundle with --codec h265"
-    options = codec.format.options(codec.settings)
+    usual, steady = (codec.format.options(replace(codec.settings, steady=each)) for each in (False, True))
+    peers = {"decoding": None} if still else {"the plain pipeline": usual, "the same with a fixed quantiser": steady}
     with camera(clip, rate) as url, ExitStack() as stack:
-        contenders, counters = {}, [multiprocessing.RawValue(c_long) for _ in samplings]
-        for sampling, done in zip(samplings, counters, strict=True):
-            arguments = url, codec.spec.shape[:2], sampling, options, done
+        contenders, counters = {}, [multiprocessing.RawValue(c_long) for _ in peers]
+        for (name, options), done in zip(peers.items(), counters, strict=True):
+            arguments = url, codec.spec.shape[:2], options, done
             (process := multiprocessing.get_context("spawn").Process(target=plain, args=arguments)).start()
             stack.callback(process.kill)
-            contenders[f"the plain pipeline in {sampling}" if sampling else "decoding"] = psutil.Process(process.pid)
+            contenders[name] = psutil.Process(process.pid)
         contenders["the agent"] = stack.enter_context(agent(bundle, [url]))
         readings, counts = [], []
         for wait in (0, SECONDS):
@@ -155,7 +157,7 @@ def main() -> None:
             if part == "memory":
                 memory(args.bundle, clip, args.rate)
             else:
-                compare(args.bundle, clip, args.rate, [None] if still else ["420", "444"])
+                compare(args.bundle, clip, args.rate, still=still)
 
 
 if __name__ == "__main__":

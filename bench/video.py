@@ -9,7 +9,7 @@ import argparse
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,7 @@ TASK = {"detect": "person", "min_score": 0.65, "band": 0.1, "nms_iou": 0.45, "fi
 CASES = (("room", 0.02), ("plaza", 0.1), ("plaza", 0.02))
 RATE, EMPTY_FRAMES = 10, 600
 _STARTS = range(3)  # a clip's flips move by a third when it starts a frame later
-_CRFS = {"room": (38, 43, 46), "plaza": (20, 26, 29, 33)}
+_QUALITIES = {"room": (38, 41, 44, 47), "plaza": (14, 20, 26, 30, 34)}
 _DAY = RATE * 86_400 / 1e6  # from bytes a frame to megabytes a day
 
 
@@ -57,42 +57,60 @@ def answer_of(result: Result) -> Boxes:
     return Boxes(tuple(Box(0, each.score, *each.box) for each in result.detections))
 
 
-def _plain(crf: int, clip: Subset) -> tuple[float, float]:
+def at_own_speed(agent: Agent, frames: Iterable[np.ndarray]) -> list[Result]:
+    began, futures = time.monotonic(), []
+    for number, frame in enumerate(frames):
+        time.sleep(max(0, began + number / RATE - time.monotonic()))
+        futures.append(agent.submit(frame))
+    agent.close()
+    return [each.result() for each in futures]
+
+
+def _plain(rate: str, quality: int, clip: Subset) -> tuple[float, float]:
     """Plain H.265's mean bytes and its share of flips."""
-    lengths, decoded = video_peers.transmit("h265", crf, clip.each())
+    lengths, decoded = video_peers.transmit("h265", quality, clip.each(), rate=rate)
     answers = Subset.whole(clip.predictor, np.array(decoded)).answers
     return float(np.mean(lengths)), float(clip.losses(answers).mean())
 
 
+def _bytes_at(flips: float, curve: np.ndarray) -> float:
+    """Interpolated in logarithms, between the points that no cheaper one beats. NaN beyond them."""
+    curve = curve[np.argsort(curve[:, 0])]
+    logs = np.log(curve[curve[:, 1] == np.minimum.accumulate(curve[:, 1])][::-1])
+    return float(np.exp(np.interp(np.log(flips), logs[:, 1], logs[:, 0], left=np.nan, right=np.nan)))
+
+
 def payloads(scenes: Scenes) -> None:
-    """A bundle's own setting, beside plain H.265's curve at the same flips. Each is the mean of three starts."""
+    """A bundle's own setting, beside plain H.265's curves at the same flips. Each point is the mean of three starts."""
+    curves = {}
     for scene, eta in CASES:
         bundle, frames = Bundle.load(scenes.bundle(scene, eta)), scenes.frames(f"{scene}-stream")
         runs = [evaluate(bundle, frames[start:]) for start in _STARTS]
         length, flips = np.mean([(run.mean_code_length, run.flipped.mean()) for run in runs], axis=0)
         print(f"{scene}, η = {eta:.0%}: {length:,.0f} bytes, {flips:.1%} flips; {bundle.describe_policy()}")
         clip = Subset.whole(bundle.predictor, frames)
-        curve = np.array([np.mean([_plain(crf, clip[start:]) for start in _STARTS], axis=0) for crf in _CRFS[scene]])
-        print("  H.265:", "; ".join(f"{each:,.0f} bytes, {share:.1%}" for each, share in curve))
-        logs = np.log(curve[np.argsort(curve[:, 1])])
-        equal = np.exp(np.interp(np.log(flips), logs[:, 1], logs[:, 0], left=np.nan, right=np.nan))
-        print(f"  At equal flips it takes {equal:,.0f} bytes, and edgepacb {length / equal:.2f} of that.", flush=True)
+        for rate in ("crf", "qp"):
+            if (scene, rate) not in curves:
+                points = [[_plain(rate, each, clip[start:]) for start in _STARTS] for each in _QUALITIES[scene]]
+                curves[scene, rate] = np.mean(points, axis=1)
+            equal = _bytes_at(flips, curve := curves[scene, rate])
+            print(f"  H.265 by {rate}:", "; ".join(f"{each:,.0f} bytes, {share:.1%}" for each, share in curve))
+            print(f"  At equal flips it takes {equal:,.0f} bytes, and edgepacb {length / equal:.2f} of that.")
 
 
 def live(scenes: Scenes) -> None:
-    """Through a real server, which steers and audits. Capture times are a camera's, but the frames do not wait."""
+    """At the camera's own speed through a real server, which steers and audits. The means of three starts."""
     for scene, eta in CASES:
         predictor, frames = Bundle.load(scenes.bundle(scene, eta)).predictor, scenes.frames(f"{scene}-stream")
-        with scenes.agent(scene, eta) as (agent, relay, counters):
-            began = time.time()
-            futures = [agent.submit(frame, captured_at=began + at / RATE) for at, frame in enumerate(frames)]
-            results = [future.result() for future in futures]
-            audits, up, down = np.array([counters()["audit_bytes"], relay.up, relay.down]) / len(frames)
-        flips = list(map(predictor.task.flipped, map(answer_of, results), Subset.whole(predictor, frames).answers))
-        print(
-            f"{scene}, η = {eta:.0%}: {np.mean(flips):.1%} flips, {np.mean([r.code_length for r in results]):,.0f}",
-            f"bytes of payload and {audits:,.0f} of audits; {up:,.0f} up and {down:,.0f} down.",
-        )
+        originals, runs = Subset.whole(predictor, frames).answers, []
+        for start in _STARTS:
+            with scenes.agent(scene, eta) as (agent, relay, counters):
+                results = at_own_speed(agent, frames[start:])
+                flips = sum(map(predictor.task.flipped, map(answer_of, results), originals[start:]))
+                sums = flips, sum(each.code_length for each in results), counters()["audit_bytes"], relay.billed
+            runs.append(np.divide(sums, len(results)))
+        for title, run in (*enumerate(runs), (f"{scene}, η = {eta:.0%}", np.mean(runs, axis=0))):
+            print("{}: {:.1%} flips; {:,.0f} bytes of payload, {:,.0f} of audits, {:,.0f} billed".format(title, *run))
 
 
 def quiet(scenes: Scenes) -> None:
@@ -132,14 +150,19 @@ def memory(scenes: Scenes) -> None:
     print(f"The agent's process, with the clip in it, after each ten minutes of frames: {', '.join(sizes)} MB.")
 
 
-def main() -> None:
-    parts = {each.__name__: each for each in (payloads, live, quiet, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def parser_for(description: str, parts: Collection[str], **only: object) -> argparse.ArgumentParser:
+    """The arguments of every benchmark on these clips."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("model", type=Path)
     parser.add_argument("clips", type=Path)
     parser.add_argument("--bundles", type=Path, help="a folder in which to keep the bundles, and to look for them")
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    args = parser.parse_args()
+    parser.add_argument("--only", nargs="+", default=list(parts), **only or {"choices": parts})
+    return parser
+
+
+def main() -> None:
+    parts = {each.__name__: each for each in (payloads, live, quiet, memory)}
+    args = parser_for(__doc__, parts).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scenes = Scenes(args.model, args.clips, args.bundles or Path(folder))
         for name in args.only:

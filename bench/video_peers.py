@@ -25,20 +25,20 @@ PEERS = {
 
 
 def transmit(
-    name: str, crf: int, frames: Iterable[np.ndarray], sampling: str = "420"
+    name: str, quality: int, frames: Iterable[np.ndarray], sampling: str = "420", rate: str = "crf"
 ) -> tuple[list[int], list[np.ndarray]]:
-    """Each RGB frame's payload length, and what the other end decodes."""
+    """Each RGB frame's payload length, and what the other end decodes. x264 and x265 also take a `rate` of "qp"."""
     decoder = av.CodecContext.create(PEERS[name][1], "r")
     decoder.thread_count = 1
     lengths, decoded = [], []
-    for packet in packets(name, crf, frames, sampling):
+    for packet in packets(name, quality, frames, sampling, rate):
         [picture] = decoder.decode(packet)
         lengths.append(packet.size)
         decoded.append(picture.to_ndarray(format="rgb24"))
     return lengths, decoded
 
 
-def packets(name: str, crf: int, frames: Iterable[np.ndarray], sampling: str = "420") -> Iterator[av.Packet]:
+def packets(name: str, quality: int, frames: Iterable[np.ndarray], sampling: str, rate: str) -> Iterator[av.Packet]:
     """The sensor's half alone: a packet for each RGB frame. With 4:2:0 the sides must be even."""
     frames = iter(frames)
     first = next(frames)
@@ -46,7 +46,7 @@ def packets(name: str, crf: int, frames: Iterable[np.ndarray], sampling: str = "
     encoder = av.CodecContext.create(library, "w")
     (encoder.height, encoder.width), encoder.pix_fmt = first.shape[:2], f"yuv{sampling}p"
     encoder.framerate, encoder.time_base, encoder.thread_count = RATE, 1 / RATE, 1
-    encoder.options = {"crf": str(crf), **options}
+    encoder.options = {rate: str(quality), **options}
     for number, frame in enumerate(chain([first], frames)):
         picture = av.VideoFrame.from_ndarray(frame, "rgb24")
         picture.pts = number
