@@ -30,6 +30,7 @@ from edgepacb.sensor.connection import Credentials
 from edgepacb.sensor.entry import Entry, Origin, Picture, checked_name, checked_time
 from edgepacb.sensor.exiting import at_exit
 from edgepacb.sensor.lane import Lane
+from edgepacb.sensor.pending import Pending
 from edgepacb.sensor.preparing import Preparer
 from edgepacb.sensor.purse import Purse
 from edgepacb.sensor.queue import FrameQueue, Outcome, Tell, WhenFull, call_back
@@ -61,29 +62,6 @@ class _Stream:
     owed: int = 0  # frames that were read, and whose outcomes the caller has yet to take
     ended: bool = False
     error: BaseException | None = None
-
-
-class _Pending(Future[Result]):
-    """A frame's future. Waiting for it sends the frame at once, where it might have waited for company."""
-
-    def __init__(self, hurrying: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
-        super().__init__()
-        self._hurrying = hurrying
-        self.set_running_or_notify_cancel()  # an accepted frame cannot be called back
-
-    def tell(self, outcome: Outcome) -> None:
-        if isinstance(outcome, Result):
-            self.set_result(outcome)
-        else:
-            self.set_exception(outcome)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        with contextlib.nullcontext() if self.done() else self._hurrying():
-            return super().exception(timeout)
-
-    def result(self, timeout: float | None = None) -> Result:
-        self.exception(timeout)
-        return super().result()
 
 
 class Agent:
@@ -195,7 +173,7 @@ class Agent:
     ) -> Future[Result]:
         """Accept a frame and return at once, also offline, unless the spool is full and `when_full` is "wait"."""
         self._check_caller(waits=False)
-        future = _Pending(self._hurrying)
+        future = Pending(self._hurrying)
         self._put(self._entry(frame, next(self._positions), name, captured_at, sample_rate), future.tell)
         return future
 

@@ -87,6 +87,7 @@ class FrameQueue:
         entry.seq, entry.stream = self.spool.next_seq, self.spool.stream
         self.gaps.see(entry.captured_at, now := time.monotonic())
         while not self._append(entry, origin):
+            self._wake()
             if not self.drops:
                 return False
             if not ((not self.spool.durable and self.spool.lighten()) or self._drop_oldest()):
@@ -101,9 +102,8 @@ class FrameQueue:
         self.newest_at, self._was_still = entry.captured_at, entry.still
         if tell:
             self._waiters[entry.seq] = entry.position, entry.name, tell
-        if self.live.wanted and (tell or stirs or not entry.motion or self.live.untaken >= _GATHERED_FRAMES):
-            self.live.wanted = False
-            self.live.wake()
+        if tell or stirs or not entry.motion or self.live.untaken >= _GATHERED_FRAMES:
+            self._wake()
         return True
 
     def expect_frames(self, interval: float) -> None:
@@ -200,6 +200,11 @@ class FrameQueue:
         reason = "the agent closed first; " + ("the frame stays in the spool" if durable else "a spool would keep it")
         for position, name, tell in waiters.values():
             call_back(tell, failure(position, name, reason))
+
+    def _wake(self) -> None:
+        if self.live.wanted and self.live.untaken:
+            self.live.wanted = False
+            self.live.wake()
 
     def _append(self, entry: Entry, origin: Origin | None) -> bool:
         if not self.spool.fits(entry):

@@ -59,7 +59,7 @@ class ZmqSender(Sender):
 
     def hurry(self, callers: int) -> None:
         self._hurrying += callers
-        if callers > 0 and self._waiting_since:
+        if callers > 0 and (self._waiting_since or (self._lane.stretch.wanted and self._lane.waiting)):
             self._doorbell.ring()
 
     def run(self) -> None:
@@ -229,9 +229,10 @@ class ZmqSender(Sender):
         if not (count := self._may_open(end)):
             self._opener.note_wait(self._lane.waiting)
             return TICK / 5
+        since = max(self._lane.stretch.since, now - GATHERING_SECONDS) if self._lane.waiting else now
         entries, spec = self._lane.take(count, end.hello.stream), end.policy.spec
         if entries and end.policy.video:  # their wait for company began in the queue
-            self._waiting_since = self._waiting_since or max(self._lane.stretch.since, now - GATHERING_SECONDS)
+            self._waiting_since = self._waiting_since or since
         fits = [partial(fitted, entry, spec) for entry in entries]
         shared = fits if end.policy.video else self.workers.start_all(fits, spec.size)
         for entry, fitting in zip(entries, shared, strict=True):

@@ -36,17 +36,17 @@ class VideoParams:
 
     def pack(self) -> bytes:
         fields = [self.sampling, int(self.quality), float(self.gate), self.refinement, float(self.contrast)]
-        savings = [self.steady, self.slow] if self.steady or self.slow else []
-        return bytes(msgpack.packb([FORMAT, *fields, *savings]))
+        flags = [self.steady, self.slow] if self.steady or self.slow else []
+        return bytes(msgpack.packb([FORMAT, *fields, *flags]))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         """For untrusted bytes. The quality and the refinement are checked by the codec."""
         try:
             match _migrate(msgpack.unpackb(packed, max_array_len=8, max_map_len=0)):
-                case [2, sampling, quality, float(gate), bytes(refinement), float(contrast), *savings]:
-                    if type(quality) is int and list(map(type, savings)) in ([], [bool, bool]):
-                        return cls(sampling, quality, gate, refinement, contrast, *(savings or (False, False)))
+                case [2, sampling, quality, float(gate), bytes(refinement), float(contrast), *flags]:
+                    if type(quality) is int and list(map(type, flags)) in ([], [bool, bool]):
+                        return cls(sampling, quality, gate, refinement, contrast, *(flags or (False, False)))
         except ValueError:
             pass
         raise InputError("the video codec's parameters are malformed, or from a later edgepacb; calibrate again")
