@@ -1,10 +1,12 @@
 """A model, the task that its user has for it, and probe frames that show whether it is still the same."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from edgepacb.codecs.video import contrast_of
 from edgepacb.errors import UsageError
 from edgepacb.frames import Frame, FrameSpec
 from edgepacb.frames.placement import Size, placement
@@ -60,6 +62,11 @@ class Predictor:
     @property
     def class_names(self) -> tuple[str, ...]:
         return self.classes.names
+
+    @cached_property
+    def contrast(self) -> float:
+        """The least among the probes, for frames that a video codec takes."""
+        return min(contrast_of(self.spec, probe) for probe in self.probes)
 
     def decide(self, frames: Frame) -> Decided:
         return self.task.decide(self.model, frames)

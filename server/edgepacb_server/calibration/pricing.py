@@ -6,6 +6,7 @@ so choosing an η from it leaves that η's certificate true.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from edgepacb.net import billing
 from edgepacb_server.bounds.ledger import audit_share, default_slack, slack_for_rate
@@ -18,7 +19,7 @@ from edgepacb_server.calibration.tuning.ladder import one_round_policy
 from edgepacb_server.calibration.tuning.plan import can_tune, cheapest_plan, own_surveys
 from edgepacb_server.calibration.tuning.screening import StandardCodecs, around
 from edgepacb_server.calibration.tuning.survey import Survey, survey
-from edgepacb_server.calibration.tuning.video import ever_finer_bases
+from edgepacb_server.calibration.tuning.video import FINEST_QUALITY, BaseSearch
 from edgepacb_server.inference.price import Price
 from edgepacb_server.inference.subset import Subset
 
@@ -41,7 +42,8 @@ def price_list(whole: Subset, goal: Goal, *, dependent: bool) -> list[Price]:
         return []
     lacking = [frames_lacking(len(whole), each, tuned=not one_video) for each in goals]
     budgets = [budgets_at(parts, each, more) for each, more in zip(goals, lacking, strict=True)]
-    forecasts = (_of_video if goal.video else _of_frames)(parts.tuning, goals, budgets)
+    forecast = partial(_of_video, certifying=not one_video) if goal.video else _of_frames
+    forecasts = forecast(parts.tuning, goals, budgets)
     exact = float(parts.tuning.spread(50).exact_lengths().mean())
     prices: list[Price] = []
     for each, more, (length, rounds, standard) in zip(goals, lacking, forecasts, strict=True):
@@ -83,8 +85,12 @@ def _in_one_round(surveyed: Survey, budgets: Budgets) -> float:
     return one_round_policy(fit_forecaster(surveyed, budgets, 0.0), budgets[None])[1]
 
 
-def _of_video(tuning: Subset, goals: list[Goal], budgets: list[Budgets]) -> Iterator[_Forecast]:
-    for base in ever_finer_bases(tuning, goals[0], budgets):
+def _of_video(tuning: Subset, goals: list[Goal], budgets: list[Budgets], *, certifying: bool) -> Iterator[_Forecast]:
+    """Each η keeps the loosest one's family of bases, which spares most replays."""
+    base = None
+    for goal, allowed in zip(goals, budgets, strict=True):
+        if base or goal is goals[0]:
+            base = BaseSearch(tuning, goal, allowed, certifying=certifying).cheapest(FINEST_QUALITY, like=base)
         yield float(base.trace.code_lengths.mean() if base else "inf"), 1.0, None
 
 

@@ -70,7 +70,7 @@ def split(whole: Subset, goal: Goal, *, in_blocks: bool = False) -> Split:
 def unsplit(whole: Subset, goal: Goal) -> Split:
     """For one video, which has no independent frames to hold out: all of them both tune and estimate.
 
-    The ledger gives its promise, so tuning may use the margin under η where that would be dear to keep.
+    The ledger gives its promise, so a setting need only be within η.
     """
     require_enough(whole, goal)
     overall, *others = limits = constraints(goal, whole)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from edgepacb.codecs.video import VideoParams, contrast_of
+from edgepacb.codecs.video import VideoParams
 from edgepacb_server.bundle import Bundle
 from edgepacb_server.bundle.video import cautious, video_codec
 from edgepacb_server.calibration.binomial import allowed_flips
@@ -38,7 +38,7 @@ class Tuning(NamedTuple):
         codec, params = bundle.policy.codec_name, VideoParams.unpack(bundle.policy.params)
         params = replace(params, contrast=params.contrast or VideoParams.contrast, refinement=b"")
         doubt = bundle.predictor.task.doubt(bundle.stop.margin_unit)  # that unit is the scene's median margin
-        contrast = min(contrast_of(bundle.policy.spec, probe) for probe in bundle.predictor.probes)
+        contrast = min(params.contrast, bundle.predictor.contrast)
         if not bundle.certificate.frames:
             doubt = contrast = 0.0
             params = replace(params, quality=params.quality + _UNTUNED_OCTAVES * _octave(codec))

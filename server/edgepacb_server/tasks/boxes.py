@@ -55,8 +55,9 @@ def vote(kept: Floats, candidates: Floats, most_overlap: float, sure: float) -> 
     np.divide(weights @ candidates[:, _X1:], totals, out=voted[:, _X1:], where=totals > 0)  # a box may have no area
     overlaps, areas = _overlaps(voted, voted), np.prod(voted[:, _X2:] - voted[:, _X1:_X2], axis=1, keepdims=True)
     within = overlaps / (1 + overlaps) * (areas + areas.T) > _PART * areas  # on the left is their intersection
-    contested = np.tril((overlaps > near) | within, -1).any(axis=1)
-    return voted[~contested | (voted[:, SCORE] >= sure)]
+    contested = np.tril((overlaps > near) | (within & (overlaps > 0)), -1).any(axis=1)
+    standing: Floats = voted[~contested | (voted[:, SCORE] >= sure)]
+    return standing
 
 
 def matched_scores(boxes: Sequence[Box], others: Sequence[Box], least_overlap: float) -> list[float]:

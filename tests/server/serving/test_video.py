@@ -169,15 +169,16 @@ def test_video_says_what_it_needs(tmp_path, caplog):
 
 def test_cameras_that_have_left_give_up_their_memory_and_keep_their_visits(bundle, monkeypatch):
     monkeypatch.setattr("edgepacb_server.serving.guarantee.cameras._MOST_ABSENT", 1)
-    monkeypatch.setattr("edgepacb_server.serving.page.latest._ABSENT_BYTES", STREAM[0].nbytes)
+    for name, value in (("_ABSENT_BYTES", 3 * STREAM[0].nbytes), ("_ABSENT_SECONDS", 0), ("_CHECK_SECONDS", 0)):
+        monkeypatch.setattr(f"edgepacb_server.serving.page.latest.{name}", value)
     with serving(bundle, *NO_AUDITS) as live:
-        for name in "abcd":
+        for name in "abcde":
             with Agent(live.url, feed=name) as agent:
                 assert agent.classify(camera.scene(20)).detections
         cameras, first = live.guarantee.cameras, live.server.pipeline.feeds.by_name["a"]
-        eventually(lambda: list(cameras.by_feed) == ["d"])
+        eventually(lambda: list(cameras.by_feed) == ["e"])
         [tallies] = cameras.find(first).visits.months.values()
         assert [each.reported for each in tallies.values()] == [1]
-        assert urlopen(f"{live.page}feed/latest.jpg?feed=d").status == 200
+        assert urlopen(f"{live.page}feed/latest.jpg?feed=e").status == 200
         with pytest.raises(HTTPError, match="404"):
             urlopen(f"{live.page}feed/latest.jpg?feed=a")

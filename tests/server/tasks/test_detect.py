@@ -159,6 +159,7 @@ def test_a_letterbox_is_grey_and_boxes_stay_out_of_it():
         ([1, 0.7, 3, 0, 7, 4], [0, 3]),  # a part that is of another class
         ([0, 0.7, 7, 0, 11, 4], [0, 7]),  # a small neighbour
         ([0, 0.7, 5, 5, 5, 5], [0, 5]),  # a box with no area
+        ([0, 0.7, 30, 0, 20, 10], [0, 30]),  # or with less
     ],
 )
 def test_a_vote_averages_rivals_and_leaves_out_only_a_doubtful_double(other, lefts):

@@ -28,7 +28,7 @@ _FAMILIES: tuple[tuple[str, Sampling], ...] = (
     *(("h265", "420"), ("vp9", "420"), ("h264", "420")),
 )
 _FAMILIES_TRIED = 3
-_FINEST_QUALITY = 8
+FINEST_QUALITY = 8
 _CHEAP = 150  # bytes a frame, under which no other family saves enough to be worth its replays
 _GATES = (150.0, 50.0, 15.0, 5.0)  # a higher level could hide a small intruder that calibration never saw
 _MARGINS = (3, 6)  # steps of the quantiser; the second is for a base that has had bad luck at the first
@@ -48,7 +48,7 @@ class Base(NamedTuple):
 
 def video_plan(tuning: Subset, goal: Goal, budgets: dict[int | None, float], *, held_out: bool) -> list[Stage]:
     """Where other frames will test the plan, it starts with finer bases, since those frames may need one."""
-    best = BaseSearch(tuning, goal, budgets, certifying=held_out).cheapest(_FINEST_QUALITY)
+    best = BaseSearch(tuning, goal, budgets, certifying=held_out).cheapest(FINEST_QUALITY)
     if best is None:  # only refinement, to the exact frame if need be, can keep this model's answers
         spec = tuning.predictor.spec
         codec, _ = _families(spec, goal)[0]
@@ -74,27 +74,17 @@ class BaseSearch:
     vote: bool = True
     certifying: bool = False  # a certificate must describe every sensor, and needs its margin under η
 
-    def cheapest(self, finest: int) -> Base | None:
-        """Of those with a quantiser from `finest` up, if there is one."""
+    def cheapest(self, finest: int, like: Base | None = None) -> Base | None:
+        """Of those with a quantiser from `finest` up, if there is one. A base to be `like` names the only family."""
         params = self._gated(VideoParams("444", finest, 0.0, contrast=max(DAYLIGHT, least_contrast(self.tuning))))
         wide = self if self.certifying else replace(self, budgets=self.budgets | {None: self.goal.eta})
+        own = like and [(like.policy.codec_name, VideoParams.unpack(like.policy.params).sampling)]
         best = None
-        for codec, sampling in _families(self.tuning.predictor.spec, self.goal):
+        for codec, sampling in own or _families(self.tuning.predictor.spec, self.goal):
             if best is None or best.trace.code_lengths.mean() > _CHEAP:
                 slow = video_codec(codec).format.has_slow and not self.certifying
                 best = wide._coarsest(codec, replace(params, sampling=sampling, slow=slow), best)
         return wide._with_margin(best, finest) if best and not self.certifying else best
-
-    def at_least_as_fine(self, base: Base) -> Base | None:
-        """That one, or else the coarsest of its family that is within the budgets, in steps of three."""
-        if all(self.tuning.losses(base.trace.answers, column).sum() <= most for column, most in self._most()):
-            return base
-        params = self._gated(replace(VideoParams.unpack(base.policy.params), gate=0.0))
-        for quality in range(params.quality - 1, _FINEST_QUALITY - 1, -3):
-            finer = replace(base.policy, params=replace(params, quality=quality).pack())
-            if isinstance(outcome := self._replayed(finer, math.inf), Base):
-                return outcome
-        return None
 
     def _gated(self, params: VideoParams) -> VideoParams:
         """With the highest level at which the answers that would stand use little of the budgets."""
@@ -125,10 +115,11 @@ class BaseSearch:
     def _with_margin(self, coarsest: Base, finest: int) -> Base:
         """A little finer, since the coarsest of many bases to pass on one sample has had luck.
 
-        It goes no further. Ties in a model flip some frames at any quality, and the ledger keeps the promise.
+        If the finer ones flip more, the flips are ties in the model, which no bytes would mend.
         """
         room = VideoParams.unpack(coarsest.policy.params).quality - finest
-        finer = (self._replayed(finer_base(coarsest.policy, steps), math.inf) for steps in _MARGINS if steps <= room)
+        margins = sorted({min(steps, room) for steps in _MARGINS} - {0})
+        finer = (self._replayed(finer_base(coarsest.policy, steps), math.inf) for steps in margins)
         return next((each for each in finer if isinstance(each, Base)), coarsest)
 
     def _replayed(self, policy: Policy, most_bytes: float) -> Base | Literal["too coarse", "too dear"]:
@@ -143,14 +134,6 @@ class BaseSearch:
             if (most_bytes := most_bytes - trace.code_lengths.sum()) <= 0:
                 return "too dear"
         return Base(policy, Trace.joined(traces))
-
-
-def ever_finer_bases(tuning: Subset, goal: Goal, budgets: list[dict[int | None, float]]) -> Iterator[Base | None]:
-    """A base for each of these ever tighter budgets. All are of the first one's family, which spares most replays."""
-    base = BaseSearch(tuning, goal, budgets[0]).cheapest(_FINEST_QUALITY)
-    yield base
-    for each in budgets[1:]:
-        yield (base := base and BaseSearch(tuning, goal, each).at_least_as_fine(base))
 
 
 def least_contrast(tuning: Subset) -> float:

@@ -57,9 +57,9 @@ class Cameras:
         self._saved = {feed: (packed, under == key) for feed, under, packed in rows}
 
     def of(self, feed: Feed) -> SteeredCamera:
+        self._feeds[feed.name] = feed
         if (camera := self.by_feed.get(feed.name)) is None:
             camera = self.by_feed[feed.name] = self._new()
-            self._feeds[feed.name] = feed
             if saved := self._saved.pop(feed.name, None):
                 camera.restore(msgpack.unpackb(saved[0]), course=saved[1])
         return camera
