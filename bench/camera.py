@@ -147,13 +147,13 @@ def counters(server: Serve) -> dict[str, Any]:
 
 def measure(site: Site, case: str) -> Run:
     name, _, start = case.partition(",")
-    with site.camera(cold=bool(start)) as (server, agent):
+    with site.camera(cold=start in ("cold", "tuned")) as (server, agent):
         if start == "tuned":
             site.originals(name)
             for _ in range(3):
                 site.send(agent, "room-calibrate", paced=True)
             time.sleep(60)
-        run = site.run(server, agent, name, paced=name in ("visits", "room-stream"))
+        run = site.run(server, agent, name, paced=bool(start) or name == "visits")
         print(
             f"  {case}: {run}; {counters(server)['looks']} looks. {counters(server)['steering']['words']}", flush=True
         )
@@ -184,8 +184,8 @@ def month(site: Site) -> None:
 
 
 def main() -> None:
-    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", *CHANGES, "month"]
-    parser = parser_for(__doc__, cases, metavar="CLIP[,cold|,tuned]")
+    cases = ["dusk", "plaza-stream", "visits", "visits,cold", "room-stream,tuned", *CHANGES, "infrared,paced", "month"]
+    parser = parser_for(__doc__, cases, metavar="CLIP[,cold|,tuned|,paced]")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

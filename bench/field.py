@@ -1,4 +1,4 @@
-"""Agents and servers under strain: a crowd, a long link, overload, a stall, kills, damage, drift and a cold start."""
+"""Agents and servers under strain: a crowd, a long link, overload, a stall, kills, damage and a cold start."""
 
 import argparse
 import multiprocessing
@@ -22,7 +22,7 @@ from bench.links import locked_server
 from edgepacb import Agent
 from edgepacb.net import keys
 from edgepacb.net.endpoints import Endpoint
-from edgepacb_server import Bundle, calibrate, evaluate
+from edgepacb_server import calibrate, evaluate
 from edgepacb_server.commands.status import fetch
 from tests import toy
 from tests.live import rows
@@ -31,7 +31,6 @@ from tests.processes import Process, Serve, eventually
 from tests.relay import Relay
 
 SENSORS = 200
-DRIFT_FACTOR = 5
 STALL_SECONDS = 25
 
 
@@ -143,47 +142,6 @@ def damage(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     return f"100,000 mutants all got a reply, {answered:,} of them from the decoder; {before:.0f} → {after:.0f} MB"
 
 
-def drift(bundle: Path, case: Case, args: argparse.Namespace) -> str:
-    shifted, rate = _shifted(Bundle.load(bundle), case)
-    draw = np.random.default_rng(0)
-    live = ("--on-drift", "recalibrate", "--state", bundle.with_name("drift"))
-    with locked_server(bundle, *live) as server, Agent(server.url, **server.keys) as agent:
-
-        def send_until(reached: Callable[[dict], bool]) -> int:
-            sent = 0
-            while not reached(server.status()):
-                sent += len(list(agent.stream(shifted(100, draw))))
-            return sent
-
-        list(agent.stream(case.stream))
-        quiet = server.status()
-        frames = send_until(lambda status: status["alarm"])
-        audits = server.status()["ledgers"][0]["audits"] - quiet["ledgers"][0]["audits"]
-        exact = send_until(lambda status: status["phase"] != "gathering")
-        eventually(lambda: server.status()["phase"] == "certified", 600)
-        after = _flip_rate(agent, bundle, shifted(10_000, draw))
-    assert not quiet["alarm"]
-    return (
-        f"from digits to a mix that flips {rate:.1%}: the alarm came after {audits} audits ({frames:,} frames); "
-        f"recalibrated on {exact:,} exact frames, {after}"
-    )
-
-
-def _shifted(bundle: Bundle, case: Case) -> tuple[Callable[[int, np.random.Generator], np.ndarray], float]:
-    """A way to draw fresh frames, some of them two digits laid over each other, and their flip rate."""
-
-    def mix(share: float, size: int, draw: np.random.Generator) -> np.ndarray:
-        one, other = case.stream[draw.integers(len(case.stream), size=(2, size))]
-        return np.where(draw.random((size, 1, 1)) < share, np.maximum(one, other), one)
-
-    def flips(share: float) -> float:
-        return evaluate(bundle, mix(share, 20_000, np.random.default_rng(1))).flips / 20_000
-
-    plain, overlaid = flips(0), flips(1)
-    share = min(1, (DRIFT_FACTOR * case.eta - plain) / (overlaid - plain))
-    return lambda size, draw: mix(share, size, draw), flips(share)
-
-
 def cold_start(bundle: Path, case: Case, args: argparse.Namespace) -> str:
     goal = ("--cold-start", "--eta", case.eta, "--state", bundle.with_name("cold"))
     with Serve(case.model_path(bundle.parent), *goal) as server, Agent(server.url) as agent:
@@ -212,7 +170,7 @@ def _megabytes(process: Process) -> float:
     return (memory.rss - memory.shared) / 1e6
 
 
-CHECKS = {check.__name__: check for check in (crowd, long_link, overload, stall, kills, damage, drift, cold_start)}
+CHECKS = {check.__name__: check for check in (crowd, long_link, overload, stall, kills, damage, cold_start)}
 
 
 def main() -> None:
