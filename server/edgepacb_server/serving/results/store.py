@@ -151,7 +151,7 @@ def _steps(step: float, times: str) -> list[int]:
 def _up_to_date(path: Path, scratch: Path) -> Iterator[Path]:
     """The file, or a migrated copy of it, since an earlier release may still be writing it."""
     if not path.is_file():
-        raise InputError(f"{path} is not a results file; give what `edgepacb serve` wrote")
+        raise InputError(f"there is no file {path}; give the results that `edgepacb serve` wrote")
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".edgepacb-") as folder:
         with closing(Database(path, SCHEMA, create=False)) as database, database.transaction() as sql:
             if sql.execute("PRAGMA user_version").fetchone()[0] < SCHEMA.version:
