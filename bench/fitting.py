@@ -32,9 +32,10 @@ def compare(predictor: Predictor, video: Path) -> None:
         for ours in sorted({"planes", "RGB and Pillow"} - {own}):
             errors = np.array([_error(*pair) for pair in zip(frames[ours], frames[own], strict=True)]).mean(axis=0)
             flips = judged[own].losses(judged[ours].answers).sum()
+            moved = np.mean(list(map(predictor.task.moved, judged[ours].answers, judged[own].answers)))
             print(
                 f"{video.name}, from {ours}, against {own}: {flips:g} flips in {len(frames[own])}; "
-                f"the error's mean is {errors[0]:+.2f} and its deviation {errors[1]:.2f}."
+                f"scores move by {moved:.4f}; the error's mean is {errors[0]:+.2f} and its deviation {errors[1]:.2f}."
             )
 
 

@@ -130,8 +130,6 @@ def quiet(scenes: Scenes) -> None:
     print(f"Empty frames: {payload:.2f} B of payload ({payload * _DAY:.1f} MB a day).")
     print(f"The model ran {sum(bool(each.code_length) + each.rounds - 1 for each in empty)} times on {len(empty)}.")
     print(f"On the wire: {up:.1f} B up and {down:.1f} down ({up * _DAY:.1f} and {down * _DAY:.1f} MB a day).")
-    expected = bundle.certificate.mean_audit_length
-    print(f"Audits: {audits['audits']} came; {expected:.1f} B a frame are expected ({expected * _DAY:.1f} MB a day).")
     originals = evaluate(bundle, frames).original_answers[EMPTY_FRAMES:]
     first = next(at for at, found in enumerate(originals) if found)
     served = next(each.index for each in later[first:] if each.detections)

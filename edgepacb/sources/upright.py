@@ -21,6 +21,7 @@ _INTERLEAVED = {"nv12": "yuv420p", "nv21": "yuv420p", "yuyv422": "yuv422p", "uyv
 # The shares of red and blue in brightness, by the number of the matrix in ITU-T H.273. 2 is a stream that does not say.
 _MATRICES = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593)} | dict.fromkeys((2, 5, 6), (0.299, 0.114))
 _FULL_RANGE = 2
+_WHITE = 219  # above black, in the usual range
 
 
 class Upright(NamedTuple):
@@ -96,15 +97,16 @@ class Planes(Decoded):
         squeeze = picture.width / upright.width_of(picture)
         across = int(across[0] * squeeze), max(round(across[1] * squeeze), int(across[0] * squeeze) + 1), across[2]
         steps = (1, 1), *[_STEPS[self._format[-4:]]] * 2
-        y, u, v = (
-            scaling.shrunk(
-                np.asarray(plane, np.uint8), plane.line_size, scaling.taps(*down, tall), scaling.taps(*across, wide)
-            )
-            for plane, (tall, wide) in zip(picture.planes, steps, strict=True)
-        )
         gains = scaling.matrix(*_MATRICES[picture.colorspace], full_range=self._full_range).copy()
         # Models get video through FFmpeg or OpenCV, whose usual way for subsampled colour rounds down by about a level.
         gains[0] += steps[1] != steps[0]
+        limits = (0, 255) if self._full_range else (int(gains[0]), int(gains[0]) + _WHITE), (0, 255), (0, 255)
+        y, u, v = (
+            scaling.shrunk(
+                np.asarray(each, np.uint8), each.line_size, scaling.taps(*down, tall), scaling.taps(*across, wide), ends
+            )
+            for each, (tall, wide), ends in zip(picture.planes, steps, limits, strict=True)
+        )
         rgb = scaling.coloured(y, u, v, gains)
         return np.ascontiguousarray(upright.turned(rgb.reshape(down[2], across[2], 3)))
 

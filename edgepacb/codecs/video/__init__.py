@@ -160,5 +160,5 @@ def warm_up() -> None:
     layout.frame(layout.planes(padded))
     for _ in range(2):  # the second frame is the first to be compared
         gate.passes(padded)
-    plane = scaling.shrunk(padded, 1, *[scaling.taps(0, 1, 1, 1)] * 2)
+    plane = scaling.shrunk(padded, 1, taps := scaling.taps(0, 1, 1, 1), taps)
     scaling.coloured(plane, plane, plane, scaling.matrix(0.3, 0.1, full_range=True))

@@ -1,7 +1,7 @@
 """Shrinking a decoder's planes of Y, U and V straight to RGB. It uses only integers, so every machine agrees.
 
 The filter is Pillow's antialiased bilinear one. It and the colour matrix are both linear, so their order matters only
-for rounding, and for colours that RGB cannot hold.
+for rounding, and for colours that RGB cannot hold. Most are ringing beyond black and white, which is cut first.
 """
 
 from functools import lru_cache
@@ -48,12 +48,12 @@ def matrix(red: float, blue: float, *, full_range: bool) -> Array:
     return np.array([black, *(round(gain * 2**_MATRIX_BITS) for gain in gains)], np.int32)
 
 
-def shrunk(samples: Array, stride: int, down: Taps, across: Taps) -> Array:
-    """One flat plane whose rows are `stride` apart, in 256ths of a level."""
+def shrunk(samples: Array, stride: int, down: Taps, across: Taps, limits: tuple[int, int] = (0, 255)) -> Array:
+    """One flat plane whose rows are `stride` apart, in 256ths of a level. Its samples are first cut to the `limits`."""
     height, width = len(down.first), len(across.first)
     used = int(across.first[-1]) + len(across.weights) // width
     plane = np.empty((height + -height % _LANES) * width, np.uint16)
-    _shrink(samples, stride, *down, *across, np.empty(used, np.uint16), np.empty(used, np.int64), plane)
+    _shrink(samples, stride, *limits, *down, *across, np.empty(used, np.uint16), np.empty(used, np.int64), plane)
     return plane[: height * width]
 
 
@@ -66,7 +66,7 @@ def coloured(y: Array, u: Array, v: Array, gains: Array) -> Array:
 
 @kernel
 def _shrink(
-    samples: Array, stride: int, tops: Array, down: Array, lefts: Array, across: Array,
+    samples: Array, stride: int, low: int, high: int, tops: Array, down: Array, lefts: Array, across: Array,
     sums: Array, words: Array, plane: Array,
 ) -> None:  # fmt: skip
     """Down first, which vectorises and leaves few rows. `sums` and `words` are room for one row."""
@@ -77,7 +77,7 @@ def _shrink(
             put(words, x, 0)
         for lane in range(min(_LANES, height - band)):
             row = band + lane
-            _add_rows(samples[get(tops, row) * stride :], stride, down[row * tall : (row + 1) * tall], sums)
+            _add_rows(samples[get(tops, row) * stride :], stride, low, high, down[row * tall : (row + 1) * tall], sums)
             for x in range(words.size):
                 put(words, x, get(words, x) | int64(get(sums, x) >> 8) << 16 * lane)
         for x in range(width):
@@ -89,13 +89,14 @@ def _shrink(
 
 
 @inlined
-def _add_rows(samples: Array, stride: int, weights: Array, sums: Array) -> None:
+def _add_rows(samples: Array, stride: int, low: int, high: int, weights: Array, sums: Array) -> None:
+    least, most = np.uint8(low), np.uint8(high)
     for x in range(sums.size):
         put(sums, x, _ONE // 2)
     for tap in range(weights.size):
         row, weight = samples[tap * stride :], get(weights, tap)
         for x in range(sums.size if weight else 0):
-            put(sums, x, get(sums, x) + weight * get(row, x))
+            put(sums, x, get(sums, x) + weight * min(max(get(row, x), least), most))
 
 
 @kernel

@@ -87,9 +87,17 @@ def test_what_is_not_shrunk_or_not_of_eight_bits_is_fitted_from_rgb():
         assert np.array_equal(fit(decoded, spec), fit(np.asarray(decoded), spec))
 
 
+@pytest.mark.parametrize("beyond", [0, 255])
+def test_samples_beyond_black_and_white_count_as_black_and_white_as_they_would_in_rgb(beyond):
+    planes = np.full((3, 96, 128), 128, np.uint8)
+    planes[0, ::2] = beyond
+    decoded = AS_STORED(av.VideoFrame.from_ndarray(planes, "yuv444p"))
+    assert errors(fit(decoded, SPEC), fit(np.asarray(decoded), SPEC)).max() <= 1
+
+
 def test_every_machine_gets_the_same_pixels():
     planes = probe_picture(FrameSpec((135, 160), "uint8", "image"))
-    assert zlib.crc32(fit(AS_STORED(av.VideoFrame.from_ndarray(planes, "yuv420p")), SPEC)) == 1683070530
+    assert zlib.crc32(fit(AS_STORED(av.VideoFrame.from_ndarray(planes, "yuv420p")), SPEC)) == 4170273062
 
 
 @pytest.mark.parametrize("levels", ["MPEG", "JPEG"])
