@@ -13,7 +13,7 @@ from edgepacb_server import calibrate, evaluate
 from edgepacb_server.bundle.goal import Goal
 from edgepacb_server.bundle.predictor import Predictor
 from edgepacb_server.bundle.stop_rule import StopRule
-from edgepacb_server.bundle.video import video_policy
+from edgepacb_server.bundle.video import finer_base, video_policy
 from edgepacb_server.calibration.cold_start import first_bundle
 from edgepacb_server.models import ModelOptions, load_model
 from edgepacb_server.tasks.options import TaskOptions
@@ -101,3 +101,10 @@ def test_tuning_buys_no_bytes_against_flips_that_any_quality_has():
     params = VideoParams.unpack(bundle.policy.params)
     assert bundle.certificate.mean_rounds == 1 and 6 <= bundle.certificate.flips <= 8
     assert params.quality > 30 and params.slow and bundle.stop.vote
+
+
+def test_tuning_keeps_three_steps_in_hand():
+    frames = np.array(camera.lit(camera.visit(90, 60), 1))
+    bundle = calibrate(camera.brightest, frames, eta=0.1, tolerance=1.0, video=True, codec="h264")
+    flips = [evaluate(replace(bundle, policy=finer_base(bundle.policy, -steps)), frames).flips for steps in (0, 3, 4)]
+    assert max(flips[:2]) <= 6 < flips[2]

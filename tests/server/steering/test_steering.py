@@ -149,7 +149,16 @@ def test_a_bundle_whose_settings_are_absolute_is_steered_relative_to_contrast(co
     assert SteeredCamera(replace(coarse, policy=policy), float).base[1] == VideoParams("420", 40, 150.0, steady=False)
 
 
-def test_a_dim_scene_that_a_bundle_was_calibrated_on_is_not_steered_finer_though_its_base_loses_the_texture(coarse):
-    policy = replace(coarse.policy, params=VideoParams("420", 51, 150.0).pack())
-    show(rig := Rig(replace(coarse, policy=policy)), EMPTY + SURE)
-    assert quality(rig) == 51
+@pytest.mark.parametrize(("calibrated_in", "expected"), [(0.3, 32), (1, 20)])
+def test_a_dim_scene_is_steered_finer_unless_the_bundle_was_calibrated_on_it(coarse, calibrated_in, expected):
+    predictor = replace(coarse.predictor, probes=np.array(camera.lit(SURE[:2], calibrated_in)))
+    policy = replace(coarse.policy, params=VideoParams("444", 32, 150.0).pack())
+    show(rig := Rig(replace(coarse, predictor=predictor, policy=policy)), camera.lit(SURE[:1] * 5, 0.3))
+    assert quality(rig) == expected
+
+
+def test_a_base_that_has_lost_the_texture_is_no_fall_of_light():
+    original, spec = EMPTY[0], FrameSpec.of(EMPTY[0])
+    flat = np.full_like(original, original.mean())
+    frame = SimpleNamespace(frame=flat, sigma2=np.var(original), policy=SimpleNamespace(spec=spec))
+    assert 0.6 < Sight(None, None, b"", frame, None, 0.0, False).contrast / contrast_of(spec, original) < 1.5
