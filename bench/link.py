@@ -25,9 +25,7 @@ from bench.video import EMPTY_FRAMES, RATE, Scenes, at_own_speed, parser_for
 from edgepacb import Agent
 from edgepacb.net.billing import MONTH_SECONDS
 from edgepacb.protocol.ticks import LOOK_BYTES
-from edgepacb_server import calibrate
 from edgepacb_server.serving.results.store import ResultStore
-from tests import camera
 from tests.live import rows
 from tests.processes import Process, eventually, free_port
 from tests.relay import Relay
@@ -189,21 +187,9 @@ def offline(scenes: Scenes, folder: Path, bundle: Path) -> None:
 
 
 def site(scenes: Scenes, folder: Path, bundle: Path) -> None:
-    sources = scenes.frames("room-stream"), scenes.frames("room-calibrate"), scenes.frames("quiet")
-    _site([encoded(frames, folder / f"site-{n}.mkv", 352, 352) for n, frames in enumerate(sources)], bundle)
-
-
-def toy_site(scenes: Scenes, folder: Path, bundle: Path) -> None:
-    """The same with the tests' camera and detector, which a busy machine can keep up with."""
-    (folder := folder / "toy").mkdir()
-    options = {"min_score": 0.5, "video": True, "codec": "h264", "max_rounds": 1}
-    calibrate(camera.detector, camera.clip(80, seed=1), eta=0.1, **options).save(folder / "bundle")
-    _site([encoded(camera.clip(160, seed=n), folder / f"{n}.mkv", 64, 64) for n in range(3)], folder / "bundle")
-
-
-def _site(clips: list[Path], bundle: Path) -> None:
     """Three cameras in one agent, a round trip of 0.6 s, a cut of five minutes, and kills of both ends."""
-    folder = bundle.parent
+    sources = scenes.frames("room-stream"), scenes.frames("room-calibrate"), scenes.frames("quiet")
+    clips = [encoded(frames, folder / f"site-{n}.mkv", 352, 352) for n, frames in enumerate(sources)]
     results, port, names = folder / "site.db", free_port(), ("gate", "shed", "yard")
 
     def latest(feed: str) -> float:
@@ -272,7 +258,7 @@ def _site(clips: list[Path], bundle: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (idle, crowd, offline, site, toy_site)}
+    parts = {each.__name__: each for each in (idle, crowd, offline, site)}
     args = parser_for(__doc__, parts).parse_args()
     with tempfile.TemporaryDirectory() as name:
         scenes = Scenes(args.model, args.clips, args.bundles or Path(name))

@@ -20,7 +20,7 @@ _SPARSE_BYTES = 1 << 22
 _LINE_BYTES = 64
 _SMALLEST_LOG, _LARGEST_LOG = 1 << 11, 1 << 17
 _MOST_IDLE = 256  # a default window
-_IDLE_SAMPLES = 1 << 21  # more than a default window has
+_IDLE_SAMPLES = 1 << 21  # 13 photos; any others in flight are transformed again for each round
 
 
 class Plan:
