@@ -20,10 +20,11 @@ from av.container import InputContainer
 from edgepacb.errors import InputError, UsageError
 from edgepacb.frames.footage import Shot
 from edgepacb.sources.base import Item, Source
+from edgepacb.sources.decoding import pictures, video_stream
 from edgepacb.sources.options import SourceOptions
 from edgepacb.sources.tls import Verification
 from edgepacb.sources.upright import Upright
-from edgepacb.sources.video import RateCap, pictures, video_stream
+from edgepacb.sources.video import RateCap
 from edgepacb.system.logs import ThrottledLog
 from edgepacb.text import decode
 

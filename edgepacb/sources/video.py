@@ -1,18 +1,16 @@
-"""The source for a video file, and the decoding through PyAV that cameras share with it."""
+"""The source for a video file."""
 
 import logging
 import math
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
-from itertools import chain, count, islice
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import av
-from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
-from av.stream import Disposition
 
 from edgepacb.errors import InputError
 from edgepacb.frames import Frame
@@ -20,10 +18,10 @@ from edgepacb.frames.decoded import Decoded
 from edgepacb.frames.footage import Shot
 from edgepacb.sources import dating
 from edgepacb.sources.base import Item, Source
-from edgepacb.sources.containers import Part, chosen_track, mapped, open_part, parts_of
+from edgepacb.sources.containers import Part, mapped, open_part, parts_of
+from edgepacb.sources.decoding import pictures, video_stream
 from edgepacb.sources.history import History
 from edgepacb.sources.options import SourceOptions
-from edgepacb.sources.playback import PacketKeeper
 from edgepacb.sources.timeline import Timeline, are_shuffled, length_of
 from edgepacb.sources.upright import MAX_PIXELS, Upright
 
@@ -31,11 +29,8 @@ _TIMESTAMP_SLACK = 0.001  # containers round timestamps to the millisecond
 _DECODING_TIMES_ONLY = ("avi", "asf")  # for these containers, FFmpeg makes up the presentation times
 _DURATION_GUESSED = ("asf", "mpeg", "mpegts", "mpegvideo")
 _BARE_JPEGS = ("mjpeg", "jpeg_pipe")
-_PREVIEW_LINES = 480  # a track beside a larger one is a preview up to this height, and else another camera
 _PROBED_PICTURES = 32
 _SLACK = 2.0  # seconds by which a stated time may be out
-_WITHOUT_SEI = "filter_units=remove_types=39|40"
-_STILL = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 
 logger = logging.getLogger(__name__)
 
@@ -61,45 +56,6 @@ class RateCap:
         if self._fps is None or self._start is None:
             return None
         return max(0.0, self._start + (self._slot + 1) / self._fps - moment)
-
-
-def video_stream(container: InputContainer, title: str, number: int | None = 1) -> av.VideoStream:
-    """The video track, or the one of that number among several cameras'. Covers and previews do not count."""
-    if not (tracks := [track for track in container.streams.video if track.codec_context]):
-        raise InputError(f"{title} holds no video that PyAV decodes; give H.264, or read its sound with --window")
-    tracks = [track for track in tracks if not track.disposition & _STILL and track.frames != 1] or tracks
-    largest = max(track.width * track.height for track in tracks)
-    cameras = [track for track in tracks if track.width * track.height == largest or track.height > _PREVIEW_LINES]
-    stream = chosen_track(cameras, number, title)
-    if stream.width * stream.height > MAX_PIXELS:
-        raise InputError(f"{title} is over the limit of {MAX_PIXELS:,} pixels a frame; use 4K or less")
-    stream.codec_context.options["max_pixels"] = str(2 * MAX_PIXELS)  # also where the size changes; padding counts
-    if stream.codec_context.name in ("mjpeg", "hevc"):  # the others mark the pictures that they paint over
-        stream.codec_context.options["err_detect"] = "explode"
-    return stream
-
-
-def pictures(
-    container: InputContainer, stream: av.VideoStream
-) -> Iterator[tuple[av.VideoFrame | None, bool, Shot | None]]:
-    """A stream's pictures, whether each is whole, and its packets. None stands for one too damaged to decode.
-
-    A decoder paints over damage, and builds the next pictures on that. So none is whole again before a keyframe.
-    """
-    # Cameras often write flawed notes (SEI), for which the strict H.265 decoder would refuse a whole picture.
-    sieve = BitStreamFilterContext(_WITHOUT_SEI, stream, stream) if stream.codec_context.name == "hevc" else None
-    whole, recorder = True, PacketKeeper(stream)
-    for packet in container.demux(stream):
-        try:
-            kept = sieve.filter(packet) if sieve and packet.size else [packet]
-            for each in kept:
-                recorder.note(each)
-            for picture in chain.from_iterable(map(stream.decode, kept)):
-                whole = not picture.is_corrupt and (whole or picture.key_frame)
-                yield picture, whole, recorder.shot(picture)
-        except av.InvalidDataError:
-            whole = False
-            yield None, False, None
 
 
 class _Extent(NamedTuple):

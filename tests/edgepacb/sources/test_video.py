@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edgepacb.errors import InputError
-from edgepacb.sources import SourceOptions, open_source, video
+from edgepacb.sources import SourceOptions, decoding, open_source
 
 PICTURE = np.zeros((32, 48, 3), "uint8")
 PICTURE[:16, :16] = (200, 40, 40)
@@ -134,7 +134,7 @@ def test_unusable_videos_are_refused(tmp_path, monkeypatch):
     (tmp_path / "cut.mp4").write_bytes(path.read_bytes()[:500])
     with pytest.raises(InputError, match="cannot read"):
         list(open_source(tmp_path / "cut.mp4"))
-    monkeypatch.setattr(video, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 1000)
     with pytest.raises(InputError, match="over the limit"):
         list(open_source(path))
     monkeypatch.setitem(sys.modules, "av", None)
@@ -253,6 +253,21 @@ def test_files_that_were_joined_are_read_to_the_end(tmp_path, suffix):
     items = list(open_source(both))
     assert [item.index for item in items] == list(range(25 if suffix == "mkv" else 30))
     assert [item.captured_at for item in items] == pytest.approx(1000 + np.arange(-len(items), 0) / 10, abs=0.21)
+
+
+@pytest.mark.parametrize("widths", [(64, 96, 64), (64, 64, 64)])
+@pytest.mark.parametrize("codec", ["mpeg1video", "mpeg2video", "mpeg4", "libx264"])
+def test_no_frame_is_lost_where_the_size_changes(tmp_path, codec, widths):
+    greys = np.arange(6, 250, 12).reshape(3, 7)
+    with (tmp_path / "all.ts").open("wb") as joined:
+        for width, part in zip(widths, greys, strict=True):
+            with av.open(tmp_path / "part.ts", "w") as container:
+                stream = container.add_stream(codec, 25, {"bf": "2", "g": "6"}, width=width, height=48)
+                for grey in part:
+                    container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((48, width, 3), grey, np.uint8))))
+                container.mux(stream.encode())
+            joined.write((tmp_path / "part.ts").read_bytes())
+    assert [item.frame.mean() for item in open_source(tmp_path / "all.ts")] == pytest.approx(greys.ravel(), abs=5.9)
 
 
 def test_each_joined_recording_begins_when_it_says(tmp_path):
