@@ -44,6 +44,7 @@ _MARK = r"(?P<mark>\s*(?:[:,;=)\]\t]|[.-]\s)\s*|\s+)"
 _NUMBERED = re.compile(rf"""["'\[]?(?P<number>{_NUMBER})["']?{_MARK}(?P<name>.+)""")
 _NUMBERED_AFTER = re.compile(rf"""(?P<name>.{{1,200}}?){_MARK}["']?(?P<number>{_NUMBER})["']?""")
 _FIELD = re.compile(r"""\b(\w+) *: *(?:(["'])(.*?)\2|(\w+))""")
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|"")*+"')
 _NUMBER_HEADINGS = ("id", "index", "idx", "number", "class_id", "label_id", "")
 _NAME_HEADINGS = ("display_name", "name", "class_name", "label_name", "label", "class")
 
@@ -74,7 +75,9 @@ def _in_text(text: str, suffix: str) -> ClassNames | None:
         return [double or single for double, single in _QUOTED.findall(listed["names"])]
     if _CONFIG.search(text):
         return _in_config(_parsed(text))
-    return _in_label_map(text) or _in_lines(text, headed=suffix == ".csv")
+    if headed := suffix in (".csv", ".tsv"):  # a spreadsheet's cell may be wrapped
+        text = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), text)
+    return _in_label_map(text) or _in_lines(text, headed=headed)
 
 
 def _parsed(text: str) -> Any:
@@ -129,17 +132,27 @@ def _in_lines(text: str, *, headed: bool) -> ClassNames | None:
         row = next(csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True))
         names = [_unquoted(name.strip()) for name in row if name.strip()]
         return None if {*_NAME_HEADINGS, *_NUMBER_HEADINGS}.issuperset(names) and headed else names
+    columns = _count_columns(lines) if headed else 1
     for titles in range(min(_MOST_TITLES + 1, len(lines) - 1)):
-        if found := _in_table(lines[titles:]) or _in_numbered(lines[titles:], _NUMBERED, spaced=not titles):
+        if found := _in_table(lines[titles:]):
             return found
-    if found := _in_numbered(lines, _NUMBERED_AFTER, spaced=True):
+        if columns <= 2 and (found := _in_numbered(lines[titles:], _NUMBERED, spaced=not titles)):
+            return found
+    if columns <= 2 and (found := _in_numbered(lines, _NUMBERED_AFTER, spaced=True)):
         return found
     if _SETTING.search(text):
         return None
     odd = [line for line in lines if not ((each := _NUMBERED.fullmatch(line)) and each["mark"] != " ")]
-    if 0 < len(odd) < len(lines) / 2:
+    if columns <= 2 and 0 < len(odd) < len(lines) / 2:
         raise InputError(f"most lines start with a class's number, and {odd[0][:80]!r} does not")
+    if columns > 1:
+        raise InputError(f"it has {columns} columns, and none has the heading 'name'")
     return [_unquoted(line) for line in lines]
+
+
+def _count_columns(lines: list[str]) -> int:
+    """Those that every row of the lower half has, which is clear of titles."""
+    return max(min(map(len, csv.reader(lines[len(lines) // 2 :], delimiter=each)), default=1) for each in ",;\t")
 
 
 def _in_numbered(lines: list[str], form: re.Pattern[str], *, spaced: bool) -> ClassNames | None:

@@ -86,6 +86,9 @@ def test_names_are_read_as_people_save_them(tmp_path, text, names, encoding):
         ("a.json", "[" * 5000, "recursion"),
         ("a.pbtxt", "item { name: 'cat' }", "has no name, or a number"),
         ("a.csv", "0,cat\n1,dog\nn/a,fox", "'n/a,fox' does not"),
+        ("a.csv", "Our animals\nid,species,count\n0,cat,5\n1,fox,7", "3 columns, and none has the heading 'name'"),
+        ("a.csv", "species;colour\ncat;grey\nfox;red", "2 columns"),
+        ("a.tsv", "cat\t0\t1\nfox\t1\t0", "3 columns"),
     ],
 )
 def test_a_file_that_gives_no_names_is_refused_with_the_cause(tmp_path, name, text, cause):
@@ -98,6 +101,20 @@ def test_a_file_that_gives_no_names_is_refused_with_the_cause(tmp_path, name, te
 def test_one_column_has_a_heading_only_in_a_table(tmp_path, name, names):
     (tmp_path / name).write_text("Label\ndark\nno")
     assert read_class_names(tmp_path / name) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('cat\r\n"traffic\nlight"\r\n12" pipe\r\n"a, b"', ["cat", "traffic light", '12" pipe', "a, b"]),
+        ('id;name;note\n0;"traffic\nlight";"a ""tall""\none"\n1;cat;', {0: "traffic light", 1: "cat"}),
+        ('id,species\n0,"tench,\nTinca tinca"\n1,cat', {0: "tench, Tinca tinca", 1: "cat"}),
+        ("cat,1\nfox,0", {0: "fox", 1: "cat"}),
+    ],
+)
+def test_a_spreadsheets_cell_is_one_name(tmp_path, text, names):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    assert read_class_names(tmp_path / "a.csv") == names
 
 
 def test_numbers_are_a_classifiers_columns_or_their_order():
