@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
 import av
@@ -55,7 +54,7 @@ class Upright(NamedTuple):
 
     def width_of(self, picture: av.VideoFrame) -> int:
         """In square pixels, before it is turned."""
-        square = max(round(picture.width * Fraction(*self.aspect)), 1)
+        square = max(round(picture.width * self.aspect[0] / self.aspect[1]), 1)
         return min(square, max(MAX_PIXELS // picture.height, picture.width))
 
     def turned(self, stored: Frame) -> Frame:

@@ -1,7 +1,7 @@
 """The settings of a video codec, and how a policy carries them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 import msgpack
@@ -22,7 +22,7 @@ class VideoParams:
     sampling: Sampling  # of colour: at half the width and height, or in full
     quality: int  # the encoder's QP or CRF, among its codec's `qualities`; lower is finer
     gate: float  # the change below which a frame is held back; 0 holds none back
-    refinement: bytes = b""  # the embedded code's parameters, for frames less their bases
+    refinement: bytes = field(default=b"", repr=False)  # the embedded code's parameters, for frames less their bases
     contrast: float = DAYLIGHT  # a scene with less gets a finer quality and gate, in proportion; at 0 none does
     steady: bool = True  # it is a QP, the same for all frames; a stored bundle may have been certified with a CRF
     slow: bool = False  # the encoder takes longer for fewer bytes, if its format has such a setting
