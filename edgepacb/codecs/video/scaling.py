@@ -13,6 +13,7 @@ from edgepacb.codecs.jit import Array, get, inlined, int32, int64, kernel, put
 
 _ONE = 256  # what each filter's weights sum to, so that a weighted sum of bytes fits in 16 bits
 _LANES = 4  # rows that share a 64-bit word, and so a multiplication
+_BAND = 2 * _LANES  # rows that are filtered across together
 _MATRIX_BITS = 12
 _SHIFT = _MATRIX_BITS + 8
 
@@ -52,9 +53,9 @@ def shrunk(samples: Array, stride: int, down: Taps, across: Taps, limits: tuple[
     """One flat plane whose rows are `stride` apart, in 256ths of a level. Its samples are first cut to the `limits`."""
     height, width = len(down.first), len(across.first)
     used = int(across.first[-1]) + len(across.weights) // width
-    plane = np.empty((height + -height % _LANES) * width, np.uint16)
-    _shrink(samples, stride, *limits, *down, *across, np.empty(used, np.uint16), np.empty(used, np.int64), plane)
-    return plane[: height * width]
+    room = np.empty(_BAND * used, np.uint16), np.empty(2 * used, np.int64), np.empty(2 * width, np.int64)
+    _shrink(samples, stride, *limits, *down, *across, *room, plane := np.empty(height * width, np.uint16))
+    return plane
 
 
 def coloured(y: Array, u: Array, v: Array, gains: Array) -> Array:
@@ -67,25 +68,37 @@ def coloured(y: Array, u: Array, v: Array, gains: Array) -> Array:
 @kernel
 def _shrink(
     samples: Array, stride: int, low: int, high: int, tops: Array, down: Array, lefts: Array, across: Array,
-    sums: Array, words: Array, plane: Array,
+    sums: Array, words: Array, totals: Array, plane: Array,
 ) -> None:  # fmt: skip
-    """Down first, which vectorises and leaves few rows. `sums` and `words` are room for one row."""
-    height, width = tops.size, lefts.size
+    """Down first, which vectorises and leaves few rows. `sums`, `words` and `totals` are room for a band's stages."""
+    height, width, used = tops.size, lefts.size, sums.size // _BAND
     tall, wide = down.size // height, across.size // width
-    for band in range(0, height, _LANES):
-        for x in range(words.size):
-            put(words, x, 0)
-        for lane in range(min(_LANES, height - band)):
-            row = band + lane
-            _add_rows(samples[get(tops, row) * stride :], stride, low, high, down[row * tall : (row + 1) * tall], sums)
-            for x in range(words.size):
-                put(words, x, get(words, x) | int64(get(sums, x) >> 8) << 16 * lane)
+    for band in range(0, height, _BAND):
+        for lane in range(min(_BAND, height - band)):
+            row, weights = samples[get(tops, band + lane) * stride :], down[(band + lane) * tall :][:tall]
+            _add_rows(row, stride, low, high, weights, sums[lane * used :][:used])
+        _pack(sums, words[:used])
+        _pack(sums[_LANES * used :], words[used:])
         for x in range(width):
-            total, left = 0, get(lefts, x)
+            upper, lower, left = 0, 0, get(lefts, x)
             for tap in range(wide):
-                total += get(words, left + tap) * int64(get(across, x * wide + tap))
-            for lane in range(_LANES):
-                put(plane, (band + lane) * width + x, total >> 16 * lane)
+                weight = int64(get(across, x * wide + tap))
+                upper += get(words, left + tap) * weight
+                lower += get(words, used + left + tap) * weight
+            put(totals, x, upper)
+            put(totals, width + x, lower)
+        for lane in range(min(_BAND, height - band)):
+            for x in range(width):
+                put(plane, (band + lane) * width + x, get(totals, lane // _LANES * width + x) >> 16 * (lane % _LANES))
+
+
+@inlined
+def _pack(sums: Array, words: Array) -> None:
+    for x in range(words.size):
+        word = 0
+        for lane in range(_LANES):
+            word |= int64(get(sums, lane * words.size + x) >> 8) << 16 * lane
+        put(words, x, word)
 
 
 @inlined
