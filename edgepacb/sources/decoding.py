@@ -52,7 +52,7 @@ def pictures(
     """
     # Cameras often write flawed notes (SEI), for which the strict H.265 decoder would refuse a whole picture.
     sieve = BitStreamFilterContext(_WITHOUT_SEI, stream, stream) if stream.codec_context.name == "hevc" else None
-    whole, recorder, decode = True, PacketKeeper(stream), _Decoder(stream)
+    whole, recorder, decode = True, PacketKeeper(stream), _TrackDecoder(stream)
     for packet in container.demux(stream):
         try:
             kept = sieve.filter(packet) if sieve and packet.size else [packet]
@@ -66,7 +66,7 @@ def pictures(
             yield None, False, None
 
 
-class _Decoder:
+class _TrackDecoder:
     """A stream's decoder, which is emptied before a change of size could cost a picture."""
 
     def __init__(self, stream: av.VideoStream) -> None:
